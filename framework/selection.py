@@ -1,0 +1,43 @@
+"""Choosing params by layer, by variable or by a regular expression on their paths."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from pytensor.compile import SharedVariable
+
+
+@runtime_checkable
+class HasParams(Protocol):
+    def named_params(self) -> dict[str, SharedVariable]: ...
+
+
+Choice: TypeAlias = "str | re.Pattern[str] | SharedVariable | HasParams | Sequence[Choice]"
+
+
+def select(named: Mapping[str, SharedVariable], choice: Choice, purpose: str) -> dict[str, SharedVariable]:
+    """The entries of `named` that `choice` picks. A pattern may match anywhere in a path; picking none is an error."""
+    if isinstance(choice, str | re.Pattern):
+        pattern = compile_pattern(choice, purpose)
+        chosen = {variable for path, variable in named.items() if pattern.search(path)}
+    elif isinstance(choice, SharedVariable):
+        chosen = {choice}
+    elif isinstance(choice, HasParams):
+        chosen = set(choice.named_params().values())
+    elif isinstance(choice, Sequence):
+        chosen = {variable for part in choice for variable in select(named, part, purpose).values()}
+    else:
+        raise TypeError(f"{purpose}: choose params by a layer, a param, a pattern or a list of them, not {choice!r}.")
+    picked = {path: variable for path, variable in named.items() if variable in chosen}
+    if not picked:
+        raise ValueError(f"{purpose}: {choice!r} picks no param. The params are: {', '.join(named) or 'none'}.")
+    return picked
+
+
+def compile_pattern(pattern: str | re.Pattern[str], purpose: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(
+            f"{purpose}: {pattern!r} is not a regular expression ({error}). For any characters, write '.*'."
+        ) from None
