@@ -1,0 +1,166 @@
+"""Other libraries' weights files as plain named NumPy arrays."""
+
+import io
+import math
+import zipfile
+import zlib
+from collections import Counter, deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from framework.extras import require
+from framework.files import PathLike
+from framework.weights.pickles import Record, read_pickles, unpickle
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_HDF5_MAGIC = b"\x89HDF"
+_NUMERIC = "biufc"
+_MOST_COMPRESSION = 1100  # Deflate cannot shrink data by more than 1032 to 1.
+
+
+def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    """Read the numeric arrays of an `.npz`, HDF5 or pickle file, by name. No code from the file runs.
+
+    The kind of file is told from its contents. A name is the path to the array, joined with dots: keys, attributes,
+    HDF5 groups and positions in lists (`layers.0.W`). A Theano shared variable stands for its value, wherever it was
+    held, and needs neither Theano nor a GPU. An array that can be reached twice comes once, under its shortest path.
+    """
+    with open(path, "rb") as file:
+        magic = file.read(4)
+    if magic == _ZIP_MAGIC:
+        contents = _read_zip(path)
+    elif magic == _HDF5_MAGIC:
+        contents = _read_hdf5(path)
+    elif magic == npy.MAGIC_PREFIX[:4]:
+        contents = _read_npy(Path(path).read_bytes(), str(path))
+    else:
+        objects = read_pickles(path)
+        contents = objects[0] if len(objects) == 1 else objects
+    arrays = _name_arrays(contents)
+    if not arrays:
+        raise ValueError(f"{path} holds no numeric arrays, so it is not a file of weights.")
+    return arrays
+
+
+def _read_zip(path: PathLike) -> dict[str, Any]:
+    """An `.npz` file, or the zip of `theano.misc.pkl_utils.dump`, whose member `pkl` only points at the others."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                name.removesuffix(".npy"): _read_npy(archive.read(name), f"{name} in {path}")
+                for name in archive.namelist()
+                if name != "pkl"
+            }
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path} is a damaged or truncated .npz file ({error}).") from None
+
+
+def _read_npy(data: bytes, source: str) -> Any:
+    """Unlike `np.load`, this trusts no size in the header, and reads arrays of objects with the safe unpickler."""
+    stream = io.BytesIO(data)
+    # Theano's zip files put the name of a GPU context before the array.
+    stream.seek(max(data.find(npy.MAGIC_PREFIX, 0, 256), 0))
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(stream)
+    except ValueError as error:
+        raise ValueError(f"{source} is not a NumPy array ({error}).") from None
+    body = stream.read()
+    if dtype.hasobject:
+        return unpickle(body, source)[0]
+    if len(body) != math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"{source} claims shape {shape} of {dtype} but holds {len(body)} bytes: it is damaged.")
+    return np.frombuffer(bytearray(body), dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def _read_hdf5(path: PathLike) -> dict[str, np.ndarray]:
+    h5py = require("h5py", f"Reading {path}")
+    most_bytes = Path(path).stat().st_size * _MOST_COMPRESSION
+    arrays = {}
+
+    def visit(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.dtype.kind not in _NUMERIC or item.shape is None:
+            return
+        if item.external or item.is_virtual:
+            raise ValueError(f"{name} in {path} keeps its data in another file, which is not followed.")
+        if item.nbytes > most_bytes:
+            raise ValueError(f"{name} in {path} claims shape {item.shape}, more than the file can hold.")
+        arrays[name] = np.asarray(item[()])
+
+    try:
+        with h5py.File(path, "r") as file:
+            file.visititems(visit)
+    except (OSError, RuntimeError) as error:
+        raise ValueError(f"{path} is a damaged or truncated HDF5 file ({error}).") from None
+    return {name.replace("/", "."): array for name, array in arrays.items()}
+
+
+def _name_arrays(root: Any) -> dict[str, np.ndarray]:
+    """Breadth first, and without recursion: a pickled graph is deep, and has cycles."""
+    arrays: dict[str, np.ndarray] = {}
+    seen: dict[int, Any] = {}
+    own: deque[tuple[str, Any]] = deque([("", root)])
+    graph: deque[tuple[str, Any]] = deque()  # Theano's own objects, in which only shared variables count.
+    while own or graph:
+        in_graph = not own
+        path, item = (own or graph).popleft()
+        if id(item) in seen:
+            continue
+        stored = _shared_value(item)
+        array = item if stored is None else stored
+        if isinstance(array, np.ndarray) and array.dtype.kind in _NUMERIC:
+            if stored is not None and (in_graph or not path):
+                path = _shared_name(item) or "shared"
+            if (stored is not None or not in_graph) and id(array) not in seen:
+                seen[id(array)] = array
+                arrays[_unused(path or "array", arrays)] = array.astype(array.dtype.newbyteorder("="), copy=False)
+            continue
+        seen[id(item)] = item
+        if in_graph or (isinstance(item, Record) and item.class_name.startswith(("theano.", "numpy.random."))):
+            graph.extend(("", child) for _, child in _children(item))
+        else:
+            own.extend((f"{path}.{key}" if path and key else path or key, child) for key, child in _children(item))
+    return arrays
+
+
+def _children(item: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, Record):
+        for part in (item.attributes or item.state, item.items, *item.args):
+            yield from _children(part) if isinstance(part, dict | list | tuple) else [("", part)]
+    elif isinstance(item, dict):
+        for position, (key, value) in enumerate(item.items()):
+            yield str(key) if isinstance(key, str | int) else _shared_name(key) or str(position), value
+    elif isinstance(item, np.ndarray) and item.dtype.hasobject:
+        yield from _children(list(item.flat)) if item.ndim else [("", item.item())]
+    elif isinstance(item, list | tuple):
+        # In a list of params, a variable's own name says more than its position, if no other has it.
+        names = [_shared_name(child) for child in item]
+        counts = Counter(names)
+        for position, (name, child) in enumerate(zip(names, item, strict=True)):
+            yield name if name and counts[name] == 1 else str(position), child
+
+
+def _shared_value(item: Any) -> Any:
+    if not (isinstance(item, Record) and item.class_name.endswith("SharedVariable")):
+        return None
+    container = item.attributes.get("container")
+    storage = container.attributes.get("storage") if isinstance(container, Record) else None
+    value = storage[0] if isinstance(storage, list) and storage else None
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _shared_name(item: Any) -> str | None:
+    name = item.attributes.get("name") if _shared_value(item) is not None else None
+    return name if isinstance(name, str) else None
+
+
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}_{count}"
+    return candidate
