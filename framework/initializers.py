@@ -1,0 +1,151 @@
+"""Initial values for params.
+
+An initializer is any callable `f(shape, rng) -> array`, where `rng` is a `numpy.random.Generator`. The layer casts the
+result to its dtype. Weights are laid out as (*spatial, inputs, outputs).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from framework.arguments import real
+
+__all__ = [
+    "Initializer",
+    "constant",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "identity",
+    "normal",
+    "orthogonal",
+    "uniform",
+]
+
+Shape: TypeAlias = tuple[int, ...]
+Initializer: TypeAlias = Callable[[Shape, np.random.Generator], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """A drawing function with its arguments: unlike a closure it pickles, compares and prints as it was written."""
+
+    draw: Callable[..., np.ndarray]
+    arguments: tuple[float, ...]
+
+    def __call__(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        return self.draw(tuple(shape), rng, *self.arguments)
+
+    def __repr__(self) -> str:
+        return f"{self.draw.__name__.lstrip('_')}({', '.join(map(repr, self.arguments))})"
+
+
+def constant(value: float) -> Initializer:
+    """Every entry is `value`. A plain number in an initializer's place means the same."""
+    return _Recipe(_constant, (real(value, "constant: value"),))
+
+
+def normal(std: float = 0.01, mean: float = 0.0) -> Initializer:
+    """Entries from N(mean, std²)."""
+    return _Recipe(_normal, (real(std, "normal: std", least=0), real(mean, "normal: mean")))
+
+
+def uniform(low: float = -0.05, high: float = 0.05) -> Initializer:
+    """Entries from U(low, high)."""
+    low = real(low, "uniform: low")
+    return _Recipe(_uniform, (low, real(high, "uniform: high", least=low)))
+
+
+def glorot_uniform(gain: float = 1.0) -> Initializer:
+    """Uniform entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010).
+
+    Each fan of a kernel is its number of channels times its spatial size.
+
+    >>> glorot_uniform()((3, 3, 16, 32), np.random.default_rng(0)).std().round(2)
+    np.float64(0.07)
+    """
+    return _Recipe(_glorot_uniform, (real(gain, "glorot_uniform: gain", least=0),))
+
+
+def glorot_normal(gain: float = 1.0) -> Initializer:
+    """Normal entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010)."""
+    return _Recipe(_glorot_normal, (real(gain, "glorot_normal: gain", least=0),))
+
+
+def he_uniform(gain: float = 1.0) -> Initializer:
+    """Uniform entries with variance gain² · 2 / fan_in (He et al., 2015). A gain of 1 suits ReLU."""
+    return _Recipe(_he_uniform, (real(gain, "he_uniform: gain", least=0),))
+
+
+def he_normal(gain: float = 1.0) -> Initializer:
+    """Normal entries with variance gain² · 2 / fan_in (He et al., 2015). A gain of 1 suits ReLU."""
+    return _Recipe(_he_normal, (real(gain, "he_normal: gain", least=0),))
+
+
+def orthogonal(gain: float = 1.0) -> Initializer:
+    """A random matrix with orthonormal columns (rows, if it is wide), times `gain` (Saxe et al., 2014).
+
+    A kernel counts as a matrix with one column per output.
+    """
+    return _Recipe(_orthogonal, (real(gain, "orthogonal: gain"),))
+
+
+def identity(gain: float = 1.0) -> Initializer:
+    """The identity matrix times `gain`; in a kernel it stands at the centre, so the convolution copies its input."""
+    return _Recipe(_identity, (real(gain, "identity: gain"),))
+
+
+def _constant(shape: Shape, rng: np.random.Generator, value: float) -> np.ndarray:
+    return np.full(shape, value)
+
+
+def _normal(shape: Shape, rng: np.random.Generator, std: float, mean: float = 0.0) -> np.ndarray:
+    return rng.normal(mean, std, shape)
+
+
+def _uniform(shape: Shape, rng: np.random.Generator, low: float, high: float) -> np.ndarray:
+    return rng.uniform(low, high, shape)
+
+
+def _glorot_uniform(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    return gain * math.sqrt(6 / sum(_fans(shape, "glorot_uniform"))) * rng.uniform(-1, 1, shape)
+
+
+def _glorot_normal(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    return _normal(shape, rng, gain * math.sqrt(2 / sum(_fans(shape, "glorot_normal"))))
+
+
+def _he_uniform(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    return gain * math.sqrt(6 / _fans(shape, "he_uniform")[0]) * rng.uniform(-1, 1, shape)
+
+
+def _he_normal(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    return _normal(shape, rng, gain * math.sqrt(2 / _fans(shape, "he_normal")[0]))
+
+
+def _orthogonal(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    rows, columns = _fans(shape, "orthogonal")[0], shape[-1]
+    q, r = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
+    q *= np.sign(np.diag(r))  # QR's choice of signs would bias the draw
+    return gain * (q if rows >= columns else q.T).reshape(shape)
+
+
+def _identity(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
+    _fans(shape, "identity")
+    value = np.zeros(shape)
+    value[tuple((size - 1) // 2 for size in shape[:-2])] = gain * np.eye(*shape[-2:])
+    return value
+
+
+def _fans(shape: Shape, name: str) -> tuple[int, int]:
+    if len(shape) < 2 or 0 in shape:
+        raise ValueError(
+            f"{name} needs a shape (..., inputs, outputs) with no empty axis, not {shape}. "
+            "For a vector or a scalar give a number, normal() or uniform()."
+        )
+    field = math.prod(shape[:-2])
+    return field * shape[-2], field * shape[-1]
