@@ -1,0 +1,105 @@
+"""Adam and its relatives."""
+
+from typing import Literal, Unpack, get_args
+
+import numpy as np
+import pytensor.tensor as T
+
+from framework.arguments import fraction, positive
+from framework.engine.types import Tensor
+from framework.optimizers.base import Optimizer, Options, Rate, State, Step, bias
+from framework.optimizers.rules import moving
+
+EpsMode = Literal["paper", "inside_root", "uncorrected"]
+
+
+class Adam(Optimizer):
+    """w -= rate · m̂ / (sqrt(v̂) + eps) (Kingma and Ba, 2015).
+
+    m and v are moving averages of g and g², m̂ = m / (1 - beta1^t) and v̂ = v / (1 - beta2^t).
+    `eps_mode="inside_root"` divides by sqrt(v̂ + eps); "uncorrected" adds eps to sqrt(v), as Lasagne does.
+
+    >>> import pytensor
+    >>> from framework import function
+    >>> w = pytensor.shared(np.float32(1.0), name="w")
+    >>> step = function([], updates=Adam(0.25).updates([w], pytensor.grad(w**2, [w])))
+    >>> _ = step()
+    >>> round(float(w.get_value()), 4)
+    0.75
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1e-3,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eps_mode: EpsMode = "paper",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        if eps_mode not in get_args(EpsMode):
+            raise ValueError(f"eps_mode must be one of {get_args(EpsMode)}, not {eps_mode!r}.")
+        self.beta1, self.beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
+        self.eps, self.eps_mode = positive(eps, "eps"), eps_mode
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"m": np.zeros_like(value), "v": np.zeros_like(value)}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        m, v = moving(state["m"], grad, self.beta1), moving(state["v"], T.square(grad), self.beta2)
+        # Both corrections are folded into scalars, which leaves one root and one division for each weight.
+        correction = bias(self.beta2, step)
+        size = -rate * T.sqrt(correction) / bias(self.beta1, step)
+        if self.eps_mode == "inside_root":
+            scale = T.sqrt(v + self.eps * correction)
+        else:
+            scale = T.sqrt(v) + (self.eps * T.sqrt(correction) if self.eps_mode == "paper" else self.eps)
+        return size * m / scale, {"m": m, "v": v}
+
+
+class AdamW(Adam):
+    """Adam with `weight_decay`, 0.01 unless given: w -= rate · weight_decay · w (Loshchilov and Hutter, 2019)."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1e-3,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eps_mode: EpsMode = "paper",
+        **options: Unpack[Options],
+    ) -> None:
+        options.setdefault("weight_decay", 0.01)
+        super().__init__(learning_rate, beta1=beta1, beta2=beta2, eps=eps, eps_mode=eps_mode, **options)
+
+
+class Adamax(Optimizer):
+    """u = max(beta2 · u, |g|), then w -= rate · m̂ / (u + eps), with m̂ as in Adam (Kingma and Ba, 2015).
+
+    With `bias_correction=False`, m stands for m̂.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 2e-3,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        bias_correction: bool = True,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.beta1, self.beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
+        self.eps, self.bias_correction = positive(eps, "eps"), bias_correction
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"m": np.zeros_like(value), "u": np.zeros_like(value)}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        m, u = moving(state["m"], grad, self.beta1), T.maximum(self.beta2 * state["u"], abs(grad))
+        size = -rate / bias(self.beta1, step) if self.bias_correction else -rate
+        return size * m / (u + self.eps), {"m": m, "u": u}

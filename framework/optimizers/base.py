@@ -1,0 +1,336 @@
+"""The optimizer interface, and everything around a rule that is the same for all rules."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias, TypedDict
+
+import numpy as np
+import pytensor
+import pytensor.tensor as T
+from pytensor.compile import Mode
+from pytensor.graph import Variable
+
+from framework.arguments import count, positive, real
+from framework.engine.types import Shared, Tensor
+from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
+from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
+from framework.optimizers.state import Accumulator, Batch, Updates, variable, widest_dtype
+from framework.schedules import Schedule
+
+Rate: TypeAlias = float | Callable[[Tensor], Tensor]
+State: TypeAlias = Mapping[str, Tensor]
+Step: TypeAlias = tuple[Tensor, dict[str, Tensor]]
+
+_at_least_zero = partial(real, least=0)
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that every optimizer takes; see `Optimizer`."""
+
+    l1: Amounts
+    l2: Amounts
+    clip_value: float | None
+    clip_norm: float | None
+    weight_decay: Amounts
+    max_norm: Amounts
+    accumulate: int
+    skip_below: float | None
+    average: float | None
+
+
+class Optimizer(ABC):
+    """A rule for one param's change, with named state and the options below. Subclasses write `rule`.
+
+    `learning_rate` is a number or a function of the step count. The options act in this order:
+
+    - `accumulate`: update once in this many batches, from their mean gradient.
+    - `skip_below`: change nothing, state included, while the cost is below this.
+    - `l1`, `l2`: add the gradient of l1 · sum(|w|) + l2 · sum(w²).
+    - `clip_value`, `clip_norm`: limit each entry of the gradients, then their joint norm.
+    - `weight_decay`: after the rule, subtract rate · weight_decay · w.
+    - `max_norm`: limit the norm of each unit's incoming weights (Srivastava et al., 2014).
+    - `average`: keep an average of the weights with this decay (1 weighs all steps alike), for `averaged()`.
+
+    `l1`, `l2`, `weight_decay` and `max_norm` take a number, or a dict from a path pattern, layer or param to a number.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        *,
+        l1: Amounts = None,
+        l2: Amounts = None,
+        clip_value: float | None = None,
+        clip_norm: float | None = None,
+        weight_decay: Amounts = None,
+        max_norm: Amounts = None,
+        accumulate: int = 1,
+        skip_below: float | None = None,
+        average: float | None = None,
+    ) -> None:
+        self._named: dict[str, Shared] = {}
+        self._l1, self._l2 = PerParam(l1, "l1", _at_least_zero), PerParam(l2, "l2", _at_least_zero)
+        self._weight_decay = PerParam(weight_decay, "weight_decay", _at_least_zero)
+        self._max_norm = PerParam(max_norm, "max_norm", positive, least_axes=2)
+        self.clip_value = None if clip_value is None else positive(clip_value, "clip_value")
+        self.clip_norm = None if clip_norm is None else positive(clip_norm, "clip_norm")
+        self.accumulate = count(accumulate, "accumulate")
+        self.skip_below = None if skip_below is None else real(skip_below, "skip_below")
+        self.average = None if average is None else positive(real(average, "average", most=1), "average")
+        self._steps = variable("steps", 0, "int64")
+        self._rate = variable("learning_rate", 0, "float64")
+        self._rate_scale = variable("rate_scale", 1, "float64")
+        self._schedule: Callable[[Tensor], Tensor] | None = None
+        self._slots: dict[Shared, dict[str, Shared]] = {}
+        self._averages: dict[Shared, Shared] = {}
+        self._accumulator: Accumulator | None = None
+        self.learning_rate = learning_rate
+        self._first_rate = self.learning_rate
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        """The arrays that the rule keeps for a param that now holds `value`, by name."""
+        return {}
+
+    @abstractmethod
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        """The amount to add to `param`, and the new value of each entry of `state`.
+
+        `rate` and `step` (1 on the first update) are scalars of the param's dtype, and Python floats take that dtype.
+        """
+
+    def updates(
+        self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
+    ) -> Updates:
+        """One step as (variable, new value) pairs, for `function(..., updates=...)`.
+
+        `skip_below` needs `cost`. `weight`, the batch's number of rows, makes accumulation exact for unequal batches.
+        """
+        named = by_path(params)
+        deltas, state = self.deltas(named, grads, cost=cost, weight=weight)
+        return [(param, param + delta) for param, delta in zip(named.values(), deltas, strict=True)] + state
+
+    def deltas(
+        self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
+    ) -> tuple[list[Tensor], Updates]:
+        """The amount that one step adds to each param, and the updates of the optimizer's own state."""
+        batch = self._batch(params, grads, cost, weight)
+        if self.accumulate == 1:
+            deltas, state = self._step(batch, [])
+        else:
+            accumulator = self._accumulating()
+            sums = accumulator.plus(batch)
+            deltas, state = self._step_from(sums, due=sums[accumulator.batches] >= self.accumulate)
+        return [deltas[param] for param in batch.grads], state
+
+    def accumulation_updates(
+        self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
+    ) -> Updates:
+        """The first half of a step made in two calls: store these gradients, beside any stored before."""
+        if self.accumulate != 1:
+            raise ValueError("With two calls, you choose when to apply the gradients. Leave out accumulate=.")
+        batch = self._batch(params, grads, cost, weight)
+        return list(self._accumulating().plus(batch).items())
+
+    def apply_updates(self, params: Params) -> Updates:
+        """The second half: step by the mean of the stored gradients, if there are any, and forget them."""
+        self._bind(by_path(params))
+        deltas, state = self._step_from({total: total for total in self._accumulating().variables}, due=None)
+        return [(param, param + delta) for param, delta in deltas.items()] + state
+
+    @property
+    def learning_rate(self) -> Rate:
+        """A number, which can be set at any time with no recompiling, or a schedule."""
+        return float(self._rate.get_value()) if self._schedule is None else self._schedule
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Rate) -> None:
+        if self._named and (callable(rate) or self._schedule is not None):
+            raise ValueError(
+                "A schedule is part of the compiled step, so it can't be put in or replaced now. "
+                "Set rate_scale, which multiplies it, or make a new optimizer."
+            )
+        if not callable(rate):
+            self._rate.set_value(np.asarray(_at_least_zero(rate, "learning_rate")))
+        self._schedule = rate if callable(rate) else None
+
+    @property
+    def rate_scale(self) -> float:
+        """A factor on the rate, be it a number or a schedule; it can be set at any time."""
+        return float(self._rate_scale.get_value())
+
+    @rate_scale.setter
+    def rate_scale(self, scale: float) -> None:
+        self._rate_scale.set_value(np.asarray(_at_least_zero(scale, "rate_scale")))
+
+    def current_rate(self) -> float:
+        """The rate that the next update will use."""
+        rate = self.learning_rate
+        if callable(rate):
+            steps = int(self._steps.get_value())
+            rate = rate(steps if isinstance(rate, Schedule) else T.constant(steps, dtype="int64"))
+        if isinstance(rate, Variable):
+            rate = rate.eval(mode=Mode(linker="py", optimizer=None))
+        return float(rate) * self.rate_scale  # type: ignore[arg-type]
+
+    def named_state(self) -> dict[str, Shared]:
+        """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""
+        state = [self._steps, self._rate_scale, *([self._rate] if self._schedule is None else [])]
+        state += [slot for slots in self._slots.values() for slot in slots.values()]
+        state += [*self._averages.values(), *(self._accumulator.variables if self._accumulator else [])]
+        return {shared.name: shared for shared in state}
+
+    def settings(self) -> dict[str, Any]:
+        """The class and what it was made with (its public attributes), as JSON. Checkpoints compare these."""
+        given = {"class": type(self).__name__, "learning_rate": self._first_rate}
+        given |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        given |= {name: getattr(self, f"_{name}").setting() for name in ("l1", "l2", "weight_decay", "max_norm")}
+        return {name: _described(value) for name, value in given.items()}
+
+    def reset(self) -> None:
+        """Forget all steps: moments, averages, stored gradients, the count and `rate_scale`. The rate stays as set."""
+        for counter in (self._steps, *(self._accumulator.variables if self._accumulator else [])):
+            counter.set_value(np.zeros_like(counter.get_value()))
+        for param, slots in self._slots.items():
+            for name, value in self.initial_state(param.get_value()).items():
+                slots[name].set_value(np.asarray(value, slots[name].dtype))
+        for param, average in self._averages.items():
+            average.set_value(param.get_value())
+        self.rate_scale = 1.0
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the params hold their averages. Without `average=`, or before the first update, nothing changes."""
+        averages = self._averages if self._averages and self._steps.get_value() else {}
+        live = {param: param.get_value() for param in averages}
+        try:
+            for param, average in averages.items():
+                param.set_value(average.get_value())
+            yield
+        finally:
+            for param, value in live.items():
+                param.set_value(value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if vars(self).get("_named") and not name.startswith("_") and not hasattr(type(self), name):
+            raise AttributeError(
+                f"Setting {name} would not reach the step that is already built. "
+                "Only learning_rate and rate_scale can change; for the rest, make a new optimizer."
+            )
+        if name in Options.__annotations__ and f"_{name}" in vars(self):
+            raise AttributeError(f"Give {name} when the optimizer is made.")
+        super().__setattr__(name, value)
+
+    def _batch(self, params: Params, grads: Grads, cost: Tensor | None, weight: Tensor | None) -> Batch:
+        if self.skip_below is not None and (cost is None or cost.ndim):
+            raise ValueError("skip_below compares a scalar cost: pass it, as in updates(params, grads, cost=cost).")
+        named = by_path(params)
+        batch = Batch(matched(named, grads), cost, weight)
+        self._bind(named)
+        return batch
+
+    def _bind(self, named: dict[str, Shared]) -> None:
+        if "_named" not in vars(self):
+            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(learning_rate, **options).")
+        if self._named:
+            if set(named.values()) != set(self._named.values()):
+                raise ValueError(
+                    f"This optimizer holds the step count and state of {', '.join(self._named)}, and was now given "
+                    f"other variables ({', '.join(named)}). Make a new optimizer for each set of params."
+                )
+            return
+        for path, param in named.items():
+            self._slots[param] = {
+                name: variable(f"{path}.{name}", value, _state_dtype(value, param))
+                for name, value in self.initial_state(param.get_value()).items()
+            }
+            if self.average is not None:
+                self._averages[param] = variable(f"{path}.averaged", param.get_value(), param.dtype)
+        self._named = named
+
+    def _accumulating(self) -> Accumulator:
+        self._accumulator = self._accumulator or Accumulator(self._named)
+        return self._accumulator
+
+    def _step_from(self, sums: dict[Shared, Tensor], due: Tensor | None) -> tuple[dict[Shared, Tensor], Updates]:
+        mean = self._accumulating().mean(sums)
+        deltas, state = self._step(mean, [T.gt(mean.weight, 0), *([] if due is None else [due])])
+        for total, value in sums.items():
+            state.append((total, T.zeros_like(total) if due is None else T.switch(due, like(0, total), value)))
+        return deltas, state
+
+    def _step(self, batch: Batch, conditions: list[Tensor]) -> tuple[dict[Shared, Tensor], Updates]:
+        """The deltas and state updates, which take effect only where all `conditions` hold."""
+        grads = penalized(batch.grads, self._l1.resolve(self._named), self._l2.resolve(self._named))
+        if self.clip_value is not None:
+            grads = clipped_by_value(grads, self.clip_value)
+        if self.clip_norm is not None:
+            grads = clipped_by_norm(grads, self.clip_norm)
+        deltas, state = self._changes(grads)
+        if self.skip_below is not None:
+            # Not "cost >= limit", which would pass over a NaN in silence.
+            conditions = [*conditions, ~T.lt(batch.cost, like(self.skip_below, batch.cost))]
+        if conditions:
+            wanted = T.all(T.stack(conditions))
+            deltas = {param: T.switch(wanted, delta, like(0, param)) for param, delta in deltas.items()}
+            state = [(shared, T.switch(wanted, value, shared)) for shared, value in state]
+        return deltas, state
+
+    def _changes(self, grads: dict[Shared, Tensor]) -> tuple[dict[Shared, Tensor], Updates]:
+        decays, limits = self._weight_decay.resolve(self._named), self._max_norm.resolve(self._named)
+        rate, steps = self._symbolic_rate(), self._steps + 1
+        deltas, state = {}, [(self._steps, steps)]
+        for param, grad in grads.items():
+            # PyTensor gives a Python float the dtype floatX, and one float64 constant would widen the whole step.
+            with pytensor.config.change_flags(floatX=param.dtype):
+                own_rate, step, slots = T.cast(rate, param.dtype), T.cast(steps, param.dtype), self._slots[param]
+                delta, values = self.rule(param, grad, dict(slots), own_rate, step)
+                if values.keys() != slots.keys():
+                    raise ValueError(
+                        f"{type(self).__name__}.rule returned the state {sorted(values)}, "
+                        f"but initial_state gives {sorted(slots)}. They must name the same."
+                    )
+                state += [(slot, T.cast(values[name], slot.dtype)) for name, slot in slots.items()]
+                delta = T.cast(delta, param.dtype)
+                if param in decays:
+                    delta -= own_rate * decays[param] * param
+                if param in limits:
+                    delta = within_norm(param + delta, limits[param]) - param
+                if self.average is not None:
+                    # This share makes it a mean over the steps taken, with no trace of the initial value.
+                    share = 1 / step if self.average == 1 else (1 - self.average) / bias(self.average, step)
+                    average = self._averages[param]
+                    state.append((average, average + share * (param + delta - average)))
+                deltas[param] = delta
+        return deltas, state
+
+    def _symbolic_rate(self) -> Tensor:
+        dtype = widest_dtype(self._named)
+        with pytensor.config.change_flags(floatX=dtype):
+            rate = T.as_tensor_variable(self._rate if self._schedule is None else self._schedule(self._steps))
+        if rate.ndim:
+            raise ValueError(f"The schedule must give a scalar rate, and it gave shape {rate.type.shape}.")
+        return T.cast(rate, dtype) * T.cast(self._rate_scale, dtype)
+
+
+def bias(decay: float, step: Tensor) -> Tensor:
+    """1 - decay^step, without the cancellation that costs float32 half of its digits at 0.999."""
+    return -T.expm1(step * like(np.log(decay), step)) if decay else like(1, step)
+
+
+def _state_dtype(value: np.ndarray, param: Shared) -> str:
+    dtype = np.asarray(value).dtype
+    return param.dtype if dtype.kind == "f" else dtype.name
+
+
+def _described(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    # An address would differ from one process to the next.
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))

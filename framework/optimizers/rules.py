@@ -1,0 +1,99 @@
+"""Gradient descent with momentum, and the rules that scale by past squared gradients."""
+
+from typing import Unpack
+
+import numpy as np
+import pytensor.tensor as T
+
+from framework.arguments import fraction, positive
+from framework.engine.types import Tensor
+from framework.optimizers.base import Optimizer, Options, Rate, State, Step
+
+
+class SGD(Optimizer):
+    """Gradient descent: u = momentum · u + g, then w -= rate · u.
+
+    With `nesterov`, w -= rate · (g + momentum · u) (Sutskever et al., 2013). With `dampened`, (1 - momentum) · g
+    stands for g in both. Without momentum there is no state.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.01,
+        *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        dampened: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.momentum, self.nesterov, self.dampened = fraction(momentum, "momentum"), nesterov, dampened
+        if (nesterov or dampened) and not momentum:
+            raise ValueError("nesterov and dampened are kinds of momentum: give one too, such as momentum=0.9.")
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"u": np.zeros_like(value)} if self.momentum else {}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        if not self.momentum:
+            return -rate * grad, {}
+        push = (1 - self.momentum) * grad if self.dampened else grad
+        u = self.momentum * state["u"] + push
+        return -rate * (push + self.momentum * u if self.nesterov else u), {"u": u}
+
+
+class AdaGrad(Optimizer):
+    """v += g², then w -= rate · g / sqrt(v + eps) (Duchi et al., 2011)."""
+
+    def __init__(self, learning_rate: Rate = 0.01, *, eps: float = 1e-6, **options: Unpack[Options]) -> None:
+        super().__init__(learning_rate, **options)
+        self.eps = positive(eps, "eps")
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"v": np.zeros_like(value)}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        v = state["v"] + T.square(grad)
+        return -rate * grad / T.sqrt(v + self.eps), {"v": v}
+
+
+class RMSprop(Optimizer):
+    """v = rho · v + (1 - rho) · g², then w -= rate · g / sqrt(v + eps) (Tieleman and Hinton, 2012)."""
+
+    def __init__(
+        self, learning_rate: Rate = 1e-3, *, rho: float = 0.9, eps: float = 1e-6, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.rho, self.eps = fraction(rho, "rho"), positive(eps, "eps")
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"v": np.zeros_like(value)}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        v = moving(state["v"], T.square(grad), self.rho)
+        return -rate * grad / T.sqrt(v + self.eps), {"v": v}
+
+
+class Adadelta(Optimizer):
+    """d = g · sqrt(u + eps) / sqrt(v + eps), then w -= rate · d (Zeiler, 2012).
+
+    v and u are moving averages, with decay `rho`, of g² (this step's included) and of earlier d².
+    """
+
+    def __init__(
+        self, learning_rate: Rate = 1.0, *, rho: float = 0.95, eps: float = 1e-6, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.rho, self.eps = fraction(rho, "rho"), positive(eps, "eps")
+
+    def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {"v": np.zeros_like(value), "u": np.zeros_like(value)}
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        v = moving(state["v"], T.square(grad), self.rho)
+        change = grad * T.sqrt((state["u"] + self.eps) / (v + self.eps))
+        return -rate * change, {"v": v, "u": moving(state["u"], T.square(change), self.rho)}
+
+
+def moving(average: Tensor, value: Tensor, decay: float) -> Tensor:
+    return decay * average + (1 - decay) * value

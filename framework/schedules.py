@@ -1,0 +1,147 @@
+"""Values that change with the step count, such as a learning rate or a KL weight.
+
+An optimizer accepts any function of a symbolic step as its rate. The step counts the updates made so far, from 0.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as T
+from pytensor.graph import Variable
+
+from framework.arguments import count, positive, real
+from framework.engine.types import Shared, Tensor
+
+__all__ = ["Schedule", "cosine", "exponential", "linear", "step_decay"]
+
+
+class Schedule(ABC):
+    """What the built-in schedules share: a plain step gives a float, and a symbolic step gives a symbolic value."""
+
+    def __call__(self, step: int | Tensor) -> float | Tensor:
+        if isinstance(step, Variable):
+            return T.cast(self._at(step, T), pytensor.config.floatX)
+        return float(self._at(np.int64(count(step, "A schedule's step", least=0)), np))
+
+    def updates(self, variable: Shared, steps: Shared) -> list[tuple[Shared, Tensor]]:
+        """Updates that count in the integer `steps` and keep `variable` at this schedule's value.
+
+        Start `steps` at 0 and `variable` at `schedule(0)`, and add the result to a layer's `updates` in training.
+        """
+        if not steps.dtype.startswith(("int", "uint")):
+            raise TypeError(f"The step counter is {steps.dtype}, which stops counting when it is large. Make it int64.")
+        following = T.cast(steps + 1, steps.dtype)
+        return [(steps, following), (variable, T.cast(self(following), variable.dtype))]
+
+    @abstractmethod
+    def _at(self, step: Any, xp: ModuleType) -> Any:
+        """The value at the integer `step`, written with the functions that NumPy and PyTensor both have."""
+
+
+@dataclass(frozen=True)
+class _Cosine(Schedule):
+    peak: float
+    steps: int
+    warmup: int
+    floor: float
+
+    def _at(self, step: Any, xp: ModuleType) -> Any:
+        # The same curve as (1 + cos) / 2, which would lose its last values to rounding in float32.
+        left = _floating(xp.maximum(self.steps - step, 0)) / float(self.steps - self.warmup)
+        value = self.floor + (self.peak - self.floor) * xp.sin(math.pi / 2 * left) ** 2
+        if self.warmup:
+            value = xp.where(step < self.warmup, _floating(step + 1) * (self.peak / self.warmup), value)
+        return value
+
+    def __repr__(self) -> str:
+        return f"cosine({self.peak}, {self.steps}, warmup={self.warmup}, floor={self.floor})"
+
+
+@dataclass(frozen=True)
+class _Decay(Schedule):
+    initial: float
+    factor: float
+    every: int
+    floor: float
+    in_steps: bool
+
+    def _at(self, step: Any, xp: ModuleType) -> Any:
+        periods = _floating(step // self.every) if self.in_steps else _floating(step) / float(self.every)
+        # Through the logarithm, because float32 rounds a factor such as 1 - 1e-8 to 1.
+        return xp.maximum(self.initial * xp.exp(periods * math.log(self.factor)), self.floor)
+
+    def __repr__(self) -> str:
+        name = "step_decay" if self.in_steps else "exponential"
+        return f"{name}({self.initial}, {self.factor}, every={self.every}, floor={self.floor})"
+
+
+@dataclass(frozen=True)
+class _Linear(Schedule):
+    start: float
+    end: float
+    steps: int
+
+    def _at(self, step: Any, xp: ModuleType) -> Any:
+        done = _floating(xp.minimum(step, self.steps)) / float(self.steps)
+        return self.start * (1 - done) + self.end * done
+
+    def __repr__(self) -> str:
+        return f"linear({self.start}, {self.end}, {self.steps})"
+
+
+def cosine(peak: float, steps: int, *, warmup: int = 0, floor: float = 0.0) -> Schedule:
+    """Rise in a line to `peak` over `warmup` steps, then fall along half a cosine to `floor` at `steps`, and stay.
+
+    After the warm-up: floor + (peak - floor) · (1 + cos(π · (t - warmup) / (steps - warmup))) / 2 (Loshchilov and
+    Hutter, 2017). During it: peak · (t + 1) / warmup, so that the first step counts.
+
+    >>> [round(cosine(1.0, 6, warmup=2)(t), 2) for t in range(8)]
+    [0.5, 1.0, 1.0, 0.85, 0.5, 0.15, 0.0, 0.0]
+    """
+    peak, steps, warmup = real(peak, "cosine: peak"), count(steps, "cosine: steps"), count(warmup, "warmup", least=0)
+    if warmup >= steps:
+        raise ValueError(f"cosine: steps ({steps}) includes the warm-up ({warmup}), so it must be the larger.")
+    return _Cosine(peak, steps, warmup, real(floor, "cosine: floor", most=peak))
+
+
+def exponential(initial: float, factor: float, *, every: int = 1, floor: float = 0.0) -> Schedule:
+    """Smooth decay that stays at its floor: max(initial · factor^(t / every), floor).
+
+    >>> [round(exponential(1.0, 0.5, floor=0.2)(t), 2) for t in range(5)]
+    [1.0, 0.5, 0.25, 0.2, 0.2]
+    """
+    return _decay("exponential", initial, factor, every, floor, in_steps=False)
+
+
+def step_decay(initial: float, factor: float, *, every: int, floor: float = 0.0) -> Schedule:
+    """Decay in stairs: max(initial · factor^(t // every), floor).
+
+    >>> [round(step_decay(1.0, 0.1, every=2)(t), 2) for t in range(5)]
+    [1.0, 1.0, 0.1, 0.1, 0.01]
+    """
+    return _decay("step_decay", initial, factor, every, floor, in_steps=True)
+
+
+def linear(start: float, end: float, steps: int) -> Schedule:
+    """A straight line from `start` at step 0 to `end` at `steps`, where it stays.
+
+    >>> [linear(0.0, 1.0, 2)(t) for t in range(4)]
+    [0.0, 0.5, 1.0, 1.0]
+    """
+    return _Linear(real(start, "linear: start"), real(end, "linear: end"), count(steps, "linear: steps"))
+
+
+def _decay(name: str, initial: float, factor: float, every: int, floor: float, *, in_steps: bool) -> Schedule:
+    initial = real(initial, f"{name}: initial", least=0)
+    factor = positive(real(factor, f"{name}: factor", most=1), f"{name}: factor")
+    floor = real(floor, f"{name}: floor", most=initial)
+    return _Decay(initial, factor, count(every, f"{name}: every"), floor, in_steps)
+
+
+def _floating(step: Any) -> Any:
+    return step.astype(pytensor.config.floatX if isinstance(step, Variable) else "float64")
