@@ -1,0 +1,3 @@
+"""Runs PyTensor graphs on XLA. The only package that imports JAX; its names are private to the library."""
+
+from framework.engine import lowerings as lowerings

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def compile(lowered: Any, options: dict[str, Any]) -> Any:
+    return lowered.compile(options)

@@ -1,0 +1,131 @@
+"""Assertions, branches, inner graphs and `scan`."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+
+from framework.engine.rewrites import rewritten
+from framework.engine.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.types import Value
+
+# PyTensor moved its conditionals, and added a lazy one, after 3.0.
+try:
+    conditionals = importlib.import_module("pytensor.conditional.op")
+except ModuleNotFoundError:
+    conditionals = importlib.import_module("pytensor.ifelse")
+
+
+@lower.register(CheckAndRaise)
+def _assertion(op: CheckAndRaise, node: Apply, trace: Trace, x: Value, *conditions: Value) -> Value:
+    for condition in conditions:
+        if not is_static(condition):
+            trace.require(condition)
+        elif not condition:
+            raise op.exc_type(op.msg)
+    return x
+
+
+def _choose(condition: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Value]:
+    if is_static(condition):
+        return list(yes if condition else no)
+    if any(a.shape != b.shape for a, b in zip(yes, no, strict=True)):
+        raise Untraceable("the branches of an ifelse have different shapes")
+    return [jnp.where(condition, a, b) for a, b in zip(yes, no, strict=True)]
+
+
+@lower.register(conditionals.IfElse)
+def _ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: Value) -> list[Value]:
+    return _choose(condition, values[: op.n_outs], values[op.n_outs :])
+
+
+def _lazy_ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: Value) -> list[Value]:
+    (yes, yes_ok), (no, no_ok) = (
+        trace.checked(trace.run, branch.inputs, branch.outputs, values) for branch in (op.true_branch, op.false_branch)
+    )
+    trace.require(jnp.where(condition, yes_ok, no_ok))
+    return _choose(condition, yes, no)
+
+
+if hasattr(conditionals, "LazyIfElse"):
+    lower.register(conditionals.LazyIfElse, _lazy_ifelse)
+
+
+def _inner_graph(op: Any) -> Any:
+    # Later versions of PyTensor rewrite and freeze inner graphs along with the outer one.
+    return op.fgraph if hasattr(op.fgraph, "unfreeze") else rewritten(op.inner_inputs, op.inner_outputs)
+
+
+@lower.register(OpFromGraph)
+def _op_from_graph(op: OpFromGraph, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
+    graph = _inner_graph(op)
+    return trace.run(graph.inputs, graph.outputs, inputs)
+
+
+@lower.register(Scan)
+def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
+    """Recurrent outputs are carried as a short queue of past values; gradient buffers (mit-mot) are carried whole."""
+    info, outer = op.info, list(inputs)
+    if info.as_while:
+        raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
+    steps, graph = int(static(outer[0])), _inner_graph(op)
+    sequences = op.outer_seqs(outer)
+    if any(len(sequence) < steps for sequence in sequences):
+        raise ValueError(f"A sequence is shorter than the {steps} steps of its scan.")
+    buffers = [*op.outer_mitsot(outer), *op.outer_sitsot(outer)]
+    taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+    starts = [buffer[: -min(tap)] for buffer, tap in zip(buffers, taps, strict=True)]
+
+    def step(carry: Any, slices: list[Value]) -> Any:
+        t, whole, queues, untraced = carry
+        reads = zip(whole, info.normalized_mit_mot_in_slices, strict=True)
+        arguments = [
+            *slices,
+            *(buffer[t + offset] for buffer, offsets in reads for offset in offsets),
+            *(queue[offset] for queue, offsets in zip(queues, taps, strict=True) for offset in offsets),
+            *untraced,
+            *op.outer_non_seqs(outer),
+        ]
+        results = [jnp.asarray(result) for result in trace.run(graph.inputs, graph.outputs, arguments)]
+        written = []
+        for buffer, offsets, rows in zip(
+            whole, info.normalized_mit_mot_out_slices, op.inner_mitmot_outs_grouped(results), strict=True
+        ):
+            for offset, row in zip(offsets, rows, strict=True):
+                buffer = jax.lax.dynamic_update_index_in_dim(buffer, row.astype(buffer.dtype), t + offset, 0)
+            written.append(buffer)
+        recurrent = [*op.inner_mitsot_outs(results), *op.inner_sitsot_outs(results)]
+        recurrent = [row.astype(queue[0].dtype) for queue, row in zip(queues, recurrent, strict=True)]
+        queues = [[*queue[1:], row] for queue, row in zip(queues, recurrent, strict=True)]
+        kept = list(op.inner_untraced_sit_sot_outs(results))
+        if [row.shape for row in kept] != [row.shape for row in untraced]:
+            raise Untraceable("a value that a scan carries changes its shape from step to step")
+        return (t + 1, written, queues, kept), (recurrent, op.inner_nitsot_outs(results))
+
+    first = (np.int64(0), list(op.outer_mitmot(outer)), [list(start) for start in starts])
+    (_, whole, _, untraced), (recurrent, collected) = trace.scan(
+        step, (*first, list(op.outer_untraced_sit_sot(outer))), [rows[:steps] for rows in sequences], length=steps
+    )
+    return [
+        *whole,
+        *(
+            _fit(jnp.concatenate([start, rows]), len(buffer))
+            for start, rows, buffer in zip(starts, recurrent, buffers, strict=True)
+        ),
+        *(_fit(rows, int(static(size))) for rows, size in zip(collected, op.outer_nitsot(outer), strict=True)),
+        *untraced,
+    ]
+
+
+def _fit(rows: Value, size: int) -> Value:
+    """A scan's output has its buffer's length: the last rows of a longer one, or zeros after a truncated gradient."""
+    if len(rows) >= size:
+        return rows[len(rows) - size :]
+    return jnp.concatenate([rows, jnp.zeros((size - len(rows), *rows.shape[1:]), rows.dtype)])

@@ -1,0 +1,54 @@
+"""Indexing, with the range checks that XLA leaves out."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor import subtensor
+
+from framework.engine.tracing import Trace, is_static, lower, static
+from framework.engine.types import Value
+
+
+def _index(op: Any, trace: Trace, x: Value, parts: tuple[Value, ...]) -> tuple[Any, ...]:
+    index: list[Any] = []
+    axis = 0
+    for part in subtensor.indices_from_subtensor(parts, op.idx_list):
+        if isinstance(part, slice):
+            bounds = (part.start, part.stop, part.step)
+            index.append(slice(*(None if bound is None else int(static(bound)) for bound in bounds)))
+        elif part.dtype == np.bool_:
+            index.append(static(part))
+            axis += part.ndim - 1
+        else:
+            part, size = part.astype("int64"), x.shape[axis]
+            inside = (part >= -size) & (part < size)
+            if not is_static(part):
+                trace.require(inside)
+            elif not inside.all():
+                raise IndexError(f"index {part[~inside].flat[0]} is out of bounds for axis {axis} with size {size}")
+            index.append(int(part) if is_static(part) and part.ndim == 0 else part)
+        axis += 1
+    return tuple(index)
+
+
+def _take(op: Any, node: Apply, trace: Trace, x: Value, *parts: Value) -> Value:
+    return jnp.asarray(x)[_index(op, trace, x, parts)]
+
+
+def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) -> Value:
+    place, y = jnp.asarray(x).at[_index(op, trace, x, parts)], y.astype(x.dtype)
+    if op.set_instead_of_inc:
+        return place.set(y)
+    return place.set(place.get() + y) if getattr(op, "ignore_duplicates", False) else place.add(y)
+
+
+# The two that end in 1 are gone from later versions of PyTensor.
+for _lowering, _names in (
+    (_take, ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")),
+    (_put, ("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")),
+):
+    for _name in _names:
+        if _name in vars(subtensor):
+            lower.register(vars(subtensor)[_name], _lowering)

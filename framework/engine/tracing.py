@@ -1,0 +1,149 @@
+"""Interpreting a PyTensor graph while JAX traces it.
+
+Shapes are known while tracing, so whatever follows from shapes and constants alone is computed at once by NumPy, and
+only the rest becomes XLA operations. One rewritten graph thus serves every batch size.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce, singledispatch
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import get_variable_trace_string
+
+from framework.engine.types import Value
+
+_NARROWER = {"float64": "float32", "complex128": "complex64"}
+
+
+class Untraceable(Exception):
+    """XLA cannot hold this graph, most often because a shape in it depends on values."""
+
+    node: Apply | None = None
+
+
+def is_static(value: Value) -> bool:
+    return not isinstance(value, jax.Array | jax.core.Tracer)
+
+
+def static(value: Value) -> np.ndarray:
+    """A value that XLA must know while compiling, such as a shape."""
+    if not is_static(value):
+        raise Untraceable("a size or a count depends on values that are known only at run time")
+    return np.asarray(value)
+
+
+@singledispatch
+def lower(op: Op, node: Apply, trace: "Trace", *inputs: Value) -> Any:
+    """The value of a node, or a list of them. `lower.register(OpClass)` adds an Op."""
+    raise Untraceable(f"{op} has no lowering")
+
+
+def perform(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """Run one node's Python implementation."""
+    node.op.prepare_node(node, None, None, "py")
+    cells: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, list(inputs), cells)
+    return [cell[0] for cell in cells]
+
+
+class Trace:
+    """What lowerings share while one program is traced. With `narrow`, float64 is computed as float32."""
+
+    def __init__(self, *, narrow: bool = False, devices: int = 1) -> None:
+        self.narrow = narrow
+        self.devices = devices
+        self.platform = jax.default_backend()
+        self._checks: list[Value] = []
+
+    def dtype(self, variable: Variable) -> np.dtype:
+        name = variable.type.dtype
+        return np.dtype(_NARROWER.get(name, name) if self.narrow else name)
+
+    def require(self, ok: Value) -> None:
+        """Ask that `ok` hold at run time. If not, the call is repeated on the host, where the Op raises its error."""
+        self._checks.append(jnp.all(ok))
+
+    def checked(self, body: Callable[..., Any], *args: Any) -> tuple[Any, Value]:
+        """The result of `body`, and whether all that it required held."""
+        outer, self._checks = self._checks, []
+        try:
+            return body(*args), reduce(jnp.logical_and, self._checks, np.True_)
+        finally:
+            self._checks = outer
+
+    def scan(self, body: Callable[[Any, Any], Any], init: Any, xs: Any, **options: Any) -> tuple[Any, Any]:
+        """`jax.lax.scan`, for a body that may call `require`."""
+
+        def step(carried: Any, x: Any) -> Any:
+            (carry, y), ok = self.checked(body, carried[0], x)
+            return (carry, carried[1] if ok is np.True_ else carried[1] & ok), y
+
+        (carry, ok), ys = jax.lax.scan(step, (init, np.True_), xs, **options)
+        self.require(ok)
+        return carry, ys
+
+    def run(self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[Value]) -> list[Value]:
+        """The values of `outputs`, given those of `inputs`."""
+        known = {variable: self._cast(variable, value) for variable, value in zip(inputs, values, strict=True)}
+        self.extend(known, outputs)
+        return [self._value(known, variable) for variable in outputs]
+
+    def extend(self, known: dict[Variable, Value], outputs: Sequence[Variable]) -> None:
+        """Add to `known` every variable between it and `outputs`."""
+        for node in toposort(outputs, blockers=known):
+            try:
+                results = self._apply(node, [self._value(known, variable) for variable in node.inputs])
+            except Untraceable as error:
+                error.node = node
+                raise
+            except Exception as error:
+                error.add_note(f"In {node.op}. {origin(node)}".strip())
+                raise
+            for variable, result in zip(node.outputs, results, strict=True):
+                known[variable] = self._cast(variable, result)
+
+    def _apply(self, node: Apply, inputs: list[Value]) -> Sequence[Value]:
+        if all(map(is_static, inputs)) and _is_light(node):
+            return perform(node, [_as_declared(*pair) for pair in zip(node.inputs, inputs, strict=True)])
+        try:
+            result = lower(node.op, node, self, *inputs)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise Untraceable(f"{node.op} needs values that are known only at run time") from error
+        return result if isinstance(result, list | tuple) else [result]
+
+    def _value(self, known: dict[Variable, Value], variable: Variable) -> Value:
+        return self._cast(variable, variable.data) if isinstance(variable, Constant) else known[variable]
+
+    def _cast(self, variable: Variable, value: Value) -> Value:
+        if value is None or not hasattr(variable.type, "dtype"):
+            return value
+        dtype = self.dtype(variable)
+        if is_static(value):
+            return np.asarray(value, dtype)
+        return value if value.dtype == dtype and not value.weak_type else jax.lax.convert_element_type(value, dtype)
+
+
+def origin(node: Apply) -> str:
+    """The line of the user's program that made `node`, where PyTensor has kept it."""
+    lines = get_variable_trace_string(node.outputs[0]).strip().splitlines()
+    return "It was made at:\n" + "\n".join(lines[-2:]) if lines else ""
+
+
+def _is_light(node: Apply) -> bool:
+    """Whether to compute a node while tracing: true of arithmetic on shapes, but not of filling a matrix."""
+    op = node.op
+    own = type(op).__module__.startswith("pytensor.") and not isinstance(op, HasInnerGraph)
+    return own and not hasattr(op, "n_outs") and all(getattr(out.type, "ndim", 2) <= 1 for out in node.outputs)
+
+
+def _as_declared(variable: Variable, value: Value) -> Any:
+    if not hasattr(variable.type, "dtype"):
+        return value
+    array = np.asarray(value, variable.type.dtype)
+    return array if hasattr(variable.type, "broadcastable") else array[()]
