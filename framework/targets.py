@@ -49,8 +49,8 @@ def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights
 def binary(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
     """Targets in [0, 1] beside one logit each."""
     pair = entrywise(name, y, binary_logits(_outputs(name, y_pred), name), mask, weights)
-    # Rounded away from the range, a bad target is a bad index; a NaN is left to the Trainer's guard.
-    outside = T.switch(pair.y < 0, T.floor(pair.y), T.switch(pair.y > 1, T.ceil(pair.y), 0))
+    # A target outside the range is reported as a bad index, with its row; a NaN is left to the Trainer's guard.
+    outside = T.switch((pair.y < 0) | (pair.y > 1), pair.y, 0)
     zero = check_indices(outside, 2, f"{name}: the label")
     return Aligned(pair.y + T.cast(zero, pair.y.dtype), pair.y_pred, pair.weights)
 
