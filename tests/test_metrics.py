@@ -24,7 +24,9 @@ def over_an_epoch(chosen, y_pred, labels):
 
 
 def test_precision_recall_and_f1_are_those_of_the_whole_epoch():
-    scores = sklearn.precision_recall_fscore_support(LABELS, Z.argmax(1), sample_weight=WEIGHTS, zero_division=0)[:3]
+    scores = sklearn.precision_recall_fscore_support(
+        LABELS, Z.argmax(1), sample_weight=WEIGHTS, average=None, zero_division=0
+    )[:3]
     found = over_an_epoch([precision, recall, f1, f1.for_class(2)], z, LABELS)
     np.testing.assert_allclose(found, [*np.mean(scores, axis=1), scores[2][2]], rtol=1e-5)
 

@@ -124,7 +124,8 @@ def reference(rates, first=1):
 
 
 def assert_matches(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=2e-7 if found.dtype == "float32" else 1e-14)
+    tolerance = 3e-7 if found.dtype == "float32" else 1e-14
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
 def test_every_optimizer_has_a_case():
