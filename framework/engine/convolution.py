@@ -17,6 +17,7 @@ from pytensor.tensor.type import discrete_dtypes, integer_dtypes
 from framework import arguments
 from framework.engine import convolution_xla
 from framework.engine.convolution_xla import Problem
+from framework.engine.onednn import convolution as onednn
 from framework.engine.ops import XlaOp
 from framework.engine.tracing import Trace, static
 from framework.engine.types import Tensor, Value
@@ -129,6 +130,8 @@ class _Bilinear(XlaOp):
     def _lowering(self, trace: Trace, dtype: Any, x: Ints, kernel: Ints, y: Ints | None = None) -> Any:
         self._check(x, kernel, y)
         problem = Problem(self.sliding.over(x[1:-1], kernel[:-2]), x[0], x[-1], kernel[-1], self.groups, dtype.name)
+        if onednn.covers(problem, trace):
+            return onednn.Handlers(problem)
         return convolution_xla.choose(problem, trace.platform)
 
     def _output(self, x: Tensor, kernel: Tensor) -> Tensor:

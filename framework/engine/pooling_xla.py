@@ -45,10 +45,7 @@ def _lowest(x: jax.Array) -> float:
 
 
 def _reduce(combine: jnp.ufunc, taps: jax.Array, windows: Windows) -> jax.Array:
-    if windows.taps <= FEW_TAPS:
-        reduced = reduce(combine, jnp.unstack(taps, axis=2))
-    else:
-        reduced = combine.reduce(taps, axis=2)
+    reduced = reduce(combine, jnp.unstack(taps, axis=2)) if windows.taps <= FEW_TAPS else combine.reduce(taps, axis=2)
     return reduced.reshape(len(taps), *windows.counts, taps.shape[-1])
 
 
