@@ -1,0 +1,100 @@
+"""Layers made of other layers, or of a plain function."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import pytensor.tensor as T
+
+from framework.engine.types import Tensor
+from framework.layers.activations import ActivationLike, resolve
+from framework.layers.base import Layer
+from framework.layers.node import describe
+
+Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
+Merge: TypeAlias = Literal["concatenate", "add", "multiply", "mean"] | Callable[[list[Tensor]], Any]
+_MERGES = ("concatenate", "add", "multiply", "mean")
+
+
+def apply_branch(branch: Branch, x: Any, mask: Tensor | None) -> Any:
+    """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask."""
+    for step in branch if isinstance(branch, Sequence) else [branch]:
+        x = step(x, mask=mask) if mask is not None and _takes_mask(step) else step(x)
+    return x
+
+
+def _takes_mask(step: Callable[..., Any]) -> bool:
+    return "mask" in inspect.signature(step.forward if isinstance(step, Layer) else step).parameters
+
+
+def _checked(branch: Branch, what: str) -> Branch:
+    for step in branch if isinstance(branch, Sequence) else [branch]:
+        if not callable(step) or isinstance(step, type):
+            raise TypeError(f"{what} must be a layer, such as Dense(8), or a list of layers, not {step!r}.")
+    return branch
+
+
+def _require_same_shapes(layer: Layer, outputs: Sequence[Tensor], remedy: str, *, but_last: bool = False) -> None:
+    shapes = [output.type.shape for output in outputs]
+    axes = zip(*(shape[:-1] if but_last else shape for shape in shapes), strict=False)
+    if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {None}) > 1 for sizes in axes):
+        raise ValueError(f"{describe(layer)} cannot join the shapes {' and '.join(map(str, shapes))}. {remedy}")
+
+
+class Lambda(Layer):
+    """A layer from a function of one tensor, which also gets the mask if it has an argument of that name.
+
+    The layer can be pickled if the function can: one defined with `def` at the top of a module, not a `lambda`.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"Lambda needs a function of a tensor, not {function!r}.")
+        self.function = function
+
+    def forward(self, x: Any, mask: Tensor | None = None) -> Any:
+        return apply_branch(self.function, x, mask)
+
+
+class Residual(Layer):
+    """activation(body(x) + shortcut(x)), where the shortcut is x itself unless given (He et al., 2016).
+
+    `body` and `shortcut` are each a layer, or a list of layers that are applied in turn.
+    """
+
+    def __init__(self, body: Branch, *, shortcut: Branch = (), activation: ActivationLike = None) -> None:
+        self.body, self.shortcut = _checked(body, "Residual: body"), _checked(shortcut, "Residual: shortcut")
+        self.activation = resolve(activation)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        change, kept = apply_branch(self.body, x, mask), apply_branch(self.shortcut, x, mask)
+        _require_same_shapes(self, [change, kept], "Keep the shape in the body, or give a shortcut= that changes it.")
+        return self.activation(change + kept)
+
+
+class Parallel(Layer):
+    """Apply each branch to the same input, and merge their outputs.
+
+    A branch is a layer or a list of layers; the empty list passes the input on. `merge` is "concatenate" (along the
+    last axis), "add", "multiply", "mean", or a function of the list of outputs: `tuple` keeps them apart.
+    """
+
+    def __init__(self, branches: Sequence[Branch], *, merge: Merge = "concatenate") -> None:
+        if not isinstance(branches, Sequence) or not branches:
+            raise TypeError(f"Parallel needs a list of one branch or more, not {branches!r}.")
+        if not callable(merge) and merge not in _MERGES:
+            raise ValueError(f"Parallel: merge must be a function or one of {', '.join(_MERGES)}, not {merge!r}.")
+        self.branches, self.merge = [_checked(branch, "Parallel: each branch") for branch in branches], merge
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Any:
+        outputs = [apply_branch(branch, x, mask) for branch in self.branches]
+        if callable(self.merge):
+            return self.merge(outputs)
+        if self.merge == "concatenate":
+            _require_same_shapes(self, outputs, "They may differ only in the last axis.", but_last=True)
+            return T.concatenate(outputs, axis=-1)
+        _require_same_shapes(self, outputs, f"To {self.merge} them, make them equal.")
+        merged = functools.reduce(operator.mul if self.merge == "multiply" else operator.add, outputs)
+        return merged / len(outputs) if self.merge == "mean" else merged

@@ -1,0 +1,110 @@
+"""Batch and layer normalization."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import pytensor.tensor as T
+
+from framework.arguments import fraction, positive
+from framework.engine.types import Tensor
+from framework.layers.activations import ActivationLike, resolve
+from framework.layers.base import Layer
+from framework.layers.node import describe
+from framework.layers.noise import floating
+
+
+class _Normalization(Layer):
+    def __init__(
+        self,
+        activation: ActivationLike = None,
+        *,
+        gain: bool = True,
+        bias: bool = True,
+        eps: float = 1e-5,
+        gamma: Any = 1.0,
+        beta: Any = 0.0,
+    ) -> None:
+        self.activation = resolve(activation)
+        self.eps = positive(eps, f"{type(self).__name__}: eps")
+        self._initial = SimpleNamespace(gamma=gamma if gain else None, beta=beta if bias else None)
+
+    def build(self, x: Tensor) -> None:
+        if x.ndim < 2:
+            raise ValueError(f"{describe(self)} needs rows of features, but its input has the shape {x.type.shape}.")
+        width, initial = x.type.shape[-1:], self._initial
+        self.gamma = None if initial.gamma is None else self.add_param(width, initial.gamma)
+        self.beta = None if initial.beta is None else self.add_param(width, initial.beta)
+
+    def _scaled(self, centred: Tensor, variance: Tensor) -> Tensor:
+        y = centred * ((1 if self.gamma is None else self.gamma) / T.sqrt(variance + self.eps))
+        return self.activation(y if self.beta is None else y + self.beta)
+
+
+class BatchNorm(_Normalization):
+    """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), for each channel (Ioffe and Szegedy, 2015).
+
+    Training takes the mean and the variance over all axes but the last, leaving out the steps where `mask` is 0, and
+    updates `running = momentum · running + (1 - momentum) · batch's`, with the unbiased variance. The running values
+    are used, and held, in testing, when the layer is frozen, and for a batch with a single value in each channel.
+    `gain=False` leaves out `gamma`, and `bias=False` leaves out `beta`.
+    """
+
+    def __init__(
+        self,
+        activation: ActivationLike = None,
+        *,
+        gain: bool = True,
+        bias: bool = True,
+        momentum: float = 0.9,
+        eps: float = 1e-5,
+        gamma: Any = 1.0,
+        beta: Any = 0.0,
+    ) -> None:
+        super().__init__(activation, gain=gain, bias=bias, eps=eps, gamma=gamma, beta=beta)
+        self.momentum = fraction(momentum, "BatchNorm: momentum")
+
+    def build(self, x: Tensor) -> None:
+        super().build(x)
+        self.mean = self.add_state(x.type.shape[-1:], 0.0)
+        self.variance = self.add_state(x.type.shape[-1:], 1.0)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = floating(x, self.dtype)
+        if not self.training or self.frozen:
+            return self._scaled(x - self.mean, self.variance)
+        axes, real = tuple(range(x.ndim - 1)), self._real_entries(x, mask)
+        count = T.prod(x.shape[:-1]) if real is None else T.sum(T.broadcast_to(real, (*x.shape[:-1], 1)))
+        enough, count = count > 1, T.maximum(count, 2).astype(x.dtype)
+
+        def only_real(values: Tensor) -> Tensor:
+            return values if real is None else T.switch(real, values, 0)
+
+        mean = T.switch(enough, only_real(x).sum(axes) / count, self.mean)
+        centred = only_real(x - mean)
+        variance = T.switch(enough, T.square(centred).sum(axes) / count, self.variance)
+        for running, value in ((self.mean, mean), (self.variance, variance * (count / (count - 1)))):
+            self.updates.append((running, T.switch(enough, running + (1 - self.momentum) * (value - running), running)))
+        return self._scaled(centred, variance)
+
+    def _real_entries(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
+        """The mask with the axes of `x`, or None if `x` no longer has the axes that it is over."""
+        if mask is None or mask.ndim >= x.ndim:
+            return None
+        if any(None not in pair and pair[0] != pair[1] for pair in zip(mask.type.shape, x.type.shape, strict=False)):
+            raise ValueError(
+                f"{describe(self)} gets a mask of the shape {mask.type.shape} for an input of {x.type.shape}. "
+                "The mask must have the input's leading axes."
+            )
+        return T.shape_padright(T.neq(mask, 0), x.ndim - mask.ndim)
+
+
+class LayerNorm(_Normalization):
+    """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), over each row's last axis (Ba et al., 2016).
+
+    `gain=False` leaves out `gamma`, and `bias=False` leaves out `beta`.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = floating(x, self.dtype)
+        centred = x - x.mean(axis=-1, keepdims=True)
+        return self._scaled(centred, T.square(centred).mean(axis=-1, keepdims=True))
