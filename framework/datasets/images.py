@@ -1,0 +1,99 @@
+"""A folder of images, with a subfolder for each class."""
+
+import hashlib
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from framework.datasets.schema import Schema, encode_labels
+from framework.datasets.source import Field, Source
+from framework.extras import require
+from framework.files import PathLike
+
+_CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+
+
+class Images(Source):
+    def __init__(self, folder: PathLike, size: tuple[int, int] | None, mode: str | None, like: Schema | None) -> None:
+        self.folder, self.schema = Path(folder), like
+        known = (like or {}).get("image", {})
+        self.mode, self.resize = mode or known.get("mode", "RGB"), size or known.get("size")
+        if self.mode not in _CHANNELS:
+            raise ValueError(f"mode is one of {', '.join(_CHANNELS)}, not {mode!r}.")
+        if self.resize is not None and (np.shape(self.resize) != (2,) or min(self.resize) < 1):
+            raise ValueError(f"size is (height, width), not {size!r}.")
+        self.files = _image_files(self.folder)
+        self.size = len(self.files)
+        self.fields = {"x": Field("uint8", self._decode(self.files[0]).shape)}
+        loose = [file for file in self.files if len(file.parts) == 1]
+        if not loose:
+            try:
+                self.labels, self.schema = encode_labels(np.array([file.parts[0] for file in self.files]), like)
+            except ValueError as error:
+                raise ValueError(f"{folder}: {error}") from None
+            self.fields["y"] = Field("int64", ())
+        elif len(loose) < self.size:
+            raise ValueError(f"{self.folder / loose[0]} has no class. Move it into a class's subfolder, or out.")
+        image = {"mode": self.mode, "size": self.resize and [int(length) for length in self.resize]}
+        self.schema = (self.schema or {}) | {"image": image}
+
+    def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        images, shape = [], self.fields["x"].shape
+        for row in rows:
+            images.append(self._decode(self.files[row]))
+            if images[-1].shape != shape:
+                raise ValueError(
+                    f"{self.folder / self.files[row]} has the size {images[-1].shape[:2]}, but {self.files[0]} has "
+                    f"{shape[:2]}. Pass size=(height, width) to resize them all."
+                )
+        return {"x": np.stack(images)} | ({"y": self.labels[rows]} if "y" in self.fields else {})
+
+    def identity(self) -> bytes:
+        return hashlib.sha256(b"\0".join(map(os.fsencode, self.files))).digest() + super().identity()
+
+    def _decode(self, file: Path) -> np.ndarray:
+        pillow, operations = (require(f"PIL.{name}", "Reading images", "Pillow") for name in ("Image", "ImageOps"))
+        try:
+            with pillow.open(self.folder / file) as opened:
+                if opened.width * opened.height > (pillow.MAX_IMAGE_PIXELS or np.inf):
+                    raise ValueError(f"it claims {opened.width} x {opened.height} pixels, over Pillow's limit")
+                if opened.mode.startswith(("I", "F")):
+                    raise ValueError("it has more than 8 bits a pixel, and would be clipped. Load it as an array")
+                image = operations.exif_transpose(opened)
+                # Pillow warns unless a palette with transparency goes by way of RGBA.
+                image = (image.convert("RGBA") if image.mode == "P" else image).convert(self.mode)
+        except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
+            raise ValueError(f"Cannot read the image {self.folder / file}: {error}.") from error
+        if self.resize:
+            image = image.resize(tuple(self.resize[::-1]), pillow.Resampling.BILINEAR)
+        return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def _image_files(folder: Path) -> list[Path]:
+    """The images' paths within `folder`, sorted."""
+    files: list[Path] = []
+    _walk(folder, Path(), files, frozenset())
+    images = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
+    if not images:
+        raise ValueError(f"The dataset is empty: {folder} holds no file that ends in {', '.join(sorted(_SUFFIXES))}.")
+    if others := sorted(file for file in files if file.suffix.lower() not in _SUFFIXES and len(file.parts) > 1):
+        warnings.warn(f"{folder}: left out {len(others)} files that are not images, such as {others[0]}.", stacklevel=4)
+    return images
+
+
+def _walk(root: Path, within: Path, files: list[Path], above: frozenset[Path]) -> None:
+    """Links are followed, since datasets are often put together from them."""
+    folder = (root / within).resolve()
+    if folder in above:
+        raise ValueError(f"{root / within} links back to a folder that holds it. Remove the link.")
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+            continue
+        if entry.is_dir():
+            _walk(root, within / entry.name, files, above | {folder})
+        else:
+            files.append(within / entry.name)

@@ -1,0 +1,1 @@
+"""Tables (CSV, Parquet, pandas) as fields of numbers."""

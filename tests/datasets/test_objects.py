@@ -1,0 +1,138 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from framework.datasets import Dataset, Field
+
+
+class Examples:
+    def __init__(self, make, size=10):
+        self.make, self.size = make, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, row):
+        assert type(row) is int
+        return self.make(row)
+
+
+class Batches:
+    def __init__(self, lengths):
+        self.parts = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+
+    def __len__(self):
+        return len(self.parts)
+
+    def get_batch(self, number):
+        return self.parts[number], self.parts[number] % 2
+
+
+def stream(count=150, last=4):
+    buffer = np.zeros(4, int)
+    for number in range(count):
+        buffer[:] = np.arange(4) + 4 * number
+        yield buffer[: last if number == count - 1 else 4]
+
+
+def joined(batches):
+    return np.concatenate([batch["x"] for batch in batches]).tolist()
+
+
+@pytest.mark.parametrize("mem_size", [None, 0])
+def test_examples_may_be_tuples_or_dicts(mem_size, epoch):
+    pairs = Dataset(Examples(lambda row: (np.full(2, row, "float32"), row % 3)), mem_size=mem_size)
+    assert pairs.fields == {"x": Field("float32", (2,)), "y": Field("int64", ())}
+    assert epoch(pairs, 4)[2]["x"].tolist() == [[8, 8], [9, 9]]
+    dicts = Examples(lambda row: {"text": "unused", "ids": [row, 1], "label": row})
+    assert Dataset.from_rows(dicts, ["ids", "label"], mem_size=mem_size)[3]["ids"].tolist() == [3, 1]
+    with pytest.raises(TypeError, match="'text' holds text"):
+        Dataset(dicts)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda row: (np.ones(2 + (row == 7)), 0), r"Row 7: field 'x' has rows of shape \(3,\)"),
+        (lambda row: (0, 0.5 if row == 7 else 1), "Row 7: field 'y' is int64 and cannot hold 0.5"),
+        (lambda row: (0, 1, 2), "3 parts.*names="),
+    ],
+)
+def test_an_example_that_differs_is_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        Dataset(Examples(make))[:]
+
+
+@pytest.mark.parametrize("mem_size", [None, 200])
+def test_get_batch_gives_every_row(mem_size, epoch):
+    data = Dataset(Batches([5, 5, 5, 2]), mem_size=mem_size)
+    assert sorted(joined(epoch(data, 3, seed=0))) == list(range(17))
+
+
+@pytest.mark.parametrize("lengths", [[5, 4, 5], [5, 5, 6]])
+def test_uneven_batches_are_refused(lengths):
+    with pytest.raises(ValueError, match="from_stream"):
+        Dataset(Batches(lengths))[:]
+
+
+def test_a_stream_gives_its_batches_as_they_come(epoch):
+    data = Dataset(lambda: stream(last=1))
+    assert (data.size, data.batches(7), data.resumes_exactly) == (None, None, False)
+    for number in range(2):
+        batches = epoch(data, 7, seed=0, epoch=number)
+        assert joined(batches) == np.concatenate([batch["rows"] for batch in batches]).tolist() == list(range(597))
+    assert joined(epoch(data, 7, start=148)) == [592, 593, 594, 595, 596]
+    assert len({window.data["x"].shape for window in data.windows(7, seed=None)}) == 1
+    assert Dataset.from_stream(stream, repeatable=True).resumes_exactly
+    with pytest.raises(TypeError, match="stream has no length"):
+        data.split(0.5)
+
+
+class SameIterator:
+    def __init__(self):
+        self.items = stream()
+
+    def __iter__(self):
+        return self.items
+
+
+@pytest.mark.parametrize("make", [stream, SameIterator])
+def test_a_one_shot_stream_is_whole_once_and_then_an_error(make, epoch):
+    data = Dataset(make())
+    assert joined(epoch(data, 4)) == list(range(600))
+    with pytest.raises(RuntimeError, match="only once"):
+        epoch(data, 4, epoch=1)
+
+
+def test_stopping_a_one_shot_stream_loses_nothing_read_ahead(epoch):
+    data = Dataset(stream())
+    windows = data.windows(4, seed=None)
+    used = len(next(windows).rows)
+    next(windows)
+    windows.close()
+    assert joined(epoch(data, 4, start=used + 1)) == list(range(4 * used + 4, 600))
+
+
+def test_an_endless_stream_can_be_left():
+    windows = Dataset((np.full(2, number), np.zeros(2)) for number in itertools.count()).windows(2, seed=0)
+    assert next(windows).data["x"][:2].tolist() == [0, 0]
+    windows.close()
+
+
+def test_steps_may_vary_only_where_declared(epoch):
+    def batches():
+        return ({"x": np.ones((2, steps)), "y": [0, 1]} for steps in (3, 5))
+
+    data = Dataset.from_stream(batches, varying=["x"])
+    assert data.fields["x"].shape == (None,)
+    assert [batch["x"].shape for batch in epoch(data, 2)] == [(2, 3), (2, 5)]
+    with pytest.raises(ValueError, match=r"(?s)Batch 1.*varying="):
+        epoch(Dataset(batches), 2)
+
+
+def test_a_streams_error_arrives_as_itself(epoch):
+    with pytest.raises(ZeroDivisionError):
+        epoch(Dataset(np.ones(2) * (1 // number) for number in (2, 1, 0)), 2)
+    with pytest.raises(ValueError, match="empty"):
+        Dataset(iter([]))
