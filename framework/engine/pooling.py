@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.type import discrete_dtypes
 
-from framework.engine import pooling_xla
+from framework.engine import monotonic, pooling_xla, rewrites
 from framework.engine.convolution import size_inputs, sizes_of, spatial_rank, traced_sizes
 from framework.engine.ops import XlaOp
 from framework.engine.tracing import Trace
@@ -159,3 +161,22 @@ class Spread(_Pooling):
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(SumPool)(cotangents[0]), *(DisconnectedType()() for _ in inputs[1:])]
+
+
+@rewrites.register
+@rewrites.register_before_grad
+@node_rewriter([MaxPool])
+def pool_before_activation(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """max(f(x)) = f(max(x)) where f never decreases, so activation and bias, and their gradients, see fewer values."""
+    (y,) = node.inputs
+    # With ties="all", the ties that f makes would each have drawn a gradient.
+    if node.op.mode != "first" or len(graph.clients[y]) > 1 or _same_everywhere(y):
+        return None
+    x = monotonic.increasing_argument(y, _same_everywhere)
+    if x is None or x.type != y.type:
+        return None
+    return [monotonic.applied(y, x, node.op(x), _same_everywhere)]
+
+
+def _same_everywhere(x: Tensor) -> bool:
+    return all(x.type.broadcastable[1:-1])

@@ -1,30 +1,69 @@
 """The built-in layers, and `Layer` for your own."""
 
 from framework.layers.activations import Activation
+from framework.layers.attention import MultiHeadAttention
 from framework.layers.base import Layer
+from framework.layers.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.containers import Lambda, Parallel, Residual
+from framework.layers.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
 from framework.layers.dense import Dense
+from framework.layers.embedding import Embedding
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
+from framework.layers.pooling import (
+    AveragePool1D,
+    AveragePool2D,
+    GlobalAveragePool,
+    GlobalMaxPool,
+    MaxPool1D,
+    MaxPool2D,
+)
+from framework.layers.recurrent import GRU, LSTM, RNN, Bidirectional, Recurrent
 from framework.layers.reshaping import Flatten, Reshape
 from framework.layers.units import Highway, Maxout, PReLU
+from framework.layers.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
 from framework.layers.variables import tied
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "Activation",
+    "AveragePool1D",
+    "AveragePool2D",
     "BatchNorm",
+    "Bidirectional",
+    "Cell",
+    "Conv1D",
+    "Conv2D",
+    "ConvTranspose1D",
+    "ConvTranspose2D",
     "Dense",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GRUCell",
     "GaussianNoise",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
     "Highway",
+    "LSTMCell",
     "Lambda",
     "Layer",
     "LayerNorm",
+    "MaxPool1D",
+    "MaxPool2D",
     "Maxout",
+    "MultiHeadAttention",
+    "MultiscaleConv2D",
     "PReLU",
     "Parallel",
+    "RNNCell",
+    "Recurrent",
     "Reshape",
     "Residual",
+    "SubpixelUpsample2D",
+    "Upsample1D",
+    "Upsample2D",
     "tied",
 ]

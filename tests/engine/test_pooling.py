@@ -1,9 +1,12 @@
 import numpy as np
 import pytensor.tensor as T
 import pytest
+from pytensor.graph.traversal import toposort
 
 from framework.engine.function import function
-from framework.engine.pooling import average_pool, max_pool, sum_pool
+from framework.engine.pooling import MaxPool, average_pool, max_pool, sum_pool
+from framework.engine.rewrites import before_grad
+from framework.layers.activations import elu, leaky_relu, relu, silu
 
 # input, size, stride, padding, partial, output's spatial sizes
 CASES = [
@@ -82,3 +85,20 @@ def test_integers_do_not_overflow():
 def test_bad_arguments(size, options, message):
     with pytest.raises(ValueError, match=message):
         max_pool(T.tensor(shape=(None, 4, 4, 1)), size, **options)
+
+
+def test_pooling_moves_before_just_those_functions_that_never_decrease():
+    x, b, image = T.dtensor3(), T.dvector(), T.dmatrix()
+    rising = [f(x + b) for f in (relu, leaky_relu, elu, T.tanh, T.sigmoid, T.softplus)] + [T.maximum(x + b, 0)]
+    others = [silu(x), leaky_relu(x, -0.5), x * b, x + image, T.switch(x > 1, x, 0), T.switch(x > 0, 2 - x, x)]
+    pooled = [max_pool(y, 2) for y in rising + others]
+    moved = before_grad(pooled)
+    pools = [next(node for node in toposort([y]) if isinstance(node.op, MaxPool)) for y in moved]
+    assert [node.inputs[0] is x for node in pools] == [True] * len(rising) + [False] * len(others)
+
+    costs = [sum((y**2).sum() for y in outputs) for outputs in (pooled, moved)]
+    f = function([x, b, image], [gradient for cost in costs for gradient in (cost, *T.grad(cost, [x, b]))])
+    rng = np.random.default_rng(0)
+    results = f(rng.normal(size=(3, 6, 4)), rng.normal(size=4), rng.normal(size=(6, 4)))
+    for before, after in zip(results[:3], results[3:], strict=True):
+        np.testing.assert_allclose(after, before)
