@@ -1,0 +1,76 @@
+"""Theano's broadcast patterns, on PyTensor's static shapes: an axis broadcasts if its size is known to be 1."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pytensor.tensor as pt
+from numpy.lib.array_utils import normalize_axis_tuple
+from pytensor.graph.basic import Apply
+
+from framework.engine.ops import XlaOp
+from framework.engine.types import Tensor
+
+__all__ = ["TensorType", "addbroadcast", "patternbroadcast", "tensor", "unbroadcast"]
+
+
+def static_shape(pattern: Iterable[Any]) -> tuple[int | None, ...]:
+    return tuple(1 if flag else None for flag in pattern)
+
+
+class _AnyTensorType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, pt.TensorType)
+
+
+class TensorType(metaclass=_AnyTensorType):
+    """Makes PyTensor's own TensorType, which would read the 0 of a pattern `(0, 1)` as a size."""
+
+    def __new__(
+        cls, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False
+    ) -> Any:
+        return pt.TensorType(dtype, static_shape(broadcastable), name=name)
+
+
+def tensor(dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> Tensor:
+    return pt.TensorType(dtype, static_shape(broadcastable))(name)
+
+
+class Unbroadcast(XlaOp):
+    """The identity, with a type that forgets that some axes have size 1."""
+
+    __props__ = ("axes",)
+
+    def __init__(self, axes: tuple[int, ...]) -> None:
+        self.axes = axes
+
+    def make_node(self, x: Tensor) -> Apply:
+        shape = [None if axis in self.axes else size for axis, size in enumerate(x.type.shape)]
+        return Apply(self, [x], [x.type.clone(shape=shape)()])
+
+    def lower(self, node: Apply, trace: Any, x: Any) -> Any:  # type: ignore[override]
+        return x
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+        return [pt.specify_broadcastable(cotangents[0], *self.axes)]
+
+    def pushforward(self, inputs: list[Tensor], outputs: list[Tensor], tangents: list[Tensor]) -> list[Tensor]:
+        return [self(tangents[0])]
+
+
+def addbroadcast(x: Any, *axes: int) -> Tensor:
+    x = pt.as_tensor_variable(x)
+    return x if all(x.broadcastable[axis] for axis in axes) else pt.specify_broadcastable(x, *axes)
+
+
+def unbroadcast(x: Any, *axes: int) -> Tensor:
+    x = pt.as_tensor_variable(x)
+    known = tuple(axis for axis in normalize_axis_tuple(axes, x.ndim, allow_duplicate=True) if x.broadcastable[axis])
+    return Unbroadcast(known)(x) if known else x
+
+
+def patternbroadcast(x: Any, broadcastable: Iterable[Any]) -> Tensor:
+    x, pattern = pt.as_tensor_variable(x), list(broadcastable)
+    if len(pattern) > x.ndim:
+        raise ValueError(f"The pattern {pattern} has {len(pattern)} entries, but {x} has {x.ndim} axes.")
+    x = addbroadcast(x, *(axis for axis, flag in enumerate(pattern) if flag))
+    return unbroadcast(x, *(axis for axis, flag in enumerate(pattern) if not flag))

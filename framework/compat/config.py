@@ -1,0 +1,120 @@
+"""`theano.config`, filled from `.theanorc` and `THEANO_FLAGS`."""
+
+import configparser
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pytensor
+from pytensor.configparser import parse_config_string
+
+VERSION = "1.0.5"
+
+# These shape the graphs that PyTensor builds, so it holds them.
+_HONOURED = ("floatX", "cast_policy", "warn_float64")
+_DEFAULTS: dict[str, Any] = {
+    "allow_gc": True,
+    "base_compiledir": "~/.theano",
+    "blas.ldflags": "",
+    "compiledir": "~/.theano",
+    "compute_test_value": "off",
+    "cxx": "",
+    "device": "cpu",
+    "dnn.enabled": "False",
+    "exception_verbosity": "low",
+    "force_device": False,
+    "int_division": "int",
+    "lib.cnmem": 0.0,
+    "linker": "cvm",
+    "mode": "Mode",
+    "on_unused_input": "raise",
+    "openmp": False,
+    "optimizer": "o4",
+    "optimizer_excluding": "",
+    "optimizer_including": "",
+    "profile": False,
+    "profile_memory": False,
+    "scan.allow_gc": False,
+    "scan.allow_output_prealloc": True,
+    "traceback.limit": 8,
+}
+_SECTIONS = {
+    *("blas", "cmodule", "compile", "cuda", "DebugMode", "dnn", "dnn.conv", "experimental", "gcc", "gpu", "gpuarray"),
+    *("lib", "magma", "NanGuardMode", "numpy", "nvcc", "profiling", "scan", "tensor", "traceback", "warn"),
+}
+
+
+class Config:
+    """Theano's flags, or one section of them. Those that tuned its compiler are kept, and have no effect."""
+
+    _values: dict[str, Any]
+    _prefix: str
+
+    def __init__(self, values: dict[str, Any], prefix: str = "") -> None:
+        vars(self).update(_values=values, _prefix=prefix)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        flag = self._prefix + name
+        if flag in _HONOURED:
+            return getattr(pytensor.config, flag)
+        if flag in self._values:
+            return self._values[flag]
+        if flag in _SECTIONS or any(known.startswith(flag + ".") for known in self._values):
+            return Config(self._values, flag + ".")
+        raise AttributeError(f"theano.config.{flag} has no value: the flag is misspelt, or has no effect any more.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        flag = self._prefix + name
+        if flag in _HONOURED:
+            setattr(pytensor.config, flag, value)
+        elif flag.lower() == "floatx":
+            raise AttributeError(f"theano.config has no flag {flag!r}. It is spelt floatX.")
+        elif flag != "device":  # It stays "cpu", which keeps old code away from Theano's CUDA modules.
+            self._values[flag] = value
+        if flag == "compute_test_value" and value != "off":
+            warnings.warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", stacklevel=2)
+
+    def __str__(self) -> str:
+        values = {**{flag: getattr(self, flag) for flag in _HONOURED if not self._prefix}, **self._values}
+        return "\n".join(f"{flag} = {value}" for flag, value in values.items() if flag.startswith(self._prefix))
+
+    def read_environment(self) -> None:
+        """Apply the files that `THEANORC` lists (by default `~/.theanorc`), then `THEANO_FLAGS` over them."""
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
+        parser.optionxform = str  # type: ignore[assignment,method-assign]
+        listed = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"]))
+        parser.read([os.path.expanduser(path) for path in listed.split(os.pathsep)])
+        flags = {"cast_policy": "custom"}  # Theano's rules for dtypes; later versions of PyTensor have others.
+        for section in parser.sections():
+            for option, text in parser.items(section):
+                flag = option if section == "global" else f"{section}.{option}"
+                flags["floatX" if flag.lower() == "floatx" else flag] = text  # Theano ignored case in this file.
+        flags.update(parse_config_string(os.environ.get("THEANO_FLAGS", "")))
+        for flag, text in flags.items():
+            text = text.strip()
+            is_switch = isinstance(_DEFAULTS.get(flag), bool)
+            setattr(self, flag.strip(), text in ("True", "true", "1") if is_switch else text)
+
+
+config = Config(dict(_DEFAULTS))
+
+
+@contextmanager
+def change_flags(flags: Mapping[str, Any] | tuple[()] = (), **more: Any) -> Iterator[None]:
+    """Set flags within a `with` block, or during each call of a decorated function."""
+    before = {**config._values, **{flag: getattr(config, flag) for flag in _HONOURED}}
+    changes = dict(flags, **more)
+    try:
+        for flag, value in changes.items():
+            setattr(config, flag, value)
+        yield
+    finally:
+        for flag in changes:
+            if flag in before:
+                setattr(config, flag, before[flag])
+            else:
+                config._values.pop(flag, None)

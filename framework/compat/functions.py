@@ -1,0 +1,136 @@
+"""`theano.function`: the engine's function, with the arguments and attributes that only Theano had."""
+
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import pytensor
+from pytensor.compile import Out
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+
+from framework.compat.config import config
+from framework.compat.graphs import as_pairs, clone
+from framework.compat.modes import NanGuardMode, get_mode
+from framework.engine import function as engine
+from framework.engine.types import Shared
+
+__all__ = ["Function", "In", "Out", "Param", "function"]
+
+
+class In(pytensor.In):
+    """An input with options. PyTensor takes a default value only as a shared variable, so this puts it in one."""
+
+    def __init__(
+        self, variable: Variable, name: str | None = None, value: Any = None, *rest: Any, **named: Any
+    ) -> None:
+        super().__init__(variable, name, None, *rest, **named)
+        if value is not None and not isinstance(value, Shared):
+            value = pytensor.shared(variable.type.filter(value, allow_downcast=self.allow_downcast))
+        self.value = value
+
+
+def Param(variable: Variable, default: Any = None, name: str | None = None, mutable: bool = False, **named: Any) -> In:
+    return In(variable, name, default, mutable=mutable, **named)
+
+
+class Function:
+    """A compiled graph. It can be pickled and copied, and then compiles again."""
+
+    def __init__(self, inputs: list[Any], outputs: Any, mode: Any, options: dict[str, Any]) -> None:
+        self._inputs, self._outputs, self._mode, self._options = inputs, outputs, get_mode(mode), options
+        self.name = options["name"]
+        self.trust_input = False
+        self.profile = None
+        self._compiled = engine.function(inputs, outputs, **options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        results = self._compiled(*args, **kwargs)
+        if isinstance(self._mode, NanGuardMode):
+            outputs = results.values() if isinstance(results, dict) else _listed(results)
+            updated = (variable.get_value(borrow=True) for variable, _ in self._options["updates"])
+            self._mode.check({"an input": [*args, *kwargs.values()], "an output": outputs, "an update": updated})
+        return results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self._inputs, self._outputs, self._mode, self._options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._stored(key).get_value()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._stored(key).set_value(value)
+
+    def _stored(self, key: Any) -> Shared:
+        if isinstance(key, Shared):
+            return key
+        for position, given in enumerate(self._inputs):
+            if isinstance(given, In) and given.value is not None and key in (position, given.name, given.variable):
+                return given.value
+        raise TypeError(
+            f"Unknown input or state: {key}. Only an input made with In(variable, value=...) holds a value."
+        )
+
+    def copy(
+        self, share_memory: bool = False, swap: Any = None, delete_updates: bool = False, name: str | None = None
+    ) -> "Function":
+        """The same function, with other shared variables in the place of some, or without its updates."""
+        swap, options = dict(as_pairs(swap)), self._options
+        updates = [] if delete_updates else [(swap.get(old, old), new) for old, new in options["updates"]]
+        givens = [(old, clone(new, swap)) for old, new in options["givens"]]
+        changes = {"updates": updates, "givens": [*swap.items(), *givens], "name": name or self.name}
+        if delete_updates:
+            changes |= {"no_default_updates": True, "on_unused_input": "ignore"}
+        return Function(self._inputs, self._outputs, self._mode, options | changes)
+
+    def free(self) -> None:
+        """Theano kept intermediate results between calls; XLA does not."""
+
+    @cached_property
+    def maker(self) -> SimpleNamespace:
+        """For programs that print or search `f.maker.fgraph`. It is the graph as written, not as compiled."""
+        outputs = self._outputs.values() if isinstance(self._outputs, dict) else _listed(self._outputs)
+        results = [output.variable if isinstance(output, Out) else output for output in outputs]
+        graph = FunctionGraph(outputs=[*results, *(new for _, new in self._options["updates"])], clone=True)
+        return SimpleNamespace(fgraph=graph, mode=self._mode)
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else list(values) if isinstance(values, list | tuple) else [values]
+
+
+def _as_input(given: Any) -> Any:
+    """`(variable, default)` and `(name, variable, default)` were short for `In`."""
+    if not isinstance(given, list | tuple):
+        return given
+    name, variable, *default = given if isinstance(given[0], str) else (None, *given)
+    variable, update = variable if isinstance(variable, list | tuple) else (variable, None)
+    return In(variable, name, default[0] if default else None, update)
+
+
+def function(
+    inputs: Any,
+    outputs: Any = None,
+    mode: Any = None,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: Any = None,
+    on_unused_input: str | None = None,
+) -> Function:
+    """Compile a graph for XLA, taking all of Theano's arguments."""
+    if not isinstance(inputs, list | tuple):
+        raise TypeError("Input variables of a Theano function should be contained in a list, even a single one.")
+    options = {
+        "updates": as_pairs(updates),
+        "givens": as_pairs(givens),
+        "no_default_updates": no_default_updates,
+        "name": name,
+        "allow_input_downcast": allow_input_downcast,
+        "on_unused_input": on_unused_input or config.on_unused_input,
+    }
+    return Function([_as_input(given) for given in inputs], outputs, mode or config.mode, options)

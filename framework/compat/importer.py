@@ -1,0 +1,85 @@
+"""The import hook that makes the modules of `theano` from the table in `namespace`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from framework.compat.config import config
+from framework.compat.missing import explain
+from framework.compat.namespace import MODULES
+from framework.compat.variables import restore_methods
+
+
+class _TheanoModule(ModuleType):
+    """Finds each name on first use, so that importing `theano` imports little else."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return _names(self.__name__)
+        if f"{self.__name__}.{name}" in MODULES:
+            return importlib.import_module(f"{self.__name__}.{name}")
+        for source in MODULES[self.__name__]:
+            offered = _offered(source)
+            if name in offered:
+                setattr(self, name, value := _resolve(offered[name]))
+                return value
+        raise AttributeError(explain(f"{self.__name__}.{name}"), name=name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *_names(self.__name__)})
+
+
+def _offered(source: str) -> dict[str, str]:
+    """The names that one entry of the table supplies, each with its `module:attribute`."""
+    module_name, _, listed = source.partition(":")
+    if listed:
+        pairs = (entry.partition("=") for entry in listed.split())
+        return {old: f"{module_name}:{new or old}" for old, _, new in pairs}
+    module = importlib.import_module(module_name)
+    ours = module_name.startswith("framework.") or isinstance(module, _TheanoModule)
+    names = module.__all__ if ours else [name for name in vars(module) if not name.startswith("_")]
+    return {name: f"{module_name}:{name}" for name in names}
+
+
+def _resolve(reference: str) -> Any:
+    module_name, _, attribute = reference.partition(":")
+    return getattr(importlib.import_module(module_name), attribute)
+
+
+def _names(module_name: str) -> list[str]:
+    return sorted({name for source in MODULES[module_name] for name in _offered(source) if not name.startswith("_")})
+
+
+class _Importer(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "theano":
+            return None
+        if name == "theano.compat.six.moves" or name.startswith("theano.compat.six.moves."):
+            return ModuleSpec(name, self, is_package=True)
+        if name not in MODULES:
+            # With no `name=`, `from theano import x` lets this message through and does not put its own.
+            raise ModuleNotFoundError(explain(name))
+        return ModuleSpec(name, self, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _TheanoModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ == "theano":
+            config.read_environment()
+            restore_methods()
+        elif module.__name__.startswith("theano.compat.six"):
+            sys.modules[module.__name__] = importlib.import_module(module.__name__.removeprefix("theano.compat."))
+
+
+def install() -> None:
+    """Answer every later import of `theano`, ahead of any installed package of that name."""
+    loaded = sys.modules.get("theano")
+    if loaded is not None and not isinstance(loaded, _TheanoModule):
+        raise ImportError(f"Another theano is imported already ({loaded!r}). Import framework.compat before it.")
+    if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Importer())

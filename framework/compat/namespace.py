@@ -1,0 +1,138 @@
+"""Which modules `theano` has, and where their names come from.
+
+Each module lists its sources, and the first that has a name gives it. `"module"` offers all that the module exports,
+and `"module: a b=c"` offers its `a`, and its `c` under the old name `b`.
+"""
+
+_HERE = "framework.compat"
+
+_CONFIG = f"{_HERE}.config: config"
+_FLAGS = f"{_HERE}.config: change_flags"
+_GRAPH = "pytensor.graph.basic: Apply Constant Variable"
+_TYPES = "pytensor.graph.type: Type PureType=Type"
+_GENERIC = "pytensor.link.c.type: Generic generic"
+_OP = f"{_HERE}.ops: Op PureOp=Op"
+_FGRAPH = "pytensor.graph.fg: FunctionGraph"
+_ERRORS = "pytensor.graph.utils: InconsistencyError MethodNotDefined MissingInputError"
+_FUNCTION = f"{_HERE}.functions: function Function In Out Param pfunc=function SymbolicInput=In SymbolicOutput=Out"
+_UNUSED = "pytensor.compile.maker: UnusedInputError"
+_SHARED = (f"{_HERE}.variables: shared", "pytensor.compile.sharedvalue: SharedVariable shared_constructor")
+_MODES = f"{_HERE}.modes: Mode DebugMode=Mode ProfileMode=Mode FAST_RUN FAST_COMPILE get_mode get_default_mode"
+_COMPILE_OPS = (f"{_HERE}.ops: as_op", "pytensor.compile.ops: DeepCopyOp ViewOp deep_copy_op view_op")
+_BUILDERS = f"{_HERE}.ops: OpFromGraph"
+_CLONE = f"{_HERE}.graphs: clone"
+_UPDATES = "collections: OrderedUpdates=OrderedDict"
+_UNTIL = "pytensor.scan.utils: until"
+_ASSERT = "pytensor.raise_op: Assert assert_op assert_=assert_op"
+_STREAMS = f"{_HERE}.random_streams: RandomStreams"
+_TENSOR = (f"{_HERE}.tensor", f"{_HERE}.broadcasting", "pytensor.tensor")
+_VARIABLES = "pytensor.tensor.variable: TensorVariable TensorConstant _tensor_py_operators"
+_NNET = (f"{_HERE}.nnet", f"{_HERE}.normalization: batch_normalization")
+_LINALG = (f"{_HERE}.tensor: extract_diag alloc_diag=diag diag", "pytensor.tensor.linalg")
+
+MODULES: dict[str, tuple[str, ...]] = {
+    "theano": (
+        *(_CONFIG, _FLAGS, _GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, _FUNCTION, _MODES, _BUILDERS, _CLONE),
+        *(_UPDATES, f"{_HERE}.scans", f"{_HERE}.variables: shared", f"{_HERE}.ops: as_op"),
+        f"{_HERE}.config: __version__=VERSION",
+        f"{_HERE}.gradient: grad Rop Lop subgraph_grad",
+        "pytensor.printing: dprint=debugprint pp pprint",
+        "pytensor.tensor: dot get_scalar_constant_value=get_underlying_scalar_constant_value",
+    ),
+    "theano.version": (f"{_HERE}.config: version=VERSION full_version=VERSION short_version=VERSION",),
+    "theano.configdefaults": (_CONFIG,),
+    "theano.configparser": (_CONFIG, _FLAGS),
+    "theano.compat": (
+        "collections: OrderedDict",
+        "collections.abc: Callable Iterable Mapping ValuesView DictMixin=MutableMapping",
+        "builtins: izip=zip imap=map ifilter=filter next",
+        "six: PY3 BytesIO b",
+    ),
+    "theano.compat.python2x": ("collections: OrderedDict Counter defaultdict deque", "builtins: all any"),
+    "theano.compat.six": (),
+    "theano.compile": (_FUNCTION, _UNUSED, _MODES, _BUILDERS, *_SHARED, *_COMPILE_OPS),
+    "theano.compile.builders": (_BUILDERS,),
+    "theano.compile.debugmode": (_MODES,),
+    "theano.compile.function_module": (_FUNCTION, _UNUSED),
+    "theano.compile.io": (_FUNCTION,),
+    "theano.compile.mode": (_MODES,),
+    "theano.compile.nanguardmode": (f"{_HERE}.modes: NanGuardMode",),
+    "theano.compile.ops": _COMPILE_OPS,
+    "theano.compile.sharedvalue": _SHARED,
+    "theano.gof": (_GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, "pytensor.link.basic: Container"),
+    "theano.gof.fg": (_FGRAPH, _ERRORS),
+    "theano.gof.graph": (
+        f"{_HERE}.graphs: inputs ancestors variables io_toposort is_same_graph",
+        "pytensor.graph.basic",
+    ),
+    "theano.gof.null_type": ("pytensor.graph.null_type: NullType",),
+    "theano.gof.op": (_OP,),
+    "theano.gof.type": (_TYPES, _GENERIC),
+    "theano.gof.utils": (_ERRORS, "pytensor.graph.utils: scratchpad=Scratchpad"),
+    "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient"),
+    "theano.ifelse": ("pytensor: ifelse",),
+    "theano.printing": ("pytensor.printing",),
+    "theano.updates": (_UPDATES,),
+    "theano.scalar": (
+        f"{_HERE}.scalars",
+        "pytensor.scalar: Scalar=ScalarType abs_=abs sgn=sign inv=reciprocal",
+        "pytensor.scalar",
+    ),
+    "theano.scalar.basic": ("theano.scalar",),
+    "theano.scan_module": (f"{_HERE}.scans", _UNTIL, _CLONE),
+    "theano.scan_module.scan_op": ("pytensor.scan.op: Scan",),
+    "theano.scan_module.scan_utils": (_UNTIL, _CLONE, "pytensor.graph.basic: equal_computations"),
+    "theano.sparse": ("pytensor.sparse",),
+    "theano.tensor": (
+        f"{_HERE}.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
+        f"{_HERE}.variables: _shared=shared",
+        "pytensor.tensor.elemwise: CAReduce DimShuffle Elemwise",
+        "pytensor.tensor.exceptions: NotScalarConstantError ShapeError",
+        "pytensor.tensor.basic: Alloc ARange Join Split",
+        "pytensor.tensor.math: Dot Sum",
+        "pytensor.tensor.shape: Reshape Shape",
+        "pytensor.tensor.subtensor: AdvancedSubtensor IncSubtensor Subtensor",
+        "pytensor.tensor.type: complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes",
+        "pytensor.tensor.type: all_dtypes uint_dtypes",
+        *(_VARIABLES, *_TENSOR),
+    ),
+    "theano.tensor.basic": ("theano.tensor",),
+    "theano.tensor.elemwise": ("pytensor.tensor.elemwise",),
+    "theano.tensor.extra_ops": (f"{_HERE}.tensor: repeat", "pytensor.tensor.extra_ops"),
+    "theano.tensor.fft": ("pytensor.tensor.fft",),
+    "theano.tensor.nlinalg": _LINALG,
+    "theano.tensor.slinalg": (f"{_HERE}.tensor: solve_lower_triangular solve_upper_triangular", *_LINALG),
+    "theano.tensor.opt": (_ASSERT, "pytensor.tensor.basic: MakeVector"),
+    "theano.tensor.sharedvar": (
+        "pytensor.tensor.sharedvar: SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
+    ),
+    "theano.tensor.subtensor": ("pytensor.tensor.subtensor",),
+    "theano.tensor.type": (f"{_HERE}.broadcasting: TensorType",),
+    "theano.tensor.var": (_VARIABLES,),
+    "theano.tensor.shared_randomstreams": (_STREAMS,),
+    "theano.tensor.nnet": (*_NNET, f"{_HERE}.convolution"),
+    "theano.tensor.nnet.nnet": _NNET,
+    "theano.tensor.nnet.sigm": _NNET,
+    "theano.tensor.nnet.bn": (f"{_HERE}.normalization",),
+    "theano.tensor.nnet.abstract_conv": (f"{_HERE}.convolution", f"{_HERE}.convolution_ops"),
+    "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d=first_conv2d",),
+    "theano.tensor.nnet.conv3d2d": (f"{_HERE}.convolution: conv3d=time_first_conv3d",),
+    "theano.tensor.nnet.neighbours": (f"{_HERE}.pooling: images2neibs",),
+    "theano.tensor.signal": (),
+    "theano.tensor.signal.conv": (f"{_HERE}.convolution: conv2d=signal_conv2d",),
+    "theano.tensor.signal.downsample": (f"{_HERE}.pooling: max_pool_2d max_pool_2d_same_size DownsampleFactorMax",),
+    "theano.tensor.signal.pool": (f"{_HERE}.pooling",),
+    "theano.sandbox": (),
+    "theano.sandbox.linalg": _LINALG,
+    "theano.sandbox.neighbours": (f"{_HERE}.pooling: images2neibs",),
+    "theano.sandbox.rng_mrg": (f"{_HERE}.random_streams: MRG_RandomStreams",),
+    "theano.sandbox.softsign": (f"{_HERE}.nnet: softsign",),
+    # Old code imports these and then asks whether they work.
+    "theano.sandbox.cuda": (f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT CudaNdarray CudaNdarrayType use",),
+    "theano.sandbox.cuda.dnn": (f"{_HERE}.gpu: dnn_available",),
+    "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable CudaNdarrayVariable",),
+    "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use",),
+    "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available",),
+    "theano.sandbox.gpuarray": ("theano.gpuarray",),
+    "theano.sandbox.gpuarray.dnn": ("theano.gpuarray.dnn",),
+}

@@ -1,0 +1,67 @@
+"""`theano.scan` and its short forms, which return their updates beside their outputs."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import pytensor
+
+__all__ = ["foldl", "foldr", "map", "reduce", "scan"]
+
+Result = tuple[Any, OrderedDict]
+
+
+def scan(
+    fn: Callable[..., Any],
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    n_steps: Any = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+    profile: bool = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> Result:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Scan return signature will change")
+        outputs, updates = pytensor.scan(
+            fn,
+            sequences,
+            outputs_info,
+            non_sequences,
+            n_steps,
+            truncate_gradient,
+            go_backwards,
+            name=name,
+            strict=strict,
+            return_list=return_list,
+        )
+    return outputs, OrderedDict(updates)
+
+
+def map(fn: Callable[..., Any], sequences: Any, non_sequences: Any = None, *rest: Any, **named: Any) -> Result:
+    return scan(fn, sequences, [], non_sequences, None, *rest, **named)
+
+
+def reduce(
+    fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any = None, *rest: Any, **named: Any
+) -> Result:
+    outputs, updates = scan(fn, sequences, outputs_info, non_sequences, None, -1, *rest, **named)
+    return [output[-1] for output in outputs] if isinstance(outputs, list) else outputs[-1], updates
+
+
+def foldl(
+    fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any = None, *rest: Any, **named: Any
+) -> Result:
+    return reduce(fn, sequences, outputs_info, non_sequences, False, *rest, **named)
+
+
+def foldr(
+    fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any = None, *rest: Any, **named: Any
+) -> Result:
+    return reduce(fn, sequences, outputs_info, non_sequences, True, *rest, **named)

@@ -1,0 +1,129 @@
+"""The functions of `theano.tensor` that PyTensor renamed, dropped, or gave other arguments."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.tensor import linalg
+from pytensor.tensor.special import Softmax
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from framework.engine.types import Tensor
+
+__all__ = [
+    *("abs_", "batched_dot", "batched_tensordot", "choose", "diag", "div_proxy", "dot", "extract_diag", "flatten"),
+    *(
+        "get_scalar_constant_value",
+        "inv",
+        "log",
+        "mean",
+        "repeat",
+        "sgn",
+        "solve_lower_triangular",
+        "solve_upper_triangular",
+    ),
+    *("stack", "tile", "wmatrix"),
+]
+
+abs_ = pt.abs
+diag = pt.diag
+div_proxy = pt.true_div
+extract_diag = pt.diagonal
+get_scalar_constant_value = pt.get_underlying_scalar_constant_value
+inv = pt.reciprocal
+sgn = pt.sign
+wmatrix = pt.TensorType("int16", (None, None))
+
+
+def log(x: Any) -> Tensor:
+    """Theano kept the gradient of `log(softmax(x)[rows, labels])` finite. PyTensor does if the log comes first."""
+    picked = getattr(x, "owner", None)
+    if picked and isinstance(picked.op, AdvancedSubtensor):
+        table, *indices = picked.inputs
+        if table.owner and isinstance(table.owner.op, Softmax):
+            return picked.op(pt.log(table), *indices)
+    return pt.log(x)
+
+
+def stack(*tensors: Any, **options: Any) -> Tensor:
+    """Both `stack([a, b], axis)` and the older `stack(a, b)`."""
+    if tensors and not isinstance(tensors[0], list | tuple):
+        return pt.stack(list(tensors), **options)
+    return pt.stack(*tensors, **options)
+
+
+def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Tensor:
+    if ndim is not None and outdim is not None:
+        raise ValueError("flatten takes ndim or its old name outdim, not both.")
+    return pt.flatten(x, next(count for count in (ndim, outdim, 1) if count is not None))
+
+
+def dot(a: Any, b: Any) -> Tensor:
+    return pt.dot(a, b)
+
+
+def mean(
+    input: Any, axis: Any = None, dtype: Any = None, op: bool = False, keepdims: bool = False, acc_dtype: Any = None
+) -> Tensor:
+    return pt.mean(input, axis=axis, dtype=dtype, keepdims=keepdims, acc_dtype=acc_dtype)
+
+
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    return pt.repeat(x, repeats, axis)
+
+
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Tensor:
+    return pt.choose(a, choices, mode=mode)
+
+
+def tile(x: Any, reps: Any, ndim: int | None = None) -> Tensor:
+    x = pt.as_tensor_variable(x)
+    if ndim is None:
+        return pt.tile(x, reps)
+    if ndim < x.ndim:
+        raise ValueError(f"tile was given ndim={ndim}, but {x} has {x.ndim} axes already.")
+    if getattr(reps, "ndim", None) == 1:
+        padded = pt.concatenate([pt.ones(ndim, "int64"), reps])
+        reps = [padded[axis - ndim] for axis in range(ndim)]
+    return pt.tile(pt.atleast_Nd(x, n=ndim), reps)
+
+
+def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Tensor:
+    """`tensordot` of each pair along the first axis. `axes` counts that axis too."""
+    x, y = pt.as_tensor_variable(x), pt.as_tensor_variable(y)
+    if isinstance(axes, int):
+        axes = (range(x.ndim - axes, x.ndim), range(1, axes + 1))
+    x_summed, y_summed = (
+        [axis % operand.ndim for axis in ([chosen] if isinstance(chosen, int) else chosen)]
+        for operand, chosen in zip((x, y), axes, strict=True)
+    )
+    if 0 in x_summed + y_summed or len(x_summed) != len(y_summed):
+        raise ValueError(f"The axes {axes} must pair up, and must not include the batch axis 0.")
+    x_kept = [axis for axis in range(1, x.ndim) if axis not in x_summed]
+    y_kept = [axis for axis in range(1, y.ndim) if axis not in y_summed]
+    product = pt.matmul(_matrices(x, x_kept, x_summed), _matrices(y, y_summed, y_kept))
+    return product.reshape([x.shape[0], *(x.shape[axis] for axis in x_kept), *(y.shape[axis] for axis in y_kept)])
+
+
+def _matrices(x: Tensor, rows: list[int], columns: list[int]) -> Tensor:
+    sizes = [pt.mul(1, *(x.shape[axis] for axis in group)) if group else 1 for group in (rows, columns)]
+    return x.transpose([0, *rows, *columns]).reshape([x.shape[0], *sizes])
+
+
+def batched_dot(a: Any, b: Any) -> Tensor:
+    """`dot` of each pair along the first axis."""
+    a, b = pt.as_tensor_variable(a), pt.as_tensor_variable(b)
+    if a.ndim == 0 or b.ndim == 0:
+        raise TypeError("Both arguments of batched_dot need a batch axis.")
+    if a.ndim == 1 or b.ndim == 1:
+        return pt.shape_padright(a, b.ndim - 1) * pt.shape_padright(b, a.ndim - 1)
+    if a.ndim == b.ndim == 3:
+        return pt.matmul(a, b)
+    return batched_tensordot(a, b, [[a.ndim - 1], [max(1, b.ndim - 2)]])
+
+
+def solve_lower_triangular(a: Any, b: Any) -> Tensor:
+    return linalg.solve_triangular(a, b, lower=True)
+
+
+def solve_upper_triangular(a: Any, b: Any) -> Tensor:
+    return linalg.solve_triangular(a, b, lower=False)

@@ -1,0 +1,71 @@
+"""`theano.shared`, and the methods of variables that PyTensor has changed."""
+
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import _tensor_py_operators
+
+from framework.compat.broadcasting import static_shape
+from framework.engine.function import function
+from framework.engine.types import Shared, Tensor
+
+_ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Any = None,
+    target: str = "cpu",
+) -> Shared:
+    if not isinstance(value, np.ndarray):
+        return pytensor.shared(value, name, strict, allow_downcast)
+    shape = None if broadcastable is None else static_shape(broadcastable)
+    return pytensor.shared(value, name, strict, allow_downcast, borrow=borrow, shape=shape)
+
+
+def _is_true(self: Tensor) -> bool:
+    """Old code writes `if not W:` for `if W is None:`. Only `if x > 0:`, which is surely a mistake, was refused."""
+    if self.owner and isinstance(getattr(self.owner.op, "scalar_op", None), _ORDERINGS):
+        raise TypeError("Variables do not support boolean operations. Use T.switch or theano.ifelse.ifelse.")
+    return True
+
+
+def _evaluate(self: Variable, inputs_to_values: dict[Variable, Any] | None = None, **options: Any) -> Any:
+    """`eval` by the engine, which compiles in a fraction of the time that Numba takes."""
+    values = inputs_to_values or {}
+    if options or any(isinstance(key, str) for key in values):
+        return _pytensor_eval(self, inputs_to_values, **options)
+    compiled = vars(self).setdefault("_fn_cache", {})  # PyTensor leaves this attribute out of pickles.
+    inputs = tuple(values)
+    if inputs not in compiled:
+        compiled[inputs] = function(inputs, self)
+    return compiled[inputs](*values.values())
+
+
+def _set_default_update(self: Shared, value: Any) -> None:
+    """The setter without its warning of deprecation."""
+    self._default_update = None if value is None else self.type.filter_variable(value, allow_convert=True)
+
+
+def _forget_default_update(self: Shared) -> None:
+    self._default_update = None
+
+
+_pytensor_eval = Variable.eval
+
+
+def restore_methods() -> None:
+    """Theano's variables are PyTensor's own, so their methods can only be given back on its classes."""
+    Variable.eval = _evaluate
+    Shared.default_update = property(lambda self: self._default_update, _set_default_update, _forget_default_update)
+    _tensor_py_operators.__bool__ = _is_true
+    _tensor_py_operators.reshape = lambda self, shape, ndim=None: pt.reshape(self, shape, ndim=ndim)
+    _tensor_py_operators.get_scalar_constant_value = pt.get_underlying_scalar_constant_value

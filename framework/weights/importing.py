@@ -1,0 +1,139 @@
+"""Importing another library's weights into a model, by name."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from framework.engine.types import Shared
+from framework.files import PathLike
+from framework.weights.assignment import LoadReport, assign
+from framework.weights.foreign import read_arrays
+
+Rename = Mapping[str, str | None] | Callable[[str], str | None]
+
+
+class _HasVariables(Protocol):
+    def named_variables(self) -> dict[str, Shared]: ...
+
+
+@dataclass(frozen=True)
+class ImportReport(LoadReport):
+    """Also has `details`: for each loaded path, where its array came from, its shape and its magnitude."""
+
+    details: Mapping[str, str]
+
+    def __str__(self) -> str:
+        width = max(map(len, self.details), default=0)
+        return "".join(f"{path:{width}}  {line}\n" for path, line in self.details.items()) + super().__str__()
+
+
+def import_weights(
+    model: _HasVariables,
+    source: PathLike | Mapping[str, np.ndarray],
+    *,
+    rename: Rename | None = None,
+    flip_kernels: bool | Collection[str] = False,
+    channels_first: bool | Collection[str] = False,
+    flattened: Mapping[str, Sequence[int]] | None = None,
+    strict: bool = True,
+) -> ImportReport:
+    """Set a built model's variables from a file that `read_arrays` reads, or from a dict of arrays.
+
+    `rename` gives the model's path for a name in the source, or None to leave that array out. Kernels are the
+    variables with three axes or more, or those whose paths are listed. `channels_first` turns them from (outputs,
+    inputs, *spatial) to (*spatial, inputs, outputs), and `flip_kernels` reverses their spatial axes, as Theano's
+    convolution did. `flattened` gives, for each matrix that took flattened channels-first maps, the (channels,
+    *spatial) of those maps, so that its rows are put in channels-last order.
+
+    Unless `strict` is false, every array and every variable must find its match. An error leaves the model unchanged.
+    """
+    title = "The dict of arrays" if isinstance(source, Mapping) else str(source)
+    found = {name: np.asarray(a) for name, a in source.items()} if isinstance(source, Mapping) else read_arrays(source)
+    variables = model.named_variables()
+    origins = _origins(list(found), rename, title)
+    arrays = {path: found[name] for path, name in origins.items()}
+    turned = _kernels(channels_first, arrays, variables, "channels_first")
+    flipped = _kernels(flip_kernels, arrays, variables, "flip_kernels")
+    for path in turned:
+        arrays[path] = arrays[path].transpose(*range(2, arrays[path].ndim), 1, 0)
+    for path in flipped:
+        arrays[path] = np.flip(arrays[path], tuple(range(arrays[path].ndim - 2)))
+    if channels_first:
+        # A bias kept as (1, channels, 1, 1), ready to broadcast.
+        vectors = [path for path in arrays if path in variables and variables[path].ndim == 1]
+        arrays |= {path: arrays[path].ravel() for path in vectors if arrays[path].size in arrays[path].shape}
+    if flattened is None:
+        _refuse_flattened([path for path in variables if path in arrays], turned, arrays)
+    for path, maps in (flattened or {}).items():
+        arrays[path] = _rows_channels_last(path, arrays.get(path), tuple(maps))
+    report = assign(variables, arrays, source=title, strict=strict)
+    changes = {"channels last": turned, "flipped": flipped, "rows reordered": flattened or {}}
+    details = {
+        path: _describe(origins[path], arrays[path], [change for change, paths in changes.items() if path in paths])
+        for path in report.loaded
+    }
+    return ImportReport(report.loaded, report.skipped, details)
+
+
+def _origins(names: list[str], rename: Rename | None, title: str) -> dict[str, str]:
+    """The name in the source of each path."""
+    if isinstance(rename, Mapping) and (unknown := [name for name in rename if name not in names]):
+        raise ValueError(f"rename has {unknown}, which are not in the source. {title} holds {names}.")
+    origins: dict[str, str] = {}
+    for name in names:
+        path = rename(name) if callable(rename) else (rename or {}).get(name, name)
+        if path in origins:
+            raise ValueError(f"Both {origins[path]!r} and {name!r} would go to {path}. Rename one of them to None.")
+        if path is not None:
+            origins[path] = name
+    return origins
+
+
+def _kernels(
+    choice: bool | Collection[str], arrays: dict[str, np.ndarray], variables: dict[str, Shared], option: str
+) -> list[str]:
+    kernels = [
+        path for path, variable in variables.items() if path in arrays and arrays[path].ndim == variable.ndim > 2
+    ]
+    if isinstance(choice, bool):
+        return kernels if choice else []
+    chosen = [choice] if isinstance(choice, str) else list(choice)
+    if unknown := [path for path in chosen if path not in kernels]:
+        raise ValueError(f"{option} lists {unknown}, but the kernels that are being imported are {kernels}.")
+    return [path for path in kernels if path in chosen]
+
+
+def _refuse_flattened(paths: list[str], kernels: list[str], arrays: dict[str, np.ndarray]) -> None:
+    """A matrix after a convolution fits in either order of its rows, and in the wrong one predicts nonsense."""
+    channels = 0
+    for path in paths:
+        if path in kernels:
+            channels = arrays[path].shape[-1]
+        elif arrays[path].ndim == 2:
+            rows = len(arrays[path])
+            if 1 < channels < rows and rows % channels == 0:
+                raise ValueError(
+                    f"{path} seems to take {channels} flattened maps of {rows // channels} values, whose order changes "
+                    f"with the channels. Pass flattened={{{path!r}: ({channels}, height, width)}}, or flattened={{}} "
+                    "if it does not."
+                )
+            channels = 0
+
+
+def _rows_channels_last(path: str, matrix: np.ndarray | None, maps: tuple[int, ...]) -> np.ndarray:
+    if matrix is None:
+        raise ValueError(f"flattened lists {path}, but no array goes there. Use the model's path, after renaming.")
+    if matrix.shape[:1] != (math.prod(maps),):
+        raise ValueError(f"flattened gives {path} {math.prod(maps)} rows, as {maps}, but its shape is {matrix.shape}.")
+    return np.moveaxis(matrix.reshape(*maps, -1), 0, -2).reshape(matrix.shape)
+
+
+def _describe(name: str, array: np.ndarray, changes: list[str]) -> str:
+    sizes = np.abs(array).astype("float64")
+    finite = sizes[np.isfinite(sizes)]
+    magnitude = f"mean size {finite.mean() if finite.size else 0:.3g}, largest {finite.max(initial=0):.3g}"
+    faults = [f"{sizes.size - finite.size} NOT FINITE"] if finite.size < sizes.size else []
+    return ", ".join([f"from {name}: {array.shape} {array.dtype}", magnitude, *changes, *faults])
