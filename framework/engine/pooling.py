@@ -13,6 +13,7 @@ from pytensor.tensor.type import discrete_dtypes
 
 from framework.engine import monotonic, pooling_xla, rewrites
 from framework.engine.convolution import size_inputs, sizes_of, spatial_rank, traced_sizes
+from framework.engine.onednn import pooling as onednn
 from framework.engine.ops import XlaOp
 from framework.engine.tracing import Trace
 from framework.engine.types import Tensor, Value
@@ -99,7 +100,8 @@ class MaxPool(_Pooling):
         return Apply(self, [x], [self._pooled(x)])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        return pooling_xla.maximum(jnp.asarray(inputs[0]), self._windows(inputs[0]))
+        x = jnp.asarray(inputs[0])
+        return (onednn.maximum if onednn.covers(trace, x) else pooling_xla.maximum)(x, self._windows(x))
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(ToMaxima)(inputs[0], cotangents[0])]
@@ -122,6 +124,8 @@ class ToMaxima(_AtMaxima):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, y = map(jnp.asarray, inputs)
+        if self.mode == "first" and onednn.covers(trace, x, y):
+            return onednn.to_maxima(x, y, self._windows(x))
         return pooling_xla.to_maxima(x, y, self._windows(x), self.mode == "first")
 
 
