@@ -1,0 +1,97 @@
+"""Multi-head attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as T
+from pytensor.tensor.special import softmax
+
+from framework.arguments import count, fraction
+from framework.engine.recurrence import where_real
+from framework.engine.types import Tensor
+from framework.layers.base import Layer
+from framework.layers.dense import Dense
+from framework.layers.masks import real_steps
+from framework.layers.node import describe
+from framework.layers.noise import Dropout
+
+
+class MultiHeadAttention(Layer):
+    """softmax(Q Kᵀ / √head_size) V in each head, joined and projected to the width of `x` (Vaswani et al., 2017).
+
+    Called as `layer(x, mask=None, *, memory=None, return_weights=False)`. Queries come from `x`, (batch, time,
+    features); keys and values from `memory`, or without it from `x`. `mask` marks the real steps of whichever gives
+    the keys. With `causal`, a query sees no later key; the last query is aligned with the last key.
+    `head_size` is by default the width of `x` over `heads`. `dropout` drops attention weights in training.
+
+    >>> MultiHeadAttention(4, causal=True)(T.tensor3(shape=(None, 10, 32))).type.shape
+    (None, 10, 32)
+    """
+
+    def __init__(
+        self, heads: int, head_size: int | None = None, *, causal: bool = False, dropout: float = 0.0, bias: bool = True
+    ) -> None:
+        self.heads = count(heads, "MultiHeadAttention: heads")
+        self.head_size = None if head_size is None else count(head_size, "MultiHeadAttention: head_size")
+        self.dropout = Dropout(dropout) if fraction(dropout, "MultiHeadAttention: dropout") else None
+        self.causal, self.bias = causal, bias
+
+    def build(self, x: Tensor) -> None:
+        width = self._width(x, "x")
+        if self.head_size is None and width % self.heads:
+            raise ValueError(
+                f"{describe(self)} cannot divide {width} features among {self.heads} heads. "
+                "Change the number of heads, or give head_size."
+            )
+        inner = width if self.head_size is None else self.heads * self.head_size
+        self.query = Dense(inner, bias=self.bias)
+        self.key = Dense(inner, bias=False)  # a bias would add the same to each score of a query, and change nothing
+        self.value = Dense(inner, bias=self.bias)
+        self.output = Dense(width, bias=self.bias)
+
+    def _width(self, x: Tensor, name: str) -> int:
+        if x.ndim != 3 or x.type.shape[-1] is None:
+            raise ValueError(
+                f"{describe(self)} needs {name} as (batch, time, features) with a known number of features, "
+                f"not the shape {x.type.shape}. For one query a row, write x[:, None]."
+            )
+        return x.type.shape[-1]
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, memory: Tensor | None = None, return_weights: bool = False
+    ) -> Any:
+        source = x if memory is None else T.as_tensor(memory)
+        self._width(x, "x")
+        self._width(source, "memory")
+        real = None if mask is None else real_steps(self, mask, source)
+        if real is not None:  # a weight of 0 would not hide a NaN in the padding
+            source = where_real(real, source, 0)
+        queries = self._by_head(self.query(source if memory is None else x))
+        keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+
+        scale = np.asarray(1 / math.sqrt(self.query.units // self.heads), queries.dtype)
+        weights = self._weights((queries * scale) @ keys.mT, real)
+        mixed = (weights if self.dropout is None else self.dropout(weights)) @ values
+        joined = mixed.swapaxes(1, 2).reshape((x.shape[0], x.shape[1], self.query.units))
+        output = self.output(T.specify_shape(joined, (*x.type.shape[:2], self.query.units)))
+        if real is not None and memory is None:
+            output = where_real(real, output, 0)
+        return (output, weights) if return_weights else output
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        sizes = (self.heads, self.query.units // self.heads)
+        return T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes)).swapaxes(1, 2)
+
+    def _weights(self, scores: Tensor, real: Tensor | None) -> Tensor:
+        visible = None if real is None else real[:, None, None, :]
+        if self.causal:
+            queries, keys = scores.shape[2], scores.shape[3]
+            past = T.arange(keys) <= (T.arange(queries) + keys - queries)[:, None]
+            visible = past if visible is None else visible & past
+        if visible is None:
+            return softmax(scores, axis=-1)
+        # Finite, so that a query with nothing to see gets weights of 0 and not NaN.
+        hidden = np.finfo(scores.dtype).min / 2
+        weights = softmax(T.switch(visible, scores, T.constant(hidden, dtype=scores.dtype)), axis=-1)
+        return weights * visible.any(axis=-1, keepdims=True)
