@@ -137,7 +137,7 @@ def _orthogonal(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarr
 def _identity(shape: Shape, rng: np.random.Generator, gain: float) -> np.ndarray:
     _fans(shape, "identity")
     value = np.zeros(shape)
-    value[tuple((size - 1) // 2 for size in shape[:-2])] = gain * np.eye(*shape[-2:])
+    value[tuple((size - 1) // 2 for size in shape[:-2])] = gain * np.eye(shape[-2], shape[-1])
     return value
 
 

@@ -48,7 +48,7 @@ class _TopK:
     def __call__(self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
         pair = targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
         scores, places = pair.y_pred, T.arange(pair.y_pred.shape[-1])
-        label = T.argmax(pair.y, axis=-1, keepdims=True)
+        label = pair.labels()[..., None]
         own = targets.total(T.switch(T.eq(places, label), scores, 0), -1)[..., None]
         # Ties rank as in argmax, and a NaN counts against: neither may make a broken model look perfect.
         behind = (scores < own) | (T.eq(scores, own) & (places >= label))
@@ -100,7 +100,7 @@ class _ClassScore(EpochMetric):
             if size is not None and label >= size:
                 raise ValueError(f"{self.__name__}: there is no class {label}, as the model scores {size} classes.")
             scored = check_indices(T.constant([label]), pair.y_pred.shape[-1], f"{self.__name__}: the class")
-        true, predicted = (T.eq(T.argmax(x, axis=-1, keepdims=True), scored) for x in (pair.y, pair.y_pred))
+        true, predicted = (T.eq(x[..., None], scored) for x in (pair.labels(), T.argmax(pair.y_pred, axis=-1)))
         sums = {}
         for name, found in {"hits": true & predicted, "true": true, "predicted": predicted}.items():
             counts = T.cast(found, pair.y_pred.dtype)
@@ -127,4 +127,4 @@ f1 = _ClassScore("f1", 0.5)
 
 def _hits(pair: Aligned) -> Tensor:
     best = T.argmax(pair.y_pred, axis=-1)
-    return T.cast(T.eq(best, T.argmax(pair.y, axis=-1)), pair.y_pred.dtype)
+    return T.cast(T.eq(best, pair.labels()), pair.y_pred.dtype)

@@ -23,6 +23,10 @@ class Aligned:
     y: Tensor
     y_pred: Tensor
     weights: Tensor | None
+    given_labels: Tensor | None = None
+
+    def labels(self) -> Tensor:
+        return T.argmax(self.y, axis=-1) if self.given_labels is None else self.given_labels
 
     def result(self, values: Tensor) -> Values:
         """`values` averaged down to one for each weight, or for each example; with the weights, if there are any."""
@@ -78,7 +82,7 @@ def classes(
     pair = _masked(name, _fitted(y, scores, axes, problem), scores, axes, mask, weights)
     size = scores.type.shape[-1] or scores.shape[-1]
     labels = check_indices(pair.y, size, f"{name}: the label")
-    return Aligned(T.eq(labels[..., None], T.arange(size)), pair.y_pred, pair.weights)
+    return Aligned(T.eq(labels[..., None], T.arange(size)), pair.y_pred, pair.weights, labels)
 
 
 def is_single(y_pred: Tensor) -> bool:

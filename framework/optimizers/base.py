@@ -173,7 +173,7 @@ class Optimizer(ABC):
             rate = rate(steps if isinstance(rate, Schedule) else T.constant(steps, dtype="int64"))
         if isinstance(rate, Variable):
             rate = rate.eval(mode=Mode(linker="py", optimizer=None))
-        return float(rate) * self.rate_scale  # type: ignore[arg-type]
+        return float(rate) * self.rate_scale
 
     def named_state(self) -> dict[str, Shared]:
         """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""
@@ -213,6 +213,10 @@ class Optimizer(ABC):
             for param, value in live.items():
                 param.set_value(value)
 
+    def __getattr__(self, name: str) -> Any:
+        advice = "" if "_named" in vars(self) else " Its __init__ must call super().__init__(learning_rate, **options)."
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
+
     def __setattr__(self, name: str, value: object) -> None:
         if vars(self).get("_named") and not name.startswith("_") and not hasattr(type(self), name):
             raise AttributeError(
@@ -232,8 +236,6 @@ class Optimizer(ABC):
         return batch
 
     def _bind(self, named: dict[str, Shared]) -> None:
-        if "_named" not in vars(self):
-            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(learning_rate, **options).")
         if self._named:
             if set(named.values()) != set(self._named.values()):
                 raise ValueError(

@@ -177,6 +177,11 @@ def test_params_of_two_dtypes_keep_them():
 w, b = pytensor.shared(W, name="w"), pytensor.shared(B, name="b")
 
 
+class Forgetful(Signum):
+    def __init__(self):
+        pass
+
+
 def used(optimizer):
     optimizer.updates([w], [w])
     return optimizer
@@ -195,6 +200,7 @@ def used(optimizer):
         (lambda: SGD(l2={"hidden": 0.1}).updates([w], [w]), "picks no param"),
         (lambda: SGD(max_norm=1).updates([b], [b]), "2 axes or more"),
         (lambda: SGD(skip_below=1).updates([w], [w]), "cost=cost"),
+        (lambda: Forgetful().updates([w], [w]), "must call super"),
         (lambda: SGD().updates([], []), "no params"),
         (lambda: SGD().updates([w, b], [w]), "2 params but 1 gradients"),
         (lambda: SGD().updates([w, b], [b, w]), r"w has shape \(2, 2\)"),
