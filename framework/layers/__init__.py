@@ -2,12 +2,14 @@
 
 from framework.layers.activations import Activation
 from framework.layers.attention import MultiHeadAttention
+from framework.layers.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.base import Layer
 from framework.layers.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
 from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
+from framework.layers.fitted import ZCA, MinMax, Standardize
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
 from framework.layers.pooling import (
@@ -18,6 +20,7 @@ from framework.layers.pooling import (
     MaxPool1D,
     MaxPool2D,
 )
+from framework.layers.preparation import NormalizeContrast, ScalePixels
 from framework.layers.recurrent import GRU, LSTM, RNN, Bidirectional, Recurrent
 from framework.layers.reshaping import Flatten, Reshape
 from framework.layers.units import Highway, Maxout, PReLU
@@ -28,6 +31,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "ZCA",
     "Activation",
     "AveragePool1D",
     "AveragePool2D",
@@ -54,14 +58,21 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "Maxout",
+    "MinMax",
     "MultiHeadAttention",
     "MultiscaleConv2D",
+    "NormalizeContrast",
     "PReLU",
     "Parallel",
     "RNNCell",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomShift",
     "Recurrent",
     "Reshape",
     "Residual",
+    "ScalePixels",
+    "Standardize",
     "SubpixelUpsample2D",
     "Upsample1D",
     "Upsample2D",

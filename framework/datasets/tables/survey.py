@@ -92,8 +92,8 @@ class _Column:
         else:
             spellings: dict[str, str] = {}
             for word, place in self.categories.items():
-                if (other := spellings.setdefault(folded(word), word)) != word:
-                    problem = f"{word!r} and {other!r} differ only in case or spacing. Spell them alike, or {remedy}."
+                if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:
+                    problem = f"{word!r} and {other!r} look like one value. Spell them alike, or {remedy}."
                     raise table.error(place, self.name, problem)
             return
         raise table.error(place, self.name, problem)

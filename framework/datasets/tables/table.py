@@ -22,7 +22,8 @@ def arrow(module: str = "") -> ModuleType:
 
 def folded(name: str) -> str:
     """A column's name as people compare it: without regard to letter case or spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    visible = "".join(character for character in name if unicodedata.category(character) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
 
 class Chunk(NamedTuple):

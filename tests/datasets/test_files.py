@@ -1,0 +1,168 @@
+import gzip
+import io
+import struct
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from framework.datasets import Dataset, pickled_splits
+
+
+def npy_header(shape):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    return header.getvalue()
+
+
+def zipped(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("x.npy", content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("mem_size", [None, 500])
+def test_every_format_gives_the_same_batches(tmp_path, xy, mem_size, epoch):
+    x, y = xy
+    np.save(tmp_path / "x.npy", np.asfortranarray(x))
+    np.save(tmp_path / "y.npy", y)
+    np.savez_compressed(tmp_path / "both.npz", images=np.asfortranarray(x), labels=y, other=[1])
+    (tmp_path / "x.idx").write_bytes(struct.pack(">HBBII", 0, 0x0D, 2, 103, 4) + x.astype(">f4").tobytes())
+    (tmp_path / "y.gz").write_bytes(gzip.compress(struct.pack(">HBBI", 0, 0x0B, 1, 103) + y.astype(">i2").tobytes()))
+    with h5py.File(tmp_path / "both.h5", "w") as file:
+        file.create_dataset("train/x", data=x, chunks=(10, 2), compression="gzip")
+        file["train/y"] = y
+    for data in [
+        Dataset.from_npy(tmp_path / "x.npy", tmp_path / "y.npy", mem_size=mem_size),
+        Dataset.from_npz(tmp_path / "both.npz", {"x": "images", "y": "labels"}, mem_size=mem_size),
+        Dataset.from_idx({"x": tmp_path / "x.idx", "y": tmp_path / "y.gz"}, mem_size=mem_size),
+        Dataset.from_hdf5(tmp_path / "both.h5", {"x": "train/x", "y": "/train/y"}, mem_size=mem_size),
+    ]:
+        assert data.fingerprint() == Dataset(x, y).fingerprint()
+        np.testing.assert_array_equal(data[[90, 3, 90]]["x"], x[[90, 3, 90]])
+        batches = epoch(data, 8, seed=0)
+        assert sorted(row for batch in batches for row in batch["y"]) == list(range(103))
+        assert all((batch["x"] == x[batch["y"]]).all() for batch in batches)
+
+
+def test_scattered_rows_of_a_wide_hdf5_file(tmp_path):
+    x = np.arange(300, dtype="float64")[:, None].repeat(4096, axis=1)
+    with h5py.File(tmp_path / "wide.h5", "w") as file:
+        file["x"], file["y"] = x, ["even", "odd"] * 150
+    data, rows = Dataset.from_hdf5(tmp_path / "wide.h5", mem_size=0), [0, 1, 3, 100, 254, 255, 256, 257, 299]
+    np.testing.assert_array_equal(data[rows]["x"], x[rows])
+    assert (data[rows]["y"].tolist(), data.schema) == ([row % 2 for row in rows], {"classes": ["even", "odd"]})
+    with pytest.raises(ValueError, match=r"no array 'z'.*x, y"):
+        Dataset.from_hdf5(tmp_path / "wide.h5", ["z"])
+
+
+HUGE_IDX = struct.pack(">HBBII", 0, 8, 2, 2**31, 2**10) + bytes(100)
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "message"),
+    [
+        (Dataset.from_idx, HUGE_IDX, "header claims"),
+        (Dataset.from_idx, gzip.compress(HUGE_IDX), "header claims"),
+        (Dataset.from_idx, gzip.compress(struct.pack(">HBBI", 0, 8, 1, 9) + bytes(8)), "header claims"),
+        (Dataset.from_idx, struct.pack(">HBBI", 0, 8, 1, 9) + bytes(10), "holds more"),
+        (Dataset.from_idx, b"a,b\n1,2\n", "IDX header"),
+        (Dataset.from_idx, b"", "IDX"),
+        (Dataset.from_npy, npy_header((2**40, 4)) + bytes(16), "header claims"),
+        (Dataset.from_npy, npy_header((2,)).replace(b"<f4'", b"|O' "), "could run code"),
+        (Dataset.from_npz, zipped(npy_header((2**40, 4)) + bytes(16)), "header claims"),
+        (Dataset.from_npz, zipped(npy_header((2,)) + bytes(8))[:-30], "npz"),
+        (Dataset.from_hdf5, b"not HDF5", "HDF5"),
+    ],
+)
+def test_a_false_header_is_refused_without_an_allocation(tmp_path, read, content, message):
+    (tmp_path / "bad").write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=f"bad as .*{message}"):
+            read(tmp_path / "bad")
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("chunks", [None, (1000, 4)])
+def test_unwritten_hdf5_rows_do_not_pass_for_zeros(tmp_path, chunks):
+    with h5py.File(tmp_path / "hollow.h5", "w") as file:
+        file.create_dataset("x", (2**36, 4), "float32", chunks=chunks)
+    with pytest.raises(ValueError, match="not all of it was written"):
+        Dataset.from_hdf5(tmp_path / "hollow.h5")
+
+
+def test_the_old_pickled_splits(tmp_path):
+    parts = pickled_splits(Path(__file__).parents[1] / "weights/old-pickles/splits.pkl.gz")
+    for part, rows in zip(parts, (6, 3, 2), strict=True):
+        np.testing.assert_array_equal(part["x"], np.arange(rows * 4, dtype="float32").reshape(rows, 4) / 8, strict=True)
+        np.testing.assert_array_equal(part["y"], np.arange(rows) % 3)
+    (tmp_path / "code.pkl").write_bytes(f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode())
+    with pytest.raises(ValueError, match=r"code\.pkl"):
+        pickled_splits(tmp_path / "code.pkl")
+    assert not (tmp_path / "ran").exists()
+
+
+def picture(path, colour, size=(3, 2), mode="RGB", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new(mode, size, colour).save(path, **options)
+
+
+@pytest.fixture
+def pets(tmp_path):
+    picture(tmp_path / "pets/dog/more/b.PNG", (1, 2, 3))
+    picture(tmp_path / "pets/cat/a.png", 9, mode="L")
+    (tmp_path / "pets/cat/.DS_Store").touch()
+    return tmp_path / "pets"
+
+
+@pytest.mark.parametrize("mem_size", [None, 0])
+def test_a_folder_of_images(pets, mem_size, epoch):
+    data = Dataset.from_images(pets, mem_size=mem_size)
+    [batch] = epoch(data, 4)
+    assert (data.fields["x"], data.schema["classes"]) == (("uint8", (2, 3, 3)), ["cat", "dog"])
+    assert (batch["x"][:, 0, 0].tolist(), batch["y"].tolist()) == ([[9, 9, 9], [1, 2, 3]], [0, 1])
+
+
+def test_more_images_are_read_like_the_first(pets, tmp_path):
+    train = Dataset.from_images(pets, size=(4, 5), mode="L")
+    picture(tmp_path / "valid/dog/c.png", (7, 7, 7), size=(8, 8))
+    valid = Dataset.from_images(tmp_path / "valid", like=train)
+    assert (valid["x"].shape, valid["x"].max(), valid["y"].tolist()) == ((1, 4, 5, 1), 7, [1])
+    assert list(Dataset.from_images(tmp_path / "valid/dog", like=train).fields) == ["x"]
+
+
+def test_a_photo_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture(tmp_path / "photo.jpg", 0, exif=exif)
+    assert Dataset.from_images(tmp_path).fields["x"].shape == (3, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda pets: picture(pets / "dog/z.png", 0, size=(9, 9)), r"z\.png.*size="),
+        (lambda pets: picture(pets / "dog/z.png", 999, mode="I;16"), r"z\.png.*8 bits"),
+        (lambda pets: (pets / "dog/z.png").write_text("no picture"), r"image .*z\.png"),
+        (lambda pets: picture(pets / "z.png", 0), r"z\.png has no class"),
+        (lambda pets: (pets / "dog/loop").symlink_to(pets), "links back"),
+    ],
+)
+def test_a_bad_image_is_named(pets, spoil, message):
+    spoil(pets)
+    with pytest.raises(ValueError, match=message):
+        Dataset.from_images(pets)[:]
+
+
+def test_files_that_are_left_out_are_reported(pets):
+    (pets / "dog/photo.heic").touch()
+    with pytest.warns(UserWarning, match=r"photo\.heic"):
+        assert len(Dataset.from_images(pets)) == 2
