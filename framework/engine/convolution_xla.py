@@ -1,11 +1,11 @@
 """Convolution and its two gradients in plain XLA.
 
 On a GPU they are XLA's own, which call cuDNN. On a CPU its own gradients are many times slower inside a loop,
-so all three become matrix products over patches. XLA shares the patches between the output and the kernel's gradient.
+so they become forward convolutions or matrix products over patches. Output and kernel gradient share their patches.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import jax
@@ -72,7 +72,7 @@ class Native:
 
 
 class Products:
-    """Matrix products over patches. In the subscripts: b(atch), w(indow), t(ap), g(roup), c(hannel), f(ilter)."""
+    """Matrix products over patches, and XLA's own forward convolution where that is faster."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -80,43 +80,66 @@ class Products:
         self.piece = max(PIECE_BYTES // max(problem.example_bytes, 1), 1)
 
     def output(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        problem = self.problem
+        # Patches pay where each is used for many filters, or is short.
+        if problem.channels > 4 * problem.groups and problem.filters < 64 * problem.groups:
+            return Native(problem).output(x, kernel)
+
         def piece(x: jax.Array) -> jax.Array:
-            y = self._product("bwtgc,tcgf->bwgf", self._patches(x), self._kernel(kernel))
-            return y.reshape(len(x), *self.problem.output_shape[1:])
+            taps = patches(x, self.windows)
+            if problem.channels == problem.groups > 1:
+                # Depthwise: XLA fuses this into one pass, and never stores the patches.
+                terms = jnp.unstack(taps[..., None] * kernel.reshape(self.windows.taps, problem.groups, -1), axis=2)
+                y = sum(terms[1:], terms[0])
+            else:
+                y = self._join(self._patches(taps) @ self._kernel(kernel), 1)
+            return y.reshape(len(x), *problem.output_shape[1:])
 
         return self._map(piece, x)
 
     def input_gradient(self, y: jax.Array, kernel: jax.Array) -> jax.Array:
+        problem, windows = self.problem, self.windows
+        if set(windows.stride) == {1} and problem.channels > 4 * problem.groups:
+            return _reversed_convolution(problem, y, kernel)
+
         def piece(y: jax.Array) -> jax.Array:
-            taps = self._product("bwgf,tcgf->bwtgc", self._outputs(y), self._kernel(kernel))
-            return overlap_add(taps.reshape(*taps.shape[:3], self.problem.channels), self.windows)
+            taps = self._join(self._outputs(y) @ self._kernel(kernel).mT, windows.taps)
+            return overlap_add(taps.reshape(len(y), prod(windows.counts), windows.taps, problem.channels), windows)
 
         return self._map(piece, y)
 
     def kernel_gradient(self, x: jax.Array, y: jax.Array) -> jax.Array:
         def piece(x: jax.Array, y: jax.Array) -> jax.Array:
-            gradient = self._product("bwtgc,bwgf->tcgf", self._patches(x), self._outputs(y))
-            return gradient.reshape(self.problem.kernel_shape)
+            # Transposed, so that the long side of the product is its columns, which XLA vectorizes.
+            left, right = self._outputs(y), self._patches(patches(x, self.windows))
+            rows, groups = [left.ndim - 2], list(range(left.ndim - 2))
+            gradient = jax.lax.dot_general(left, right, ((rows, rows), (groups, groups)))
+            return self._join(gradient.mT, 1).reshape(self.problem.kernel_shape)
 
         if len(x) <= self.piece:
             return piece(x, y)
         (xs, x_rest), (ys, y_rest) = self._split(x), self._split(y)
         return jax.lax.scan(lambda total, pair: (total + piece(*pair), None), piece(x_rest, y_rest), (xs, ys))[0]
 
-    def _patches(self, x: jax.Array) -> jax.Array:
-        return self._grouped(patches(x, self.windows))
+    def _patches(self, taps: jax.Array) -> jax.Array:
+        return self._matrices(taps, self.windows.taps, self.problem.channels)
 
     def _kernel(self, kernel: jax.Array) -> jax.Array:
-        return self._grouped(kernel.reshape(self.windows.taps, *kernel.shape[-2:]))
+        return self._matrices(kernel, 1, self.problem.filters)
 
     def _outputs(self, y: jax.Array) -> jax.Array:
-        return self._grouped(y.reshape(len(y), prod(self.windows.counts), self.problem.filters))
+        return self._matrices(y, 1, self.problem.filters)
 
-    def _grouped(self, values: jax.Array) -> jax.Array:
-        return values.reshape(*values.shape[:-1], self.problem.groups, values.shape[-1] // self.problem.groups)
+    def _matrices(self, values: jax.Array, taps: int, width: int) -> jax.Array:
+        """(..., taps, width) as a matrix for each group, with its share of `width` for each tap as columns."""
+        groups = self.problem.groups
+        split = values.reshape(-1, taps, groups, width // groups)
+        return jnp.moveaxis(split, 2, 0).reshape(*[groups] * (groups > 1), len(split), taps * width // groups)
 
-    def _product(self, subscripts: str, left: jax.Array, right: jax.Array) -> jax.Array:
-        return jnp.einsum(subscripts, left, right)
+    def _join(self, matrices: jax.Array, taps: int) -> jax.Array:
+        """Undo `_matrices`, but for a reshape."""
+        rows, columns = matrices.shape[-2:]
+        return jnp.moveaxis(matrices.reshape(self.problem.groups, rows, taps, columns // taps), 0, 2)
 
     def _map(self, piece: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
         if len(values) <= self.piece:
@@ -128,6 +151,19 @@ class Products:
     def _split(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
         whole = len(values) - len(values) % self.piece
         return values[:whole].reshape(-1, self.piece, *values.shape[1:]), values[whole:]
+
+
+def _reversed_convolution(problem: Problem, y: jax.Array, kernel: jax.Array) -> jax.Array:
+    """At stride 1 the input's gradient is a convolution too: the kernel flipped, its inputs and filters swapped."""
+    windows, groups = problem.windows, problem.groups
+    kernel = kernel.reshape(windows.taps, problem.channels // groups, groups, problem.filters // groups)
+    kernel = kernel[::-1].swapaxes(1, 3).reshape(*windows.kernel, problem.filters // groups, problem.channels)
+    axes = zip(windows.kernel, windows.dilation, windows.padding, strict=True)
+    padding = tuple(((size - 1) * step - before, (size - 1) * step - after) for size, step, (before, after) in axes)
+    windows = replace(windows, sizes=windows.counts, counts=windows.sizes, padding=padding)
+    return Native(replace(problem, windows=windows, channels=problem.filters, filters=problem.channels)).output(
+        y, kernel
+    )
 
 
 def choose(problem: Problem, platform: str) -> Native | Products:
