@@ -1,0 +1,78 @@
+"""Putting named arrays into named variables, all or nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from framework.engine.types import Shared
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    """The paths that were `loaded`, and those `skipped`, each with the reason."""
+
+    loaded: tuple[str, ...]
+    skipped: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return f"Loaded {len(self.loaded)}, skipped {len(self.skipped)}." + _listing(self.skipped)
+
+
+def _listing(problems: Mapping[str, str]) -> str:
+    return "".join(f"\n  {name}: {problem}." for name, problem in problems.items())
+
+
+def compare(
+    variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], *, source: str, strict: bool
+) -> LoadReport:
+    """What `assign` would do. If `strict`, anything that it would skip is an error."""
+    problems = {
+        name: problem
+        for name in {**variables, **arrays}
+        if (problem := _problem(variables.get(name), arrays.get(name)))
+    }
+    if strict and problems:
+        raise ValueError(f"{source} does not fit the model:{_listing(problems)}\nPass strict=False to skip these.")
+    loaded = tuple(name for name in variables if name not in problems)
+    if problems and not loaded:
+        raise ValueError(f"Nothing in {source} fits the model:{_listing(problems)}")
+    return LoadReport(loaded, problems)
+
+
+def mismatches(variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray]) -> str:
+    """Every difference in names, shapes and dtypes, a line each."""
+    problems = {name: _problem(variables.get(name), arrays.get(name), exact=True) for name in {**variables, **arrays}}
+    return _listing({name: problem for name, problem in problems.items() if problem})
+
+
+def _problem(variable: Shared | None, array: np.ndarray | None, *, exact: bool = False) -> str:
+    if variable is None:
+        return "the model has no such variable"
+    if array is None:
+        return "it is not in the file"
+    present = variable.get_value(borrow=True)
+    if array.shape != present.shape:
+        return f"the file holds {array.shape} but the model needs {present.shape}"
+    if array.dtype == present.dtype:
+        return ""
+    with np.errstate(all="ignore"):
+        cast = array.real.astype(present.dtype)
+    # Floats may be rounded; nothing may overflow or lose its fraction.
+    kept = (
+        np.isfinite(cast) == np.isfinite(array)
+        if present.dtype.kind == "f" and array.dtype.kind != "c"
+        else cast == array
+    )
+    return "" if kept.all() and not exact else f"the file holds {array.dtype} but the model needs {present.dtype}"
+
+
+def assign(
+    variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], *, source: str, strict: bool = True
+) -> LoadReport:
+    """Set each variable to the array of its name. Everything is checked before anything is changed."""
+    report = compare(variables, arrays, source=source, strict=strict)
+    values = [arrays[name].astype(variables[name].dtype) for name in report.loaded]
+    for name, value in zip(report.loaded, values, strict=True):
+        variables[name].set_value(value, borrow=True)
+    return report

@@ -1,0 +1,153 @@
+import numpy as np
+import pytensor
+import pytensor.tensor as T
+import pytest
+
+from framework import Layer, Model, Sequential, function
+from framework.initializers import normal
+from framework.layers import Dense, tied
+
+X = np.sin(np.arange(24) ** 1.5).reshape(6, 4).astype("float32")
+
+
+def matrix():
+    return T.fmatrix("x", shape=(None, 4))
+
+
+class Counter(Layer):
+    def build(self, x):
+        self.total = self.add_state((), init=1.0)
+
+    def forward(self, x):
+        self.updates = [(self.total, self.total * 2)]
+        self.stats["seen"] = self.total
+        return x + self.total
+
+
+class Noisy(Layer):
+    def forward(self, x):
+        return x + self.rng.normal(x.shape)
+
+
+class Holder(Model):
+    def __init__(self, body, seed=None, **members):
+        super().__init__(seed=seed)
+        self.body = body
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+def test_members_are_found_everywhere_and_named_by_path():
+    class Net(Model):
+        def __init__(self):  # and no super().__init__()
+            self._first, self.named, self.later = Dense(4), {"a": (Dense(4),)}, []
+            self.again = self._first
+            self.gain, self.count = pytensor.shared(np.float32(2), name="mine"), pytensor.shared(0)
+            self.params.append(self.gain)
+
+        def forward(self, x):
+            return self.later[0](self.named["a"][0](self._first(x))) * self.gain
+
+    net = Net()
+    net.later.append(Dense(2, bias=False))
+    with pytest.raises(RuntimeError, match="not built"):
+        net.params  # noqa: B018
+    net.build(X)
+    assert list(net.named_params()) == ["_first.W", "_first.b", "named.a.0.W", "named.a.0.b", "later.0.W", "gain"]
+    assert set(net.named_variables()) - set(net.named_params()) == {"count"}
+    assert net.layers == [net._first, net.named["a"][0], net.later[0]]
+    assert net.gain.name == "mine"
+    with pytest.raises(TypeError, match="freeze"):
+        net.params.remove(net.gain)
+
+
+def test_initial_values_follow_the_outermost_seed_and_the_path():
+    class Early(Layer):
+        def __init__(self):
+            self.W = self.add_param(4, init=normal())
+
+        def forward(self, x):
+            return x * self.W
+
+    def values(seed, inner):
+        towers = {name: Sequential([Early(), Dense(4)], seed=inner) for name in "ab"}
+        model = Holder(lambda m, x: m.a(x) + m.b(x), seed, **towers)
+        before = model.a.layers[0].W.get_value()
+        model.build(X)
+        np.testing.assert_array_equal(before, model.a.layers[0].W.get_value())
+        return [param.get_value() for name, param in model.named_params().items() if name.endswith("W")]
+
+    first, same, other = values(1, 5), values(1, 6), values(2, 5)
+    assert all(map(np.array_equal, first, same))
+    assert not any(map(np.array_equal, first, other))
+    assert not any(map(np.array_equal, first[:2], first[2:]))
+
+
+def test_a_second_application_reads_what_the_first_wrote():
+    model, x = (
+        Holder(lambda m, x: m.inner(m.count(x)), count=(count := Counter()), inner=Sequential([count, count])),
+        matrix(),
+    )
+    record = model.trace(x, training=True)
+    output, seen = function([x], [record.output, record.stats["count.seen"]], updates=record.updates)(X)
+    np.testing.assert_allclose(output, X + 1 + 2 + 4, rtol=1e-6)
+    assert (count.total.get_value(), seen) == (8, pytest.approx(7 / 3))
+    assert (count.updates, count.stats, count.training) == ([], {}, False)
+
+
+def test_noise_is_fresh_at_each_draw_and_step():
+    model, x = Holder(lambda m, x: [m.noisy(x), m.noisy(x)], noisy=Noisy()), matrix()
+    record = model.trace(x, training=True)
+    draw = function([x], record.output, updates=record.updates)
+    assert len({array.tobytes() for array in [*draw(X), *draw(X)]}) == 4
+
+
+@pytest.mark.parametrize("layer", [Counter, Noisy])
+def test_updates_and_noise_inside_scan_are_refused(layer):
+    def body(m, x):
+        return pytensor.scan(m.inner, sequences=x, return_updates=False)
+
+    with pytest.raises(ValueError, match="inside the body of a scan"):
+        Holder(body, inner=layer()).build(X)
+
+
+def test_a_layer_that_the_model_does_not_hold_is_named():
+    with pytest.raises(ValueError, match=r"Dense that it does not hold.*W, b"):
+        Holder(lambda m, x: Dense(3)(x)).build(X)
+
+
+def test_lost_sizes_are_recovered_for_build():
+    def body(m, x):
+        return m.out(T.concatenate([x, x[:, : x.shape[1] - 1]], axis=1).reshape((x.shape[0], -1)))
+
+    assert Holder(body, out=Dense(2)).build(X).out.W.get_value().shape == (7, 2)
+
+
+@pytest.mark.parametrize("source", [lambda encoder: encoder, lambda encoder: r"0\.W"])
+def test_tied_weights(source):
+    encoder = Dense(3)
+    model = Sequential([encoder, Dense(4, W=tied(source(encoder), transpose=True))])
+    output, W = model.predict(X), encoder.W.get_value()
+    assert list(model.named_params()) == ["layers.0.W", "layers.0.b", "layers.1.b"]
+    np.testing.assert_allclose(output, X @ W @ W.T, atol=1e-6)
+
+
+def test_a_layer_alone_builds_itself_and_keeps_its_updates():
+    layer, x = Counter(), matrix()
+    function([x], layer(x), updates=layer.updates)(X)
+    assert layer.total.get_value() == 2
+
+
+def test_a_width_that_would_broadcast_is_refused():
+    class Shift(Layer):
+        def build(self, x):
+            self.shift = self.add_param(x.type.shape[-1:])
+
+        def forward(self, x):
+            return x + self.shift
+
+    with pytest.raises(ValueError, match=r"layers.0 \(Shift\).* 4 wide.* 1 wide"):
+        Sequential([Shift()]).build(X).predict(X[:, :1])
