@@ -61,6 +61,14 @@ CASES = [
     Case(L.RNNCell(3), ROW, (3,)),
     Case(L.GRUCell(3), ROW, (3,)),
     Case(L.LSTMCell(3), ROW, (3,)),
+    Case(L.Standardize(), IMAGE, IMAGE),
+    Case(L.MinMax(), ROW, ROW),
+    Case(L.ZCA(), STEPS, STEPS),
+    Case(L.ScalePixels(), IMAGE, IMAGE),
+    Case(L.NormalizeContrast(), IMAGE, IMAGE),
+    Case(L.RandomFlip(), IMAGE, IMAGE),
+    Case(L.RandomShift(1), IMAGE, IMAGE),
+    Case(L.RandomCrop(3), IMAGE, (3, 3, 4)),
 ]
 every_layer = pytest.mark.parametrize("case", CASES, ids=lambda case: type(case.layer).__name__)
 
