@@ -48,14 +48,14 @@ def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, ba
     used = {name: variable for name, variable in inputs.items() if variable in roots}
     # A first layer gets the fields as they are, and then there is nothing to compile.
     computed = [tensor for tensor in wanted if tensor not in used.values()]
-    run = function(list(used.values()), computed, on_unused_input="ignore") if computed else lambda *arrays: []
+    run = function(list(used.values()), computed, on_unused_input="ignore") if computed else None
     moments = {layer: Moments(layer._covariance) for layer, _, _ in ready}
     size = rows_per_batch([tensor.type.shape[1:] for tensor in [*used.values(), *wanted]])
     with closing(data.windows(size, seed=None)) as windows:
         pairs = ((w, *pair) for w in windows for pair in zip(w.rows, w.source_rows, strict=True))
         for window, rows, numbers in itertools.islice(pairs, batches):
             arrays = [window.data[name][rows].astype(variable.dtype, copy=False) for name, variable in used.items()]
-            values = dict(zip([*used.values(), *computed], [*arrays, *run(*arrays)], strict=True))
+            values = dict(zip([*used.values(), *computed], arrays + (run(*arrays) if run else []), strict=True))
             for layer, x, mask in ready:
                 layer._observe(moments[layer], values[x], values.get(mask), numbers)
     for layer, gathered in moments.items():

@@ -27,6 +27,9 @@ class Columns(Source):
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: self._read(name, rows) for name in self.columns}
 
+    def narrowed(self, name: str) -> Source:
+        return Columns({name: self.columns[name]})
+
     def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
         column, field = self.columns[name], self.fields[name]
         if isinstance(column, np.ndarray):

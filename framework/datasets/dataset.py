@@ -106,12 +106,14 @@ class Dataset(Readers):
         if isinstance(key, str):
             if key not in self.fields:
                 raise KeyError(f"The dataset has no field {key!r}. Its fields are: {', '.join(self.fields)}.")
-            step = max((8 << 20) // row_bytes(self.fields), 1)
-            return np.concatenate([self[row : row + step][key] for row in range(0, len(self), step)])
+            rows, source = np.arange(len(self)), self._current().narrowed(key)
+            step = max((8 << 20) // row_bytes(source.fields), 1)
+            return np.concatenate([source.read(rows[start : start + step])[key] for start in rows[::step]])
         if isinstance(key, Integral):
             row = int(key) + (len(self) if -len(self) <= int(key) < 0 else 0)
             return {name: values[0] for name, values in self[[row]].items()}
-        return {name: np.array(values) for name, values in self._take(row_numbers(key, len(self))).items()}
+        rows = row_numbers(key, len(self))
+        return {name: np.array(values) for name, values in self._current().take(rows).items()}
 
     def subset(self, rows: slice | Sequence[int] | np.ndarray) -> "Dataset":
         """The dataset of these rows (a slice, row numbers or a boolean mask). Nothing is copied."""
@@ -165,15 +167,15 @@ class Dataset(Readers):
         layout = json.dumps([self.size, sorted(self.fields.items())]).encode()
         return hashlib.sha256(layout + self._source.identity()).hexdigest()[:32]
 
-    def _take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Read from the store if there is one, since its fields may have been replaced, but never make one."""
-        source = self._source
+    def _current(self) -> Source:
+        """The rows as they are now: a MemoryStore's may have been replaced. This never makes a store."""
+        source, store = self._source, vars(self).get("store")
         assert isinstance(source, Source)
-        if "store" in vars(self):
-            return self.store._take(rows)
+        if isinstance(store, MemoryStore):
+            return store._as_source()
         if self._parent is not None and isinstance(source, Subset):
-            return self._parent._take(source.index[rows])
-        return source.take(rows)
+            return Subset(self._parent._current(), source.index)
+        return source
 
     def _static(self, name: str, values: Any) -> Shared:
         if name in self.fields:

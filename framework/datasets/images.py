@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from framework.datasets.columns import Columns
 from framework.datasets.schema import Schema, encode_labels
 from framework.datasets.source import Field, Source
 from framework.extras import require
@@ -51,6 +52,9 @@ class Images(Source):
                     f"{shape[:2]}. Pass size=(height, width) to resize them all."
                 )
         return {"x": np.stack(images)} | ({"y": self.labels[rows]} if "y" in self.fields else {})
+
+    def narrowed(self, name: str) -> Source:
+        return Columns({"y": self.labels}) if name == "y" else self
 
     def identity(self) -> bytes:
         return hashlib.sha256(b"\0".join(map(os.fsencode, self.files))).digest() + super().identity()

@@ -8,10 +8,11 @@ import numpy as np
 import pytensor
 import pytensor.tensor as T
 
+from framework.datasets.columns import Columns
 from framework.datasets.order import Window, batched, exact_order
-from framework.datasets.source import Field, Source, common_length, conform
+from framework.datasets.source import Field, Source, Subset, common_length, conform
 from framework.engine.checks import check_indices
-from framework.engine.memory import place
+from framework.engine.memory import place, read
 from framework.engine.types import Shared, Tensor
 
 
@@ -22,7 +23,7 @@ class MemoryStore:
     """
 
     def __init__(self, source: Source, static: dict[str, Shared]) -> None:
-        self._fields, self._size, self._static = source.fields, source.size, static
+        self._size, self._static = source.size, static
         self._index: np.ndarray | None = None
         self._stored = source.size
         self.variables: dict[str, Shared] = {
@@ -71,13 +72,16 @@ class MemoryStore:
         return rows if self._index is None else self._index[rows]
 
     def _values(self) -> dict[str, np.ndarray]:
+        for variable in self.variables.values():
+            read(variable)  # What set_value() put there goes to the device once, not at every call.
         values = {name: variable.get_value(borrow=True) for name, variable in self.variables.items()}
         # set_value() can change a length behind our back, and XLA would not notice rows that are gone.
         common_length({"the dataset": self._stored} | {name: len(array) for name, array in values.items()})
         return values
 
-    def _take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: values[self._locate(rows)] for name, values in self._values().items()}
+    def _as_source(self) -> Source:
+        stored = Columns(self._values())
+        return stored if self._index is None else Subset(stored, self._index)
 
     def _shuffling(self, batch_size: int) -> str:
         return "exact"

@@ -75,9 +75,6 @@ class OnlineStore(Op):
             raise TypeError("A stream has no row numbers: its batches can only be read in turn.")
         return self._source
 
-    def _take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return self._random_access().take(rows)
-
     def _layout(self, source: Source, batch_size: int) -> tuple[int, int | None]:
         """The rows in a window, and in a block if the shuffle is by blocks."""
         batch_bytes = row_bytes(source.fields) * batch_size

@@ -36,6 +36,10 @@ class Source(ABC):
         distinct, positions = np.unique(rows, return_inverse=True)
         return {name: values[positions] for name, values in self.read(distinct).items()}
 
+    def narrowed(self, name: str) -> "Source":
+        """A source with this field and as few others as it can manage, so that labels can be had without images."""
+        return self
+
     def identity(self) -> bytes:
         """Bytes that differ for different data: by default eight runs of eight rows, spread over the source."""
         starts = np.linspace(0, max(self.size - 8, 0), 8).astype(np.int64)
@@ -53,6 +57,9 @@ class Subset(Source):
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return self.whole.take(self.index[rows])
+
+    def narrowed(self, name: str) -> Source:
+        return Subset(self.whole.narrowed(name), self.index)
 
     def identity(self) -> bytes:
         return self.whole.identity() + hashlib.sha256(self.index.tobytes()).digest()

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as T
 from numpy.lib.array_utils import normalize_axis_tuple
+from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
 from framework.arguments import positive, real
@@ -109,7 +110,7 @@ class _Rescaling(Fitted):
 
     def inverse(self, y: Any) -> Any:
         """Undo the layer, on an array or a symbolic tensor: for targets that were scaled for training."""
-        if isinstance(y, Tensor) and hasattr(self, "count"):
+        if isinstance(y, Variable) and hasattr(self, "count"):
             return self._once_fitted(y) * self.scale + self.offset
         if not self.fitted:
             raise RuntimeError(self._unfitted())

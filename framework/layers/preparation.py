@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pytensor.tensor as T
+from pytensor.graph import Variable
 
 from framework.arguments import positive, real
 from framework.engine.types import Tensor
@@ -36,7 +37,7 @@ class ScalePixels(Layer):
 
     def inverse(self, y: Any) -> Any:
         """Back to pixels, from an array or a symbolic tensor. RGB is rounded and clipped to uint8; Lab stays float."""
-        symbolic = isinstance(y, Tensor)
+        symbolic = isinstance(y, Variable)
         y = y if symbolic else np.asarray(y)
         centre, half = self._range(y.type.shape if symbolic else y.shape, np.result_type(y.dtype, "float32"))
         x = y * half + centre

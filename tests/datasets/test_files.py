@@ -162,6 +162,12 @@ def test_a_bad_image_is_named(pets, spoil, message):
         Dataset.from_images(pets)[:]
 
 
+def test_a_stratified_split_decodes_no_image(pets):
+    for name in ("cat/y.png", "dog/z.png"):
+        (pets / name).write_text("no picture")
+    assert [part["y"].tolist() for part in Dataset.from_images(pets).split(0.5, stratify="y")] == [[0, 1], [0, 1]]
+
+
 def test_files_that_are_left_out_are_reported(pets):
     (pets / "dog/photo.heic").touch()
     with pytest.warns(UserWarning, match=r"photo\.heic"):

@@ -164,8 +164,9 @@ class _Encoder:
             values[name], gaps = read(name, cells.plain(chunk.columns[own]), chunk.places)
             if gaps.any() and self.missing != "drop":
                 fill = "" if name in targets else ", or missing='mean' or a number when reading the training data"
-                problem = f"the value is missing. Fill it in, or pass missing='drop' to leave such rows out{fill}."
-                raise self.table.error(chunk.places[gaps.argmax()], own, problem)
+                problem = f"is a missing value. Fill it in, or pass missing='drop' to leave such rows out{fill}."
+                row = gaps.argmax()
+                raise self.table.error(chunk.places[row], own, f"{chunk.columns[own][row].as_py()!r} {problem}")
             keep &= ~gaps
         self.rows += int(keep.sum())
         fields = {}

@@ -36,8 +36,9 @@ class _Column:
     def see(self, table: Table, column: Any, places: np.ndarray, decimal: str, is_target: bool) -> None:
         if self.declared:
             text = cells.as_text(column)
-            self._see_words(text, ~cells.matches(text, "^$"), places)
-            self.has_gaps |= cells.matches(text, "^$").any()
+            empty = cells.matches(text, "^$")
+            self._see_words(text, ~empty, places)
+            self.has_gaps |= bool(empty.any())
         elif cells.is_list(column) and cells.is_numeric(column.type.value_type):
             self.width = self.width or next((len(row) for row in column if row.is_valid), None)
             self.integers &= cells.as_numbers(column.flatten(), decimal).integers
@@ -51,7 +52,7 @@ class _Column:
                 self.first_number = (places[good.argmax()], str(column[good.argmax()].as_py()))
             self.numbers, self.total = self.numbers + good.sum(), self.total + read.values[good].sum()
             self.integers &= read.integers and bool((abs(read.values[good]) < 2**53).all())
-            self.has_gaps |= read.missing.any()
+            self.has_gaps |= bool(read.missing.any())
             if words.any():
                 self._see_words(cells.as_text(column), words, places)
         else:
@@ -106,7 +107,7 @@ def survey(table: Table, plan: Schema, categorical: Sequence[str], missing: floa
     for chunk, places in table.chunks([column.name for column in columns]):
         for column in columns:
             column.see(table, cells.plain(chunk[column.name]), places, decimal, column.name == plan["target"])
-    schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}}
+    schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}}
     for column in columns:
         name, is_target = column.name, column.name in targets
         filled = missing not in (None, "drop") and not is_target
@@ -121,8 +122,10 @@ def survey(table: Table, plan: Schema, categorical: Sequence[str], missing: floa
                 schema["categories"][name] = in_order([*column.categories, *[""] * bool(filled and column.has_gaps)])
         elif column.width:
             schema["widths"][name] = column.width
-        elif filled and (missing != "mean" or column.numbers):
-            schema["fill"][name] = float(column.total / column.numbers if missing == "mean" else missing)  # type: ignore[arg-type]
+        elif filled and missing != "mean":
+            schema["fill"][name] = float(missing or 0)
+        elif filled and column.numbers:
+            schema["fill"][name] = float(column.total / column.numbers)
         whole = float(schema["fill"].get(name, 0)).is_integer() or not column.has_gaps
         if not column.words and column.integers and whole and name not in plan["columns"]:
             schema["integers"].append(name)
