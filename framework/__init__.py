@@ -3,7 +3,20 @@
 from framework.conversions import as_floatX, one_hot
 from framework.datasets import Dataset
 from framework.engine.function import function
+from framework.engine.processes import distribute
 from framework.layers import Layer
 from framework.model import Model, Sequential
+from framework.trainers import Objective, Trainer
 
-__all__ = ["Dataset", "Layer", "Model", "Sequential", "as_floatX", "function", "one_hot"]
+__all__ = [
+    "Dataset",
+    "Layer",
+    "Model",
+    "Objective",
+    "Sequential",
+    "Trainer",
+    "as_floatX",
+    "distribute",
+    "function",
+    "one_hot",
+]

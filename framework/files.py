@@ -1,6 +1,8 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,3 +35,21 @@ def _flush(path: Path, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now, and not after hours of training, if `path` cannot be written. Its folder is made if need be."""
+    target = Path(path)
+    try:
+        if target.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=target.parent, buffering=0) as trial:
+            trial.write(bytes(4096))
+    except OSError as error:
+        raise OSError(error.errno, f"{path} cannot be written: {error.strerror}. Choose another place.") from error
+
+
+def cache_folder(name: str) -> Path:
+    """The user's own place for what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / name

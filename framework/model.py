@@ -1,8 +1,8 @@
 """`Model` and `Sequential`: layers that can build, predict, save and load."""
 
-import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,12 @@ import numpy as np
 from framework import fields, saving
 from framework.arguments import count
 from framework.datasets import Dataset
+from framework.datasets.schema import check_schema
 from framework.engine.types import Tensor
 from framework.files import PathLike
+from framework.fitting import fit_layers
 from framework.layers.base import Layer
+from framework.layers.containers import apply_branch
 from framework.layers.node import describe
 from framework.layers.passes import current
 from framework.layers.variables import adopt
@@ -56,6 +59,9 @@ class Model(Layer):
     schema: dict[str, Any] | None = None
     """The columns, categories and classes of the training data, if it had any. Weights files keep it."""
 
+    cost_weights: Mapping[str, Any] = MappingProxyType({})
+    """The importance of each named cost in the sum: a number or a shared scalar, 1 by default."""
+
     load_report: LoadReport | None = None
     """What the last `load` took and skipped."""
 
@@ -83,9 +89,10 @@ class Model(Layer):
             cls.build = build  # type: ignore[method-assign]
 
     def costs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Override to give the Trainer named costs, in place of `cost=`. Arguments are filled from the dataset's fields.
+        """Override to give the Trainer named costs, in place of `cost=`. Arguments are filled from the data's fields.
 
-        Each is a scalar, a value per example, or a tuple (values, weights). They are logged apart, and summed.
+        Each is a scalar, a value per example, or a tuple (values, weights). They are logged apart, and summed
+        by `cost_weights`.
         """
         raise NotImplementedError(f"{describe(self)} has no costs method.")
 
@@ -93,18 +100,30 @@ class Model(Layer):
         """Create the params from example inputs: arrays, a dict of them or a Dataset. Nothing is computed."""
         if current.get() is not None:
             return self
-        if len(example) == 1 and isinstance(example[0], Dataset):
-            given = {name: fields.symbolic(name, *field) for name, field in example[0].fields.items()}
-            method = "forward" if type(self).costs is Model.costs else "costs"
-            self.trace(method=method, **fields.chosen(getattr(self, method), given))
+        if len(example) == 1 and isinstance(data := example[0], Dataset):
+            given = {name: fields.symbolic(name, *field) for name, field in data.fields.items()} | data.static
+            self.trace(method=self._trained_by(), **fields.chosen(getattr(self, self._trained_by()), given))
             return self
-        method = "costs" if type(self).forward is Layer.forward and type(self).costs is not Model.costs else "forward"
+        method = self._trained_by() if type(self).forward is Layer.forward else "forward"
         if not any(isinstance(value, Tensor) for value in (*example, *named.values())):
             example, named = Call(getattr(self, method), example, named, self.dtype).symbolic()
         self.trace(*example, method=method, **named)
         return self
 
     build.makes_nothing = True  # type: ignore[attr-defined]
+
+    def _trained_by(self) -> str:
+        return "forward" if type(self).costs is Model.costs else "costs"
+
+    def prepare(self, data: Any, *, batches: int | None = None) -> Self:
+        """Fit `Standardize` and its like afresh to `data`, or to its first `batches`, and take its `schema`.
+
+        A Trainer fits those that are still unfitted by itself.
+        """
+        dataset = data if isinstance(data, Dataset) else Dataset(data)
+        fit_layers(self, self._trained_by(), dataset, refit=True, batches=batches)
+        vars(self)["schema"] = dataset.schema or self.schema
+        return self
 
     def predict(
         self,
@@ -126,6 +145,12 @@ class Model(Layer):
         batches: list[list[np.ndarray]] = []
         sizes: list[int] = []
         whole = len(inputs) == 1 and isinstance(inputs[0], Dataset)
+        if whole:
+            check_schema(inputs[0].schema, self.schema, "The dataset to predict")
+        elif self.schema and "columns" in self.schema and any(hasattr(x, "columns") for x in inputs):
+            raise TypeError(
+                "This model knows its columns. Have them matched by name: Dataset.from_frame(frame, like=model)."
+            )
         for part in ((batch,) for batch in batches_of(inputs[0], batch_size)) if whole else (inputs,):
             call = Call(getattr(self, method), part, named, self._core.origin.dtype)
             key = (method, training, layer, call.key)
@@ -185,7 +210,6 @@ class Sequential(Model):
         """Put a layer at the end."""
         self._append(layer)
         self._core.edits += 1
-        self._core.built_at = None
         adopt(self)
         return self
 
@@ -196,7 +220,4 @@ class Sequential(Model):
         self.layers.append(layer)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        for layer in self.layers:
-            takes_mask = mask is not None and "mask" in inspect.signature(layer.forward).parameters
-            x = layer(x, mask=mask) if takes_mask else layer(x)
-        return x
+        return apply_branch(self.layers, x, mask)

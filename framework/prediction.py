@@ -13,7 +13,7 @@ from framework.datasets import Dataset
 from framework.engine.checks import BadIndexError
 from framework.engine.graph import with_default_updates
 from framework.engine.runner import Runner, apply_updates
-from framework.engine.types import Tensor
+from framework.engine.types import Shared, Tensor
 from framework.layers.base import Layer
 from framework.layers.node import Outline, describe, variables_in
 from framework.layers.passes import Pass, map_tensors, tensors
@@ -35,7 +35,7 @@ class Call:
 
     def _note(self, value: Any, name: str) -> tuple[Any, ...]:
         if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
-            if value is None or isinstance(value, bool | int | float | str):
+            if value is None or isinstance(value, bool | int | float | str | Shared):
                 return "plain", type(value), value
             if isinstance(value, tuple) and value and all(isinstance(part, np.ndarray | tuple) for part in value):
                 return "tuple", *(self._note(part, name) for part in value)
@@ -82,7 +82,7 @@ class Predictor:
             held = set(variables_in(model).values())
             updates = {v: new for v, new in updates.items() if v not in held or v.type.dtype == "uint64"}
         self._updated = list(updates)
-        inputs = tensors([args, kwargs])
+        inputs = [variable for variable in tensors([args, kwargs]) if not isinstance(variable, Shared)]
         self._dtypes = [np.dtype(variable.dtype) for variable in inputs]
         with pytensor.config.change_flags(floatX=model.dtype):
             self._runner = Runner(inputs, [*self._outputs, *updates.values()], narrow=model.dtype == "float32")
@@ -170,4 +170,4 @@ def batches_of(dataset: Dataset, batch_size: int) -> Iterator[dict[str, np.ndarr
     with closing(dataset.windows(batch_size, seed=None)) as windows:
         for window in windows:
             for rows in window.rows:
-                yield {name: values[rows] for name, values in window.data.items()}
+                yield {name: values[rows] for name, values in window.data.items()} | dataset.static

@@ -27,5 +27,6 @@ class Program:
                 with jax.default_matmul_precision("highest"):
                     shapes = [jax.ShapeDtypeStruct(*entry) for entry in key]
                     lowered = jax.jit(self._body, **self._jit_options).lower(*shapes)
-                self._executables[key] = cache.compile(lowered, CPU_OPTIONS if jax.default_backend() == "cpu" else {})
+                options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+                self._executables[key] = cache.compile(lowered, options, lasting=not self._jit_options)
             return self._executables[key](*arrays)

@@ -115,6 +115,10 @@ class Trace:
             result = lower(node.op, node, self, *inputs)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise Untraceable(f"{node.op} needs values that are known only at run time") from error
+        except TypeError as error:
+            if not any(word in str(error) for word in ("shape", "dimension")):
+                raise
+            raise ValueError(str(error)) from None  # as in NumPy and Theano
         return result if isinstance(result, list | tuple) else [result]
 
     def _value(self, known: dict[Variable, Value], variable: Variable) -> Value:

@@ -168,6 +168,7 @@ class Layer(Node, metaclass=_Assembled):
         variable = self._variable(shape, init, self.dtype)
         if isinstance(variable, Shared):
             self._list_param(variable)
+            variable.tag.is_param = True
         return variable
 
     def add_state(self, shape: int | Sequence[int | None], init: Any = 0.0, *, dtype: str | None = None) -> Any:
@@ -223,13 +224,11 @@ class Layer(Node, metaclass=_Assembled):
         return node.variables_in(self)
 
     def _is_built(self) -> bool:
-        if self._core.built_at is not None:
-            return True
         layers = node.layers_in(self).values()
-        # A model may be used only through methods of its own, and may hold a layer that they never call.
-        return not any(map(node.needs_build, layers)) or (
-            not node.needs_build(self) and any(layer._core.built_at and layer._core.made for layer in layers)
-        )
+        waiting = [layer for layer in layers if node.needs_build(layer)]
+        # A layer that a pass has gone by, such as a decoder that only another method calls, holds nothing up.
+        gone_by = all(layer._core.passed and layer is not self for layer in waiting)
+        return not waiting or (gone_by and any(layer._core.built_at for layer in layers))
 
     def _require_built(self) -> None:
         if not self._is_built():

@@ -31,6 +31,7 @@ class Core:
     built_for: Any = None  # the arguments of the first call, as JSON
     output_shapes: str = ""
     assembling: bool = False  # inside __init__ or build
+    passed: bool = False  # a pass over a tree that holds the layer has finished
     edits: int = 0
 
 
@@ -119,7 +120,12 @@ def variables_in(root: Node) -> dict[str, Shared]:
 
 def params_in(root: Node) -> dict[str, Shared]:
     listed = {param for layer in layers_in(root).values() for param in layer._core.params}
-    return {path: variable for path, variable in variables_in(root).items() if variable in listed}
+    return {path: variable for path, variable in variables_in(root).items() if variable in listed or is_param(variable)}
+
+
+def is_param(variable: Shared) -> bool:
+    """Whether `add_param` made it, in whichever layer."""
+    return getattr(variable.tag, "is_param", False)
 
 
 def own_variables(layer: Node) -> list[Shared]:

@@ -180,6 +180,7 @@ class Pass:
     def record(self, output: Any) -> Record:
         for layer in self._layers:
             self.gather(layer)
+            layer._core.passed = True
         updates = [*self.updates.items(), *((key, advance(key, count)) for key, count in self.draws.items())]
         stats = {
             name: values[0] if len(values) == 1 else T.mean(T.stack(values)) for name, values in self._stats.items()

@@ -48,7 +48,7 @@ def _ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: Value
 
 def _lazy_ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: Value) -> list[Value]:
     (yes, yes_ok), (no, no_ok) = (
-        trace.checked(trace.run, branch.inputs, branch.outputs, values) for branch in (op.true_branch, op.false_branch)
+        trace.checked(_op_from_graph, branch, node, trace, *values) for branch in (op.true_branch, op.false_branch)
     )
     trace.require(jnp.where(condition, yes_ok, no_ok))
     return _choose(condition, yes, no)

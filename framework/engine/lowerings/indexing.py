@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Apply
@@ -38,7 +39,13 @@ def _take(op: Any, node: Apply, trace: Trace, x: Value, *parts: Value) -> Value:
 
 
 def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) -> Value:
-    place, y = jnp.asarray(x).at[_index(op, trace, x, parts)], y.astype(x.dtype)
+    index, x, y = _index(op, trace, x, parts), jnp.asarray(x), y.astype(x.dtype)
+    if all(isinstance(part, slice) and part.step in (None, 1) for part in index):
+        # Faster than a scatter; and XLA aborts on the reverse of a scatter that covers a whole array.
+        starts = [part.indices(size)[0] for part, size in zip(index, x.shape, strict=False)]
+        new = jnp.broadcast_to(y if op.set_instead_of_inc else x[index] + y, x[index].shape)
+        return jax.lax.dynamic_update_slice(x, new, starts + [0] * (x.ndim - len(index)))
+    place = x.at[index]
     if op.set_instead_of_inc:
         return place.set(y)
     return place.set(place.get() + y) if getattr(op, "ignore_duplicates", False) else place.add(y)

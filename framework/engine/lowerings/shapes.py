@@ -43,10 +43,7 @@ def _identity(op: Any, node: Apply, trace: Trace, x: Value) -> Value:
 
 @lower.register(Reshape)
 def _reshape(op: Reshape, node: Apply, trace: Trace, x: Value, shape: Value) -> Value:
-    try:
-        return x.reshape(static(shape).tolist())
-    except TypeError as error:
-        raise ValueError(str(error)) from None
+    return x.reshape(static(shape).tolist())
 
 
 @lower.register(DimShuffle)

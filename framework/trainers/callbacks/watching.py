@@ -1,0 +1,225 @@
+"""Callbacks that watch one figure of the history for improvement."""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import numpy as np
+
+from framework.arguments import count, fraction, positive, real
+from framework.engine import processes
+from framework.files import PathLike, check_writable
+from framework.trainers.callbacks.base import Callback
+from framework.trainers.callbacks.timing import ValidateEvery
+from framework.trainers.progress import say
+from framework.weights.format import values_of
+
+if TYPE_CHECKING:
+    from framework.trainers.trainer import Trainer
+
+_LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
+_HIGHER = ("accuracy", "precision", "recall", "f1")
+
+
+class Watching(TypedDict, total=False):
+    mode: Literal["min", "max"] | None
+    min_delta: float
+    relative: bool
+    by_step: bool
+
+
+class Watcher(Callback):
+    """An entry improves on the best if it beats it by more than `min_delta`, a fraction of the best if `relative`.
+
+    `mode` says whether lower ("min") or higher ("max") is better, where the name does not. With `by_step`, the entries
+    are those of `ValidateEvery`, not the epochs. NaN is never an improvement.
+    """
+
+    can_stop = False
+
+    def __init__(
+        self,
+        monitor: str,
+        *,
+        mode: Literal["min", "max"] | None = None,
+        min_delta: float = 0.0,
+        relative: bool = False,
+        by_step: bool = False,
+    ) -> None:
+        if mode not in ("min", "max", None):
+            raise ValueError(f"{type(self).__name__}: mode is 'min' or 'max', not {mode!r}.")
+        self.monitor, self.mode, self.relative, self.by_step = monitor, mode, relative, by_step
+        self.min_delta = real(min_delta, f"{type(self).__name__}: min_delta", least=0)
+        self.best: float | None = None
+        self.best_step: int | None = None
+        self.waited = self.seen = 0
+
+    def on_run_start(self, trainer: "Trainer") -> None:
+        title, names = type(self).__name__, []
+        if trainer.valid is not None:
+            names = [f"valid_{name}" for name in trainer._testing_step(trainer.valid).figures]
+        if self.by_step and not any(isinstance(callback, ValidateEvery) for callback in trainer.callbacks):
+            raise ValueError(f"{title}(by_step=True) watches what ValidateEvery records. Add that callback.")
+        if not self.by_step:
+            names += [f"train_{name}" for name in trainer._training_step().figures]
+        names += [name for callback in trainer.callbacks for name in callback.records]
+        if self.monitor not in names:
+            hint = " For valid_ figures, pass valid= to the Trainer." if trainer.valid is None else ""
+            raise ValueError(f"{title} watches {self.monitor!r}, but the figures are: {', '.join(names)}.{hint}")
+        if self.mode is None:
+            name = f"_{self.monitor}_"
+            lower, higher = (any(f"_{word}_" in name for word in words) for words in (_LOWER, _HIGHER))
+            if lower == higher:
+                raise ValueError(
+                    f"{title} cannot tell whether {self.monitor!r} should rise or fall. Pass mode='max' or 'min'."
+                )
+            self._sign = 1 if lower else -1
+        else:
+            self._sign = 1 if self.mode == "min" else -1
+
+    def on_steps(self, trainer: "Trainer") -> None:
+        if self.by_step and trainer.history.by_step.steps[-1:] == [trainer.step] and self.seen != trainer.step:
+            self._look(trainer, trainer.history.by_step[self.monitor][-1])
+
+    def on_epoch_end(self, trainer: "Trainer") -> None:
+        if not self.by_step:
+            self._look(trainer, trainer.history[self.monitor][-1])
+
+    def _look(self, trainer: "Trainer", value: float) -> None:
+        self.seen = trainer.step
+        if self._improves(value):
+            self.best, self.best_step, self.waited = value, trainer.step, 0
+            self._improved(trainer)
+        else:
+            self.waited += 1
+            self._stalled(trainer)
+
+    def _improves(self, value: float) -> bool:
+        if not math.isfinite(value) or self.best is None:
+            return math.isfinite(value)
+        return self._sign * (self.best - value) > self.min_delta * (abs(self.best) if self.relative else 1)
+
+    def _ends_on_its_best(self, trainer: "Trainer") -> bool:
+        """Whether the run ended within an epoch, and better than before. That changes no state, since it may go on."""
+        history = trainer.history
+        return trainer._place.in_history and self.monitor in history and self._improves(history[self.monitor][-1])
+
+    def _improved(self, trainer: "Trainer") -> None:
+        pass
+
+    def _stalled(self, trainer: "Trainer") -> None:
+        pass
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("best", "best_step", "waited", "seen")} | {"of": self.monitor}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        if state.pop("of") == self.monitor:  # the best of another figure means nothing here
+            super().load_state(state)
+
+
+class EarlyStopping(Watcher):
+    """End the run after `patience` entries in a row without improvement.
+
+    With `restore`, the model ends with the weights and layer state of the best entry, whatever ended the run.
+    Checkpoints keep the live ones, and so does a further `run()`. The other options are `mode`, `min_delta`, `relative`
+    and `by_step`: see docs/callbacks.md.
+    """
+
+    can_stop = True
+
+    def __init__(
+        self, monitor: str = "valid_cost", *, patience: int = 5, restore: bool = True, **options: Unpack[Watching]
+    ) -> None:
+        super().__init__(monitor, **options)
+        self.patience, self.restore = count(patience, "EarlyStopping: patience"), restore
+        self._weights: dict[str, np.ndarray] = {}
+        self._live: dict[str, np.ndarray] = {}
+
+    def on_run_start(self, trainer: "Trainer") -> None:
+        super().on_run_start(trainer)
+        now = values_of(trainer.model.named_variables())
+        # Unless the user has changed the weights since they were restored.
+        if self._live and all(np.array_equal(now.get(name, ()), best) for name, best in self._weights.items()):
+            _set(trainer, self._live)
+        self._live = {}
+        self._stalled(trainer)
+
+    def _improved(self, trainer: "Trainer") -> None:
+        if self.restore:
+            with trainer._averaged():
+                self._weights = _copy(trainer)
+
+    def _stalled(self, trainer: "Trainer") -> None:
+        if self.waited >= self.patience:
+            trainer.stop()
+
+    def on_run_end(self, trainer: "Trainer") -> None:
+        notes = [f"{self.monitor} has stopped improving."] if self.waited >= self.patience else []
+        if self._weights and self.restore and not self._ends_on_its_best(trainer):
+            self._live = _copy(trainer)
+            _set(trainer, self._weights)
+            notes.append(
+                f"The model holds its best weights, from step {self.best_step}: {self.monitor} {self.best:.4g}."
+            )
+        if notes and trainer.progress and processes.is_first():
+            say(" ".join(notes))
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"_weights": self._weights}
+
+
+def _copy(trainer: "Trainer") -> dict[str, np.ndarray]:
+    return {name: variable.get_value() for name, variable in trainer.model.named_variables().items()}
+
+
+def _set(trainer: "Trainer", values: dict[str, np.ndarray]) -> None:
+    variables = trainer.model.named_variables()
+    for name, value in values.items():
+        variables[name].set_value(value)
+
+
+class KeepBest(Watcher):
+    """Save the model's weights to `path` at each improvement. It takes the options of `EarlyStopping`'s watch."""
+
+    def __init__(self, path: PathLike, monitor: str = "valid_cost", **options: Unpack[Watching]) -> None:
+        super().__init__(monitor, **options)
+        self.path = path
+
+    def on_run_start(self, trainer: "Trainer") -> None:
+        super().on_run_start(trainer)
+        if processes.is_first():
+            check_writable(self.path)
+
+    def _improved(self, trainer: "Trainer") -> None:
+        if processes.is_first():
+            with trainer._averaged():
+                trainer.model.save(self.path)
+
+    def on_run_end(self, trainer: "Trainer") -> None:
+        if self._ends_on_its_best(trainer):
+            self._improved(trainer)
+
+
+class ReduceOnPlateau(Watcher):
+    """Multiply each optimizer's rate by `factor` after `patience` entries without improvement, down to `min_rate`."""
+
+    def __init__(
+        self,
+        monitor: str = "valid_cost",
+        *,
+        patience: int = 3,
+        factor: float = 0.5,
+        min_rate: float = 0.0,
+        **options: Unpack[Watching],
+    ) -> None:
+        super().__init__(monitor, **options)
+        self.patience = count(patience, "ReduceOnPlateau: patience")
+        self.factor = positive(fraction(factor, "ReduceOnPlateau: factor"), "ReduceOnPlateau: factor")
+        self.min_rate = real(min_rate, "ReduceOnPlateau: min_rate", least=0)
+
+    def _stalled(self, trainer: "Trainer") -> None:
+        if self.waited >= self.patience:
+            self.waited = 0
+            for optimizer in trainer._optimizers():
+                if (rate := optimizer.current_rate()) > self.min_rate:
+                    optimizer.rate_scale *= max(self.factor, self.min_rate / rate)

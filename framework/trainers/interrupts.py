@@ -1,0 +1,37 @@
+"""Holding Ctrl-C and SIGTERM until the run is at a point where it can be saved."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, NoReturn, Self
+
+
+class Interrupts:
+    """`received` is the number of the first signal, or 0. A second one is not held."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous[number] = signal.signal(number, self._hold)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        # Launchers often send SIGTERM more than once, and that must not cut the save short.
+        if self.received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
+
+    def deliver(self) -> NoReturn:
+        """Do what the signal would have done, so that the lines after `run()` never take the run for finished."""
+        if callable(handler := self._previous.get(self.received)):
+            handler(self.received, None)
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
