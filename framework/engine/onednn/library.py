@@ -18,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 
 from framework.engine.tracing import Trace
-from framework.files import replacing
+from framework.files import cache_folder, replacing
 
 SWITCH = "FRAMEWORK_ONEDNN"
 _SOURCES = Path(__file__).parent
@@ -48,10 +48,6 @@ def installed() -> tuple[Path, Path] | None:
     """The library and the folder of headers that the `onednn` extra installs."""
     library, header = _file("onednn-cpu-gomp", "libdnnl.so.3"), _file("onednn-devel-cpu-gomp", "dnnl.hpp")
     return (library, header.parent) if library and header else None
-
-
-def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / name
 
 
 def _file(distribution: str, name: str) -> Path | None:
