@@ -20,6 +20,7 @@ class Embedding(Layer):
 
     A number outside 0 .. vocabulary - 1 is an error. With `layer(x, mask)`, padding may hold any and gives zeros.
 
+    >>> import pytensor.tensor as T
     >>> Embedding(100, 16)(T.imatrix()).type.shape
     (None, None, 16)
     """
