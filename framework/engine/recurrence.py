@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType, disconnected_type, grad
 from pytensor.graph.basic import Apply, Variable
@@ -49,7 +50,7 @@ class Recurrence(XlaOp):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Any) -> list[Any]:
         length, sequences, initial, constants = self._split(inputs)
-        length, graph = int(static(length)), self.step.optimised
+        length, graph = int(static(length)), self.step.graph.optimised
 
         def body(state: list[Any], items: list[Any]) -> tuple[list[Any], list[Any]]:
             values = trace.run(graph.inputs, graph.outputs, [*items, *state, *constants])
@@ -64,6 +65,19 @@ class Recurrence(XlaOp):
         initial = [jnp.asarray(part) for part in initial]
         final, stacks = trace.scan(body, initial, sequences, length=length, reverse=self.reverse)
         return [*final, *stacks]
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        """Step by step on the host, which runs what XLA cannot, and where a failed check raises its own error."""
+        length, sequences, state, constants = self._split(inputs)
+        if length == 0:
+            return super().perform(node, inputs, output_storage)
+        emitted = {}
+        for time in range(length)[:: -1 if self.reverse else 1]:
+            values = self.step.graph.on_host([*(sequence[time] for sequence in sequences), *state, *constants])
+            state, emitted[time] = values[: len(state)], values[len(state) :]
+        stacks = zip(*(emitted[time] for time in range(length)), strict=True)
+        for cell, result in zip(output_storage, [*map(np.array, state), *map(np.stack, stacks)], strict=True):
+            cell[0] = result
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[is_float(source) and is_float(result) for result in node.outputs] for source in node.inputs]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pytensor.scalar as ps
 import pytensor.tensor as T
@@ -16,7 +17,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from framework.engine.rewrites import rewritten
+from framework.engine.graph import Graph
 from framework.engine.types import Tensor
 
 _ARITHMETIC = (ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Sqr, ps.Switch, ps.Cast, ps.Identity, ps.Second)
@@ -41,8 +42,11 @@ class Step:
         return [*self.new_state, *self.emitted]
 
     @cached_property
-    def optimised(self) -> FunctionGraph:
-        return rewritten(self.inputs, self.outputs)
+    def graph(self) -> Graph:
+        return Graph(self.inputs, self.outputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "graph"}
 
 
 def is_float(variable: Variable) -> bool:

@@ -72,7 +72,7 @@ class _Weighted(Cell):
             raise ValueError(
                 f"{describe(self)} needs steps of the shape (batch, features), and so sequences of (batch, time, "
                 f"features), but a step has the shape {x.type.shape}. Put an Embedding before token numbers, "
-                "and write x[..., None] for one feature a step."
+                "give an earlier recurrent layer return_sequences=True, or write x[..., None] for one feature a step."
             )
         return x.astype(self.dtype)
 

@@ -244,3 +244,10 @@ def test_sizes_that_disagree_only_at_run_time_are_not_broadcast(make):
     for arguments in [(MASK[:, :1], np.zeros((4, 2))), (MASK, np.zeros((1, 2)))]:
         with pytest.raises((ValueError, AssertionError), match=r"(?i)shape"):
             run(X, *arguments)
+
+
+def test_a_bad_token_inside_a_step_is_named():
+    cell = Custom(lambda cell, x, state: (cell.embed(x), state), 2)
+    cell.embed = Embedding(3, 2)
+    with pytest.raises(ValueError, match="token 7 in row 1"):
+        Sequential([Recurrent(cell)]).predict(np.array([[0, 1, 2], [1, 7, 0]]))
