@@ -29,9 +29,7 @@ def compile(lowered: Any, options: dict[str, Any], *, lasting: bool = True) -> A
     if folder is None:
         return lowered.compile(options)
     key = repr((text, options, _machine(), os.environ.get("XLA_FLAGS"), str(lowered.in_tree), str(lowered.out_tree)))
-    # The text leaves out arguments that the program does not use, and the executable remembers which they were.
-    kept = sorted(lowered._lowering.compile_args["kept_var_idx"]), jax.tree.leaves(lowered.in_avals)
-    path = folder / hashlib.sha256((key + repr(kept)).encode()).hexdigest()
+    path = folder / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(Exception):
         data = zlib.decompress(path.read_bytes())  # which checks its checksum
         device = jax.local_devices()[:1]

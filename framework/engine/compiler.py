@@ -26,7 +26,8 @@ class Program:
                 # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
                 with jax.default_matmul_precision("highest"):
                     shapes = [jax.ShapeDtypeStruct(*entry) for entry in key]
-                    lowered = jax.jit(self._body, **self._jit_options).lower(*shapes)
+                    # Unused arguments are kept, so that the text of a program says all about it.
+                    lowered = jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*shapes)
                 options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
                 self._executables[key] = cache.compile(lowered, options, lasting=not self._jit_options)
             return self._executables[key](*arrays)
