@@ -55,14 +55,14 @@ class Recurrent(Layer):
     ) -> Any:
         if x.ndim < 2:
             raise ValueError(f"{describe(self)} needs sequences (batch, time, features), not the shape {x.type.shape}.")
-        context = [context] if isinstance(context, Tensor) else context
+        context = context if isinstance(context, list | tuple) else [context]
         state = self._start(x, initial_state)
         xs, real = x.swapaxes(0, 1), None if mask is None else real_steps(self, mask, x).T
 
         def step(item: Tensor, old: State) -> tuple[Tensor, State]:
             with loop_body():
                 result = self.cell(item, old, *context)
-            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], Tensor)):
+            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], T.TensorVariable)):
                 raise TypeError(f"{describe(self.cell)}.forward must return (output, state), as in: return h, (h,).")
             return result[0], checked_state(self.cell, result[1], old, "the state that it returns")
 

@@ -3,9 +3,11 @@ import pytensor
 import pytensor.tensor as T
 import pytest
 
-from framework import function
+from framework import Dataset, Sequential, Trainer, function
+from framework.costs import cross_entropy
 from framework.engine.gated import gated
 from framework.engine.onednn import library
+from framework.layers import GRU, LSTM, Dense
 
 pytestmark = pytest.mark.skipif(library.installed() is None, reason="needs the onednn extra")
 
@@ -73,3 +75,21 @@ def test_saturated_gates_stay_finite_and_a_nan_reaches_only_its_row(monkeypatch)
     native, portable = both_ways(monkeypatch, "lstm", values, None, reverse=False)
     assert np.isnan(native[0]).any(axis=(0, 2)).tolist() == [False, True, False, False]
     np.testing.assert_allclose(native[0], portable[0], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*max_steps was 2")
+def test_a_resumed_run_ends_with_the_same_bits(monkeypatch, tmp_path):
+    monkeypatch.setenv(library.SWITCH, "1")
+    rng = np.random.default_rng(0)
+    data = Dataset({"x": rng.normal(size=(96, 9, 5)), "mask": rng.random((96, 9)) < 0.8, "y": rng.integers(2, size=96)})
+
+    def train(steps, checkpoint):
+        model = Sequential([GRU(64, return_sequences=True), LSTM(64), Dense(2)])
+        options = {"batch_size": 32, "max_steps": steps, "checkpoint": checkpoint, "progress": False}
+        Trainer(model, data, cost=cross_entropy, **options).run()
+        return [param.get_value() for param in model.params]
+
+    halfway = train(2, tmp_path)
+    for resumed, unbroken, earlier in zip(train(5, tmp_path), train(5, None), halfway, strict=True):
+        np.testing.assert_array_equal(resumed, unbroken)
+        assert (resumed != earlier).any()
