@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint pytest bench
+.PHONY: lasagne demo test lint pytest bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -21,6 +21,17 @@ pytest: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py --latencies
 	$(BIN)/python benchmarks/compile_time.py
+
+# Lasagne 0.1's own tests, unchanged. Its conftest.py needs a pytest before 9, which is kept apart with it.
+lasagne: $(VENV)/.test build/lasagne/Lasagne-0.1
+	cd build/lasagne/Lasagne-0.1 && PYTHONPATH=../site PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(abspath $(BIN))/python \
+		-m framework.compat -m pytest -q -c /dev/null --rootdir . -p no:cacheprovider --disable-warnings lasagne/tests
+
+build/lasagne/Lasagne-0.1: | $(BIN)/python
+	$(BIN)/python -m pip download -q --no-deps --no-binary Lasagne -d build/lasagne Lasagne==0.1
+	$(BIN)/python -m pip install -q --no-deps --target build/lasagne/site build/lasagne/Lasagne-0.1.tar.gz
+	$(BIN)/python -m pip install -q --target build/lasagne/site mock 'pytest<9'
+	tar -xzf build/lasagne/Lasagne-0.1.tar.gz -C build/lasagne
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
