@@ -99,7 +99,9 @@ class Products:
 
     def input_gradient(self, y: jax.Array, kernel: jax.Array) -> jax.Array:
         problem, windows = self.problem, self.windows
-        if set(windows.stride) == {1} and problem.channels > 4 * problem.groups:
+        # The reversed convolution also multiplies the zeros around `y`, so `y` should be nearly as large as the input.
+        dense = set(windows.stride) == {1} and 3 * prod(windows.counts) > 2 * prod(windows.sizes)
+        if dense and problem.channels > 4 * problem.groups:
             return _reversed_convolution(problem, y, kernel)
 
         def piece(y: jax.Array) -> jax.Array:

@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from framework.engine.patches import FEW_TAPS, overlap_add, patches, positions
+from framework.engine.patches import overlap_add, patches, positions
 from framework.engine.windows import Windows
+
+# Up to here a sum or maximum over taps is written out, which XLA fuses into one vectorized pass.
+FEW_TAPS = 9
 
 
 def maximum(x: jax.Array, windows: Windows) -> jax.Array:
@@ -65,6 +68,6 @@ def _divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
     counts = jnp.ones((), y.dtype)
     for axis, (size, margins) in enumerate(zip(windows.sizes, windows.padding, strict=True)):
         before, after = margins if divisor == "padded" else (0, 0)
-        under = positions(windows, axis)
+        under = positions(windows, axis) - margins[0]
         counts = counts[..., None] * ((under >= -before) & (under < size + after)).sum(axis=1).astype(y.dtype)
     return y / counts[..., None]
