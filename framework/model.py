@@ -101,6 +101,7 @@ class Model(Layer):
         if current.get() is not None:
             return self
         if len(example) == 1 and isinstance(data := example[0], Dataset):
+            self._take_schema(self.schema or data.schema)
             given = {name: fields.symbolic(name, *field) for name, field in data.fields.items()} | data.static
             self.trace(method=self._trained_by(), **fields.chosen(getattr(self, self._trained_by()), given))
             return self
@@ -112,6 +113,9 @@ class Model(Layer):
 
     build.makes_nothing = True  # type: ignore[attr-defined]
 
+    def _take_schema(self, schema: dict[str, Any] | None) -> None:
+        vars(self)["schema"] = schema or self.schema  # no edit: nothing need be compiled again
+
     def _trained_by(self) -> str:
         return "forward" if type(self).costs is Model.costs else "costs"
 
@@ -121,8 +125,8 @@ class Model(Layer):
         A Trainer fits those that are still unfitted by itself.
         """
         dataset = data if isinstance(data, Dataset) else Dataset(data)
+        self._take_schema(dataset.schema)
         fit_layers(self, self._trained_by(), dataset, refit=True, batches=batches)
-        vars(self)["schema"] = dataset.schema or self.schema
         return self
 
     def predict(
@@ -171,11 +175,8 @@ class Model(Layer):
         `only` is a pattern for the paths to load. With `strict=False`, what does not fit is skipped with a warning.
         `load_report` then lists both.
         """
-        report, schema = saving.load(self, path, strict, only)
-        vars(self)["load_report"] = report
-        if not report.skipped:
-            vars(self)["schema"] = schema
-        elif not strict:
+        vars(self)["load_report"] = report = saving.load(self, path, strict, only)
+        if report.skipped and not strict:
             warnings.warn(f"{path}: {report}", stacklevel=2)
         return self
 

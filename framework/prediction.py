@@ -161,7 +161,9 @@ def _output_of(walk: Pass, layer: Layer | str) -> Any:
     path = layer if isinstance(layer, str) else walk.path(layer)
     if path not in walk.outputs:
         name = repr(layer) if isinstance(layer, str) else describe(layer)
-        raise ValueError(f"The layer {name} was not called. These were: {', '.join(filter(None, walk.outputs))}.")
+        raise ValueError(
+            f"The layer {name} was not called, or only inside a loop. These were: {', '.join(filter(None, walk.outputs))}."
+        )
     outputs = walk.outputs[path]
     return outputs[0] if len(outputs) == 1 else outputs
 

@@ -28,8 +28,8 @@ def save(model: Layer, path: PathLike) -> None:
     format.write(path, "weights", format.values_of(model.named_variables()), header_of(model))
 
 
-def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> tuple[LoadReport, Any]:
-    """The report and the file's schema."""
+def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadReport:
+    schema = getattr(model, "schema", None)
     kind, arrays, header = format.read(path, "weights", "checkpoint")
     if kind == "checkpoint":
         arrays = {n.removeprefix(IN_CHECKPOINT): a for n, a in arrays.items() if n.startswith(IN_CHECKPOINT)}
@@ -44,7 +44,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> tuple[
         # On a copy first, so that a file that does not fit leaves the model unbuilt.
         trial = copy.deepcopy(model)
         try:
-            rebuild(trial, header["inputs"])
+            rebuild(trial, header["inputs"], schema or header["schema"])
         except Exception as error:
             held = ", ".join(f"{name} {np.shape(array)}" for name, array in arrays.items())
             raise ValueError(
@@ -52,14 +52,16 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> tuple[
                 f"The file holds: {held}."
             ) from error
         compare(picked(variables_in(trial)), picked(arrays), source=str(path), strict=strict)
-        rebuild(model, header["inputs"])
+        rebuild(model, header["inputs"], schema or header["schema"])
     report = assign(picked(variables_in(model)), picked(arrays), source=str(path), strict=strict)
     left_out = {name: f"it does not match {only!r}" for name in arrays if not pattern.search(name)}
-    return LoadReport(report.loaded, {**report.skipped, **left_out}), header["schema"]
+    # The file's classes and columns describe the model only if all of it came from the file.
+    vars(model)["schema"] = schema if report.skipped or left_out else header["schema"]
+    return LoadReport(report.loaded, {**report.skipped, **left_out})
 
 
-def rebuild(model: Layer, inputs: Mapping[str, Any]) -> None:
-    """Build by `forward` if that was used, so that sizes follow this model; then any layer that other methods built."""
+def rebuild(model: Layer, inputs: Mapping[str, Any], schema: Any) -> None:
+    """Build by `forward` if that was used, so that sizes follow this model; then what other methods built."""
 
     def arguments(path: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         spec = inputs[path]
@@ -72,6 +74,7 @@ def rebuild(model: Layer, inputs: Mapping[str, Any]) -> None:
             if (layer := walk.layer_at(path)) is not None and layer._core.built_at is None:
                 building.ensure_built(layer, walk, *arguments(path))
 
+    vars(model)["schema"] = schema
     if "" in inputs and inputs[""].get("forward") and model._core.built_at is None:
         model._trace("forward", *arguments(""), training=False, learning=False)
     passes.run_pass(model, build_rest, (), training=False, learning=False)

@@ -29,7 +29,7 @@ def by_hand(model, x):
 @pytest.fixture
 def compilations(monkeypatch):
     seen, real = [], cache.compile
-    monkeypatch.setattr(cache, "compile", lambda *args: seen.append(1) or real(*args))
+    monkeypatch.setattr(cache, "compile", lambda *args, **options: seen.append(1) or real(*args, **options))
     return seen
 
 

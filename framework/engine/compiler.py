@@ -1,5 +1,6 @@
 """Compiling a traced function once for each set of shapes."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,12 @@ from framework.engine import cache
 
 # Options are given to each program, never set for the process.
 CPU_OPTIONS: dict[str, Any] = {}
+_compiling = [0.0]
+
+
+def running_time() -> float:
+    """A clock, in seconds, that stands still while programs are compiled."""
+    return time.perf_counter() - _compiling[0]
 
 
 class Program:
@@ -20,14 +27,19 @@ class Program:
         self._executables: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *arrays: Any) -> Any:
-        key = tuple([(array.shape, array.dtype) for array in arrays])
         with jax.enable_x64(True):
-            if key not in self._executables:
-                # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
-                with jax.default_matmul_precision("highest"):
-                    shapes = [jax.ShapeDtypeStruct(*entry) for entry in key]
-                    # Unused arguments are kept, so that the text of a program says all about it.
-                    lowered = jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*shapes)
+            return self.executable(*arrays)(*arrays)
+
+    def executable(self, *arrays: Any) -> Any:
+        key = tuple([(array.shape, array.dtype) for array in arrays])
+        if key not in self._executables:
+            start = time.perf_counter()
+            # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
+            with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+                # Unused arguments are kept, so that the text of a program says all about it.
+                jitted = jax.jit(self._body, keep_unused=True, **self._jit_options)
+                lowered = jitted.lower(*(jax.ShapeDtypeStruct(*entry) for entry in key))
                 options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
                 self._executables[key] = cache.compile(lowered, options, lasting=not self._jit_options)
-            return self._executables[key](*arrays)
+            _compiling[0] += time.perf_counter() - start
+        return self._executables[key]

@@ -13,6 +13,10 @@ from pytensor.graph.traversal import graph_inputs, toposort
 _LEFT_OUT = (
     # XLA fuses by itself.
     "fusion",
+    # Shapes cost nothing while tracing, and following them symbolically is most of the time of rewriting.
+    "ShapeOpt",
+    "dot_diag_to_elemwise",
+    "selection_dot_to_indexing",
     # These serve PyTensor's own JAX linker, and importing it would change JAX's settings.
     "jax_shape_parameter_as_tuple",
     "jax_size_parameter_as_tuple",

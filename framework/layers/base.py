@@ -145,7 +145,7 @@ class Layer(Node, metaclass=_Assembled):
             self._core.output_shapes = ", ".join(
                 str(x.type.shape) for x in passes.tensors(output) if isinstance(x, Tensor)
             )
-        if path is not None:
+        if path is not None and not passes.in_loop():
             walk.outputs[path].append(output)
         return output
 

@@ -44,11 +44,15 @@ def loop_body() -> Iterator[None]:
         _in_loop.reset(token)
 
 
-def refuse_in_loop(layer: Node, action: str) -> None:
+def in_loop() -> bool:
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") != "pytensor.scan.basic":
         frame = frame.f_back
-    if frame is not None or _in_loop.get():
+    return frame is not None or _in_loop.get()
+
+
+def refuse_in_loop(layer: Node, action: str) -> None:
+    if in_loop():
         raise _loop_error(f"{describe(layer)} {action} inside the body of a scan or a recurrence")
 
 

@@ -1,52 +1,52 @@
 """Progress: a bar in a terminal or notebook, and whole lines only in a log file."""
 
 import sys
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tqdm import tqdm
 
+from framework.engine.compiler import running_time
+
 _SECONDS_BETWEEN_LINES = 30.0
 
 
 class Progress:
+    """Speed and time left leave out compiling."""
+
     def __init__(self, shown: bool, step: int, total: int | None) -> None:
         self._shown, self._total = shown, total
-        self._marks = [(time.perf_counter(), step)]
-        self._last_line = self._last_bar = self._marks[0][0]
+        self._first = self._step = step
+        self._start = self._last_line = running_time()
         self._bar: Any = None
         if shown and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm.auto import tqdm as bar  # it warns on import in a notebook without widgets
 
-            self._bar = bar(initial=step, total=total, unit="step", leave=False, dynamic_ncols=True)
+            layout = "{desc} {n_fmt} steps{postfix}" if total is None else "{l_bar}{bar}| {n_fmt}/{total_fmt}{postfix}"
+            self._bar = bar(
+                desc="compiling", initial=step, total=total, leave=False, dynamic_ncols=True, bar_format=layout
+            )
 
     def advance(self, step: int, epoch: int, figures: Callable[[], Mapping[str, float]]) -> None:
-        if not self._shown:
-            return
-        now = time.perf_counter()
-        # The first call compiles, so speed is measured from its end.
-        self._marks[2:] = []
-        self._marks.append((now, step))
-        if self._bar is not None and now - self._last_bar > 0.1:
-            self._last_bar = now
-            self._bar.set_description(f"epoch {epoch}", refresh=False)
-            self._bar.set_postfix_str(f"cost {figures()['cost']:.4g}", refresh=False)
+        self._step = step
+        if self._bar is not None:
+            self._bar.set_description_str(f"epoch {epoch}", refresh=False)
+            self._bar.set_postfix_str(", ".join([f"cost {figures()['cost']:.4g}", *self._pace()]), refresh=False)
             self._bar.update(step - self._bar.n)
-        elif self._bar is None and now - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif self._shown and running_time() - self._last_line > _SECONDS_BETWEEN_LINES:
             self.line(f"epoch {epoch}, step {step}", {"train_cost": figures()["cost"]})
 
     def line(self, title: str, figures: Mapping[str, float]) -> None:
-        if not self._shown:
-            return
-        self._last_line = now = time.perf_counter()
-        parts = [title, *(f"{name} {value:.4g}" for name, value in figures.items())]
-        (start, first), step = self._marks[max(len(self._marks) - 2, 0)], self._marks[-1][1]
-        if step > first:
-            speed = (step - first) / (now - start)
-            parts.append(f"{speed:,.0f} steps/s" if speed >= 10 else f"{speed:.2g} steps/s")
-            parts += [] if self._total is None else [f"{tqdm.format_interval(max(self._total - step, 0) / speed)} left"]
-        say("  ".join(parts))
+        if self._shown:
+            self._last_line = running_time()
+            say("  ".join([title, *(f"{name} {value:.4g}" for name, value in figures.items()), *self._pace()]))
+
+    def _pace(self) -> list[str]:
+        speed = (self._step - self._first) / max(running_time() - self._start, 1e-9)
+        if not speed:
+            return []
+        left = [] if self._total is None else [f"{tqdm.format_interval(max(self._total - self._step, 0) / speed)} left"]
+        return [f"{speed:,.0f} steps/s" if speed >= 10 else f"{speed:.2g} steps/s", *left]
 
     def close(self) -> None:
         if self._bar is not None:

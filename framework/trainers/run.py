@@ -1,12 +1,12 @@
 """One call of `Trainer.run`: epochs cut into short calls of the compiled loop, with the hooks between them."""
 
-import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from framework.engine import processes
+from framework.engine.compiler import running_time
 from framework.trainers.figures import Totals
 from framework.trainers.interrupts import Interrupts
 from framework.trainers.progress import Progress, say
@@ -37,12 +37,12 @@ class Pace:
         self.steps, self._since = 1, 0.0
 
     def start(self) -> int:
-        self._since = time.perf_counter()
+        self._since = running_time()
         return self.steps
 
     def finish(self, steps: int, signal: int = 0, stop: int = 0) -> tuple[int, int]:
         """Note how long `steps` took, and agree with the other processes on the pace, a signal and a stop."""
-        fit = int(steps * _SECONDS / max(time.perf_counter() - self._since, 1e-6))
+        fit = int(steps * _SECONDS / max(running_time() - self._since, 1e-6))
         # A call of few steps, such as an epoch's last, is mostly overhead and says little.
         mine = max(fit, 1) if steps >= self.steps or fit < steps else self.steps
         everyone = processes.gathered(np.array([mine, signal, stop]))
@@ -76,7 +76,7 @@ class Run:
                 self.checkpoints.save(finished=trainer._stop == 2)
             self._agree()
             if not self.signal and self.place.batch:
-                self.place.in_history = self._record(f"epoch {trainer.epoch + 1} (in part)")
+                self.place.in_history = self._record(f"epoch {trainer.epoch + 1} (in part)", whole=False)
         if self.signal or self.interrupts.received:
             if processes.is_first():
                 say(
@@ -164,14 +164,14 @@ class Run:
             self.checkpoints.save(finished=trainer._stop == 2)
         return taken
 
-    def _record(self, title: str) -> bool:
+    def _record(self, title: str, whole: bool = True) -> bool:
         """Validate, and add the epoch to the history. Returns False, having changed nothing, if interrupted."""
         trainer = self.trainer
         if self.place.totals.sums is None:
             raise NotFiniteError(f"Every step of {title} was skipped as not finite. Mend the data, or lower the rate.")
         figures = {f"train_{name}": value for name, value in trainer._training_step().finish(self.place.totals).items()}
         if trainer.valid is not None:
-            scores = trainer._evaluate(trainer.valid, "the validation data", self.interrupts)
+            scores = trainer._evaluate(trainer.valid, "the validation data", self.interrupts, traceless=not whole)
             if scores is None:
                 self._agree()
                 return False

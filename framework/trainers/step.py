@@ -60,7 +60,7 @@ class Step:
         for path, param in self.params.items() if self._task.layer_stats else ():
             grad = descent.grads.get(path) if descent else None
             self.figures[f"{path}.rms"] = figures.mean(_rms(param) * forward.rows, forward.rows)
-            weight = forward.rows * (grad is not None)
+            weight = forward.rows * int(grad is not None)
             self.figures[f"{path}.grad_rms"] = figures.mean(weight * (0 if grad is None else _rms(grad)), weight)
         sums = [T.as_tensor(value) for figure in self.figures.values() for value in figure.sums.values()]
         outputs = [forward.cost(list(forward.terms)), *sums]

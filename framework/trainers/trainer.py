@@ -142,11 +142,10 @@ class Trainer:
         check_schema(
             self.train.schema, self.model.schema, "The data for this model (set model.schema = None to allow it)"
         )
+        self.model._take_schema(self.train.schema)
         fit_layers(self.model, self.model._trained_by(), self.train)
         self._step_for(self.train, training=True)
         self._step_for(self.train if self.valid is None else self.valid, training=False)
-        if self.train.schema is not None:
-            vars(self.model)["schema"] = self.train.schema
         self._set_up_for, self._outline = parts, Outline(self.model)
 
     @property
@@ -225,8 +224,10 @@ class Trainer:
             data=data, rows=rows, source_rows=rows, shared=False
         )
 
-    def _evaluate(self, dataset: Dataset, source: str, interrupts: Interrupts) -> dict[str, float] | None:
-        """None if a signal came, in which case the noise and state are as they were."""
+    def _evaluate(
+        self, dataset: Dataset, source: str, interrupts: Interrupts, traceless: bool = False
+    ) -> dict[str, float] | None:
+        """None if a signal came. Then, and if `traceless`, the noise and state are left as they were."""
         step, totals, pace = self._testing_step(dataset), Totals(), self._testing_pace
         before = [variable.get_value() for variable in step.loop.state]
         windows = dataset.windows(self.batch_size, seed=None, share=(self._layout.rank, self._layout.processes))
@@ -242,6 +243,8 @@ class Trainer:
                         return None
                     totals.add(sums)
                     done += len(sums)
+        if traceless:
+            memory.write(step.loop.state, before)
         return step.finish(totals)
 
     def _step_for(self, dataset: Dataset, types: Mapping[str, Any] | None = None, *, training: bool) -> Step:

@@ -139,7 +139,9 @@ class EarlyStopping(Watcher):
         super().on_run_start(trainer)
         now = values_of(trainer.model.named_variables())
         # Unless the user has changed the weights since they were restored.
-        if self._live and all(np.array_equal(now.get(name, ()), best) for name, best in self._weights.items()):
+        if self._live and all(
+            np.array_equal(now.get(name, ()), best, equal_nan=True) for name, best in self._weights.items()
+        ):
             _set(trainer, self._live)
         self._live = {}
         self._stalled(trainer)
