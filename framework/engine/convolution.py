@@ -129,7 +129,8 @@ class _Bilinear(XlaOp):
 
     def _lowering(self, trace: Trace, dtype: Any, x: Ints, kernel: Ints, y: Ints | None = None) -> Any:
         self._check(x, kernel, y)
-        problem = Problem(self.sliding.over(x[1:-1], kernel[:-2]), x[0], x[-1], kernel[-1], self.groups, dtype.name)
+        windows = self.sliding.over(x[1:-1], kernel[:-2], trace.devices)
+        problem = Problem(windows, x[0], x[-1], kernel[-1], self.groups, dtype.name)
         if onednn.covers(problem, trace):
             return onednn.Handlers(problem)
         return convolution_xla.choose(problem, trace.platform)

@@ -1,9 +1,10 @@
 """Convolution and its two gradients in plain XLA.
 
 On a GPU they are XLA's own, which call cuDNN. On a CPU its own gradients are many times slower inside a loop,
-so they become forward convolutions or matrix products over patches. Output and kernel gradient share their patches.
+so they become forward convolutions or matrix products over patches.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
@@ -11,11 +12,11 @@ from math import prod
 import jax
 import jax.numpy as jnp
 
-from framework.engine.patches import overlap_add, patches
+from framework.engine.patches import overlap_add, patches, taps
 from framework.engine.windows import Windows
 
-# Patches are as many times the input's size as the kernel has taps, so a large batch is taken in pieces.
-PIECE_BYTES = 64 << 20
+# Patches are as many times the input's size as the kernel has taps, so a batch is taken in pieces that the caches hold.
+PIECE_BYTES = (2 << 20) * max(os.cpu_count() or 1, 2)
 # Where the patches of a single example are larger than this, memory matters more than speed.
 EXAMPLE_BYTES = 512 << 20
 
@@ -77,22 +78,22 @@ class Products:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.windows = problem.windows
-        self.piece = max(PIECE_BYTES // max(problem.example_bytes, 1), 1)
+        most = problem.batch if self.windows.divided else max(PIECE_BYTES // max(problem.example_bytes, 1), 1)
+        # A size that divides the batch leaves no remainder to compile.
+        self.piece = next((size for size in range(most, most // 2, -1) if problem.batch % size == 0), most)
+        if problem.batch <= most:
+            self.piece = problem.batch
 
     def output(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         problem = self.problem
+        if problem.channels == problem.groups > 1:
+            return _depthwise(problem, x, kernel)
         # Patches pay where each is used for many filters, or is short.
         if problem.channels > 4 * problem.groups and problem.filters < 64 * problem.groups:
             return Native(problem).output(x, kernel)
 
         def piece(x: jax.Array) -> jax.Array:
-            taps = patches(x, self.windows)
-            if problem.channels == problem.groups > 1:
-                # Depthwise: XLA fuses this into one pass, and never stores the patches.
-                terms = jnp.unstack(taps[..., None] * kernel.reshape(self.windows.taps, problem.groups, -1), axis=2)
-                y = sum(terms[1:], terms[0])
-            else:
-                y = self._join(self._patches(taps) @ self._kernel(kernel), 1)
+            y = self._join(self._patches(x) @ self._kernel(kernel), 1)
             return y.reshape(len(x), *problem.output_shape[1:])
 
         return self._map(piece, x)
@@ -101,19 +102,19 @@ class Products:
         problem, windows = self.problem, self.windows
         # The reversed convolution also multiplies the zeros around `y`, so `y` should be nearly as large as the input.
         dense = set(windows.stride) == {1} and 3 * prod(windows.counts) > 2 * prod(windows.sizes)
-        if dense and problem.channels > 4 * problem.groups:
+        if dense and (problem.channels > 4 * problem.groups or problem.filters == problem.groups > 1):
             return _reversed_convolution(problem, y, kernel)
 
         def piece(y: jax.Array) -> jax.Array:
-            taps = self._join(self._outputs(y) @ self._kernel(kernel).mT, windows.taps)
-            return overlap_add(taps.reshape(len(y), prod(windows.counts), windows.taps, problem.channels), windows)
+            values = self._join(self._outputs(y) @ self._kernel(kernel).mT, windows.taps)
+            return overlap_add(values.reshape(len(y), prod(windows.counts), windows.taps, problem.channels), windows)
 
         return self._map(piece, y)
 
     def kernel_gradient(self, x: jax.Array, y: jax.Array) -> jax.Array:
         def piece(x: jax.Array, y: jax.Array) -> jax.Array:
             # Transposed, so that the long side of the product is its columns, which XLA vectorizes.
-            left, right = self._outputs(y), self._patches(patches(x, self.windows))
+            left, right = self._outputs(y), self._patches(x)
             rows, groups = [left.ndim - 2], list(range(left.ndim - 2))
             gradient = jax.lax.dot_general(left, right, ((rows, rows), (groups, groups)))
             return self._join(gradient.mT, 1).reshape(self.problem.kernel_shape)
@@ -123,8 +124,8 @@ class Products:
         (xs, x_rest), (ys, y_rest) = self._split(x), self._split(y)
         return jax.lax.scan(lambda total, pair: (total + piece(*pair), None), piece(x_rest, y_rest), (xs, ys))[0]
 
-    def _patches(self, taps: jax.Array) -> jax.Array:
-        return self._matrices(taps, self.windows.taps, self.problem.channels)
+    def _patches(self, x: jax.Array) -> jax.Array:
+        return self._matrices(patches(x, self.windows), self.windows.taps, self.problem.channels)
 
     def _kernel(self, kernel: jax.Array) -> jax.Array:
         return self._matrices(kernel, 1, self.problem.filters)
@@ -132,16 +133,16 @@ class Products:
     def _outputs(self, y: jax.Array) -> jax.Array:
         return self._matrices(y, 1, self.problem.filters)
 
-    def _matrices(self, values: jax.Array, taps: int, width: int) -> jax.Array:
-        """(..., taps, width) as a matrix for each group, with its share of `width` for each tap as columns."""
+    def _matrices(self, values: jax.Array, blocks: int, width: int) -> jax.Array:
+        """(..., blocks, width) as a matrix for each group, whose columns are its share of `width` in each block."""
         groups = self.problem.groups
-        split = values.reshape(-1, taps, groups, width // groups)
-        return jnp.moveaxis(split, 2, 0).reshape(*[groups] * (groups > 1), len(split), taps * width // groups)
+        split = values.reshape(-1, blocks, groups, width // groups)
+        return jnp.moveaxis(split, 2, 0).reshape(*[groups] * (groups > 1), len(split), blocks * width // groups)
 
-    def _join(self, matrices: jax.Array, taps: int) -> jax.Array:
+    def _join(self, matrices: jax.Array, blocks: int) -> jax.Array:
         """Undo `_matrices`, but for a reshape."""
         rows, columns = matrices.shape[-2:]
-        return jnp.moveaxis(matrices.reshape(self.problem.groups, rows, taps, columns // taps), 0, 2)
+        return jnp.moveaxis(matrices.reshape(self.problem.groups, rows, blocks, columns // blocks), 0, 2)
 
     def _map(self, piece: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
         if len(values) <= self.piece:
@@ -155,6 +156,13 @@ class Products:
         return values[:whole].reshape(-1, self.piece, *values.shape[1:]), values[whole:]
 
 
+def _depthwise(problem: Problem, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """One channel in each group: a weighted sum of shifted inputs, which XLA fuses into one pass."""
+    weights = kernel.reshape(problem.windows.taps, problem.groups, problem.filters // problem.groups)
+    terms = [tap[..., None] * weight for tap, weight in zip(taps(x, problem.windows), weights, strict=True)]
+    return sum(terms[1:], terms[0]).reshape(problem.output_shape)
+
+
 def _reversed_convolution(problem: Problem, y: jax.Array, kernel: jax.Array) -> jax.Array:
     """At stride 1 the input's gradient is a convolution too: the kernel flipped, its inputs and filters swapped."""
     windows, groups = problem.windows, problem.groups
@@ -163,9 +171,8 @@ def _reversed_convolution(problem: Problem, y: jax.Array, kernel: jax.Array) -> 
     axes = zip(windows.kernel, windows.dilation, windows.padding, strict=True)
     padding = tuple(((size - 1) * step - before, (size - 1) * step - after) for size, step, (before, after) in axes)
     windows = replace(windows, sizes=windows.counts, counts=windows.sizes, padding=padding)
-    return Native(replace(problem, windows=windows, channels=problem.filters, filters=problem.channels)).output(
-        y, kernel
-    )
+    reverse = replace(problem, windows=windows, channels=problem.filters, filters=problem.channels)
+    return _depthwise(reverse, y, kernel) if reverse.channels == groups > 1 else Native(reverse).output(y, kernel)
 
 
 def choose(problem: Problem, platform: str) -> Native | Products:

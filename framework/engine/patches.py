@@ -1,75 +1,113 @@
 """Copy windows out of an array, and add them back (im2col and col2im), in forms that XLA runs well on a CPU.
 
 They are a gather and a scatter of the longest runs that lie together in memory. Stacked slices and summed pads are
-several times slower.
+several times slower. Indices come from `arange` and not from NumPy, so that XLA sees when two gathers are the same.
 """
 
+from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from framework.engine.windows import Windows
-
-_RUNS = jax.lax.GatherDimensionNumbers(
-    offset_dims=(2,),
-    collapsed_slice_dims=(),
-    start_index_map=(1,),
-    operand_batching_dims=(0,),
-    start_indices_batching_dims=(0,),
-)
 
 
 def patches(x: jax.Array, windows: Windows, fill: float = 0.0) -> jax.Array:
     """(batch, *sizes, channels) to (batch, windows, taps, channels), with `fill` for the padding."""
     if windows.tile:
-        return _cut(_pad(x, windows.reach, fill), windows)
-    # XLA would fuse whatever made `x` into the gather, and so compute it again for each tap. It drops a barrier
-    # before it fuses, but it does not fuse across a branch.
-    opaque = jax.lax.optimization_barrier(jnp.asarray(True))
-    branches = [lambda x: _pad(x, windows.reach, fill), lambda x: jnp.zeros(_padded_shape(x, windows), x.dtype)]
-    return _cut(jax.lax.cond(opaque, *branches, x), windows)
+        return _tiles(_pad(x, windows.reach, fill), windows)
+    return _by_example(lambda x: _gather(_framed(x, windows, fill), windows), x, windows)
 
 
 def overlap_add(values: jax.Array, windows: Windows) -> jax.Array:
     """The transpose of `patches`: each position gets the sum of the taps that lie on it."""
-    padded = jax.ShapeDtypeStruct(_padded_shape(values, windows), values.dtype)
-    (total,) = jax.linear_transpose(lambda x: _cut(x, windows), padded)(values)
-    return _pad(total, tuple((-before, -after) for before, after in windows.reach), 0.0)
+    cut, margins = (_tiles, windows.reach) if windows.tile else (_gather, _frame(windows))
+    sizes = [size + sum(pair) for size, pair in zip(windows.sizes, margins, strict=True)]
+
+    def transposed(values: jax.Array) -> jax.Array:
+        padded = jax.ShapeDtypeStruct((len(values), *sizes, values.shape[-1]), values.dtype)
+        return jax.linear_transpose(lambda x: cut(x, windows), padded)(values)[0]
+
+    return _pad(_by_example(transposed, values, windows), [(-before, -after) for before, after in margins], 0.0)
 
 
-def positions(windows: Windows, axis: int) -> np.ndarray:
+def taps(x: jax.Array, windows: Windows, fill: float = 0.0) -> list[jax.Array]:
+    """For each tap, what it sees in every window: (batch, *counts, channels). For few taps and elementwise work."""
+    axes = [
+        [slice(tap * gap, tap * gap + (count - 1) * stride + 1, stride) for tap in range(kernel)]
+        for kernel, gap, count, stride in zip(
+            windows.kernel, windows.dilation, windows.counts, windows.stride, strict=True
+        )
+    ]
+    padded = _pad(x, windows.reach, fill)
+    return [padded[:, *slices] for slices in product(*axes)]
+
+
+def positions(windows: Windows, axis: int) -> jax.Array:
     """(windows, taps) along one axis: the position under each tap, counted from the start of the padding."""
-    starts = np.arange(windows.counts[axis]) * windows.stride[axis]
-    return starts[:, None] + np.arange(windows.kernel[axis]) * windows.dilation[axis]
+    starts = jnp.arange(windows.counts[axis]) * windows.stride[axis]
+    return starts[:, None] + jnp.arange(windows.kernel[axis]) * windows.dilation[axis]
 
 
-def _cut(padded: jax.Array, windows: Windows) -> jax.Array:
-    batch, *sizes, channels = padded.shape
-    rank, shape = len(sizes), (batch, prod(windows.counts), windows.taps, channels)
-    if windows.tile:
-        split = [size for pair in zip(windows.counts, windows.kernel, strict=True) for size in pair]
-        order = (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
-        return padded.reshape(batch, *split, channels).transpose(order).reshape(shape)
-    tables, run = [positions(windows, axis) for axis in range(rank)], channels
+def _tiles(padded: jax.Array, windows: Windows) -> jax.Array:
+    batch, channels, rank = len(padded), padded.shape[-1], len(windows.sizes)
+    split = [size for pair in zip(windows.counts, windows.kernel, strict=True) for size in pair]
+    order = (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
+    tiles = padded.reshape(batch, *split, channels).transpose(order)
+    return tiles.reshape(batch, prod(windows.counts), windows.taps, channels)
+
+
+def _gather(padded: jax.Array, windows: Windows) -> jax.Array:
+    shape = (len(padded), prod(windows.counts), windows.taps, padded.shape[-1])
+    if not padded.size:
+        return padded.reshape(shape)
+    tables, run = [positions(windows, axis) for axis in range(len(windows.sizes))], padded.shape[-1]
     if windows.dilation[-1] == 1:
-        tables[-1], run = tables[-1][:, :1], channels * windows.kernel[-1]
-    length = prod(sizes) * channels
-    # Put together in XLA, so that no large constant is compiled.
-    starts = jnp.zeros((1, 1), "int32" if length < 2**31 else "int64")
-    for size, table in zip(sizes, tables, strict=True):
-        outer = starts[:, None, :, None] * size + table.astype(starts.dtype)[:, None]
-        starts = outer.reshape(len(starts) * len(table), -1)
-    starts = jnp.broadcast_to(starts.reshape(-1, 1) * channels, (batch, starts.size, 1))
-    runs = jax.lax.gather(padded.reshape(batch, length), starts, _RUNS, (min(batch, 1), run), mode="promise_in_bounds")
-    return runs.reshape(shape)
+        tables[-1], run = tables[-1][:, :1], run * windows.kernel[-1]
+    starts, layout = _offsets(padded.shape, tables), jax.lax.GatherDimensionNumbers((1,), (), (0,))
+    return jax.lax.gather(padded.ravel(), starts, layout, (run,), mode="promise_in_bounds").reshape(shape)
 
 
-def _padded_shape(like: jax.Array, windows: Windows) -> tuple[int, ...]:
-    sizes = [size + sum(margins) for size, margins in zip(windows.sizes, windows.reach, strict=True)]
-    return (len(like), *sizes, like.shape[-1])
+def _frame(windows: Windows) -> list[tuple[int, int]]:
+    return [(before, max(after, 0)) for before, after in windows.reach]
 
 
-def _pad(x: jax.Array, margins: tuple[tuple[int, int], ...], fill: float) -> jax.Array:
+def _framed(x: jax.Array, windows: Windows, fill: float) -> jax.Array:
+    """`x` in its padding, put there by a scatter.
+
+    XLA would fuse a pad, and whatever made `x`, into the gather that follows, and so compute them again for each tap.
+    It drops an optimization barrier before it fuses, but it never fuses a scatter into what reads it.
+    """
+    axes = list(zip(windows.sizes, _frame(windows), strict=True))
+    frame = jnp.full((len(x), *(size + sum(pair) for size, pair in axes), x.shape[-1]), fill, x.dtype)
+    if not x.size:
+        return frame
+    tables = [jnp.arange(size)[:, None] + before for size, (before, _) in axes]
+    starts, layout = (
+        _offsets(frame.shape, [*tables[:-1], tables[-1][:1]]),
+        jax.lax.ScatterDimensionNumbers((1,), (), (0,)),
+    )
+    rows = x.reshape(len(starts), -1)
+    placed = jax.lax.scatter(frame.ravel(), starts, rows, layout, unique_indices=True, mode="promise_in_bounds")
+    return placed.reshape(frame.shape)
+
+
+def _offsets(shape: Sequence[int], tables: list[jax.Array]) -> jax.Array:
+    """A column of offsets into an array, for every example, every row of the axes' tables, and then every column."""
+    dtype = "int32" if prod(shape) < 2**31 else "int64"
+    offsets = jnp.arange(shape[0], dtype=dtype)[:, None]
+    for size, table in zip(shape[1:-1], tables, strict=True):
+        outer = offsets[:, None, :, None] * size + table.astype(dtype)[:, None]
+        offsets = outer.reshape(len(offsets) * len(table), -1)
+    return offsets.reshape(-1, 1) * shape[-1]
+
+
+def _by_example(move: Callable[[jax.Array], jax.Array], values: jax.Array, windows: Windows) -> jax.Array:
+    """Offsets into the whole batch are the fastest, but would have each device fetch the others' examples."""
+    return jax.vmap(lambda example: move(example[None])[0])(values) if windows.divided else move(values)
+
+
+def _pad(x: jax.Array, margins: Sequence[tuple[int, int]], fill: float) -> jax.Array:
     return jax.lax.pad(x, jnp.asarray(fill, x.dtype), [(0, 0, 0), *((*pair, 0) for pair in margins), (0, 0, 0)])

@@ -90,8 +90,8 @@ class _Pooling(XlaOp):
         batch, *sizes, channels = x.type.shape
         return T.tensor(dtype=x.dtype, shape=(batch, *self.sliding.counts(tuple(sizes), self.size), channels))
 
-    def _windows(self, x: Value) -> Windows:
-        return self.sliding.over(x.shape[1:-1], self.size)
+    def _windows(self, trace: Trace, x: Value) -> Windows:
+        return self.sliding.over(x.shape[1:-1], self.size, trace.devices)
 
 
 class MaxPool(_Pooling):
@@ -101,7 +101,7 @@ class MaxPool(_Pooling):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x = jnp.asarray(inputs[0])
-        return (onednn.maximum if onednn.covers(trace, x) else pooling_xla.maximum)(x, self._windows(x))
+        return (onednn.maximum if onednn.covers(trace, x) else pooling_xla.maximum)(x, self._windows(trace, x))
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(ToMaxima)(inputs[0], cotangents[0])]
@@ -125,8 +125,8 @@ class ToMaxima(_AtMaxima):
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, y = map(jnp.asarray, inputs)
         if self.mode == "first" and onednn.covers(trace, x, y):
-            return onednn.to_maxima(x, y, self._windows(x))
-        return pooling_xla.to_maxima(x, y, self._windows(x), self.mode == "first")
+            return onednn.to_maxima(x, y, self._windows(trace, x))
+        return pooling_xla.to_maxima(x, y, self._windows(trace, x), self.mode == "first")
 
 
 class FromMaxima(_AtMaxima):
@@ -135,7 +135,7 @@ class FromMaxima(_AtMaxima):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, values = map(jnp.asarray, inputs)
-        return pooling_xla.from_maxima(x, values, self._windows(x), self.mode == "first")
+        return pooling_xla.from_maxima(x, values, self._windows(trace, x), self.mode == "first")
 
 
 class SumPool(_Pooling):
@@ -143,7 +143,7 @@ class SumPool(_Pooling):
         return Apply(self, [x], [self._pooled(x)])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        return pooling_xla.total(jnp.asarray(inputs[0]), self._windows(inputs[0]), self.mode)
+        return pooling_xla.total(jnp.asarray(inputs[0]), self._windows(trace, inputs[0]), self.mode)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(Spread)(cotangents[0], *sizes_of(inputs[0], slice(1, -1)))]
@@ -160,7 +160,7 @@ class Spread(_Pooling):
         return [[position == 0] for position in range(len(node.inputs))]
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        windows = self.sliding.over(traced_sizes(inputs[1:]), self.size)
+        windows = self.sliding.over(traced_sizes(inputs[1:]), self.size, trace.devices)
         return pooling_xla.spread(jnp.asarray(inputs[0]), windows, self.mode)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:

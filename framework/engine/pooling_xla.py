@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from framework.engine.patches import overlap_add, patches, positions
+from framework.engine.patches import overlap_add, patches, positions, taps
 from framework.engine.windows import Windows
 
-# Up to here a sum or maximum over taps is written out, which XLA fuses into one vectorized pass.
+# Up to here each tap is a slice of its own, and XLA fuses all that is done with them into one vectorized pass.
 FEW_TAPS = 9
 
 
 def maximum(x: jax.Array, windows: Windows) -> jax.Array:
-    return _reduce(jnp.maximum, patches(x, windows, _lowest(x)), windows)
+    return _unflat(_reduce(jnp.maximum, _taps(x, windows, _lowest(x))), windows)
 
 
 def to_maxima(x: jax.Array, y: jax.Array, windows: Windows, first: bool) -> jax.Array:
@@ -25,11 +25,11 @@ def to_maxima(x: jax.Array, y: jax.Array, windows: Windows, first: bool) -> jax.
 
 def from_maxima(x: jax.Array, values: jax.Array, windows: Windows, first: bool) -> jax.Array:
     """From each window, the entry of `values` where `x` has its maximum."""
-    return _reduce(jnp.add, jnp.where(_winners(x, windows, first), patches(values, windows), 0), windows)
+    return _unflat(jnp.where(_winners(x, windows, first), patches(values, windows), 0).sum(axis=2), windows)
 
 
 def total(x: jax.Array, windows: Windows, divisor: str) -> jax.Array:
-    return _divided(_reduce(jnp.add, patches(x, windows), windows), windows, divisor)
+    return _divided(_unflat(_reduce(jnp.add, _taps(x, windows, 0)), windows), windows, divisor)
 
 
 def spread(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
@@ -41,24 +41,33 @@ def _flat(y: jax.Array) -> jax.Array:
     return y.reshape(len(y), prod(y.shape[1:-1]), 1, y.shape[-1])
 
 
+def _unflat(y: jax.Array, windows: Windows) -> jax.Array:
+    return y.reshape(len(y), *windows.counts, y.shape[-1])
+
+
 def _lowest(x: jax.Array) -> float:
     if x.dtype == bool:
         return False
     return -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
 
 
-def _reduce(combine: jnp.ufunc, taps: jax.Array, windows: Windows) -> jax.Array:
-    reduced = reduce(combine, jnp.unstack(taps, axis=2)) if windows.taps <= FEW_TAPS else combine.reduce(taps, axis=2)
-    return reduced.reshape(len(taps), *windows.counts, taps.shape[-1])
+def _taps(x: jax.Array, windows: Windows, fill: float) -> list[jax.Array]:
+    """The patches of `x`, cut along the axis of taps."""
+    return [_flat(tap) for tap in taps(x, windows, fill)] if windows.taps <= FEW_TAPS else [patches(x, windows, fill)]
+
+
+def _reduce(combine: jnp.ufunc, parts: list[jax.Array]) -> jax.Array:
+    return reduce(combine, parts) if len(parts) > 1 else combine.reduce(parts[0], axis=2, keepdims=True)
 
 
 def _winners(x: jax.Array, windows: Windows, first: bool) -> jax.Array:
     """(batch, windows, taps, channels): whether a tap holds its window's maximum. NaN padding equals nothing."""
-    tied = patches(x, windows, np.nan) == _flat(maximum(x, windows))
+    top = _flat(maximum(x, windows))
     if not first:
-        return tied
-    tap = jnp.arange(windows.taps, dtype="int32")[:, None]
-    return tap == _flat(_reduce(jnp.minimum, jnp.where(tied, tap, windows.taps), windows))
+        return patches(x, windows, np.nan) == top
+    parts, numbers = _taps(x, windows, np.nan), np.arange(windows.taps, dtype="int32")[:, None]
+    numbered = zip(parts, np.split(numbers, len(parts)), strict=True)
+    return numbers == _reduce(jnp.minimum, [jnp.where(part == top, number, windows.taps) for part, number in numbered])
 
 
 def _divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
@@ -66,8 +75,8 @@ def _divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
     if divisor == "none":
         return y
     counts = jnp.ones((), y.dtype)
-    for axis, (size, margins) in enumerate(zip(windows.sizes, windows.padding, strict=True)):
-        before, after = margins if divisor == "padded" else (0, 0)
-        under = positions(windows, axis) - margins[0]
-        counts = counts[..., None] * ((under >= -before) & (under < size + after)).sum(axis=1).astype(y.dtype)
+    for axis, (size, (before, after)) in enumerate(zip(windows.sizes, windows.padding, strict=True)):
+        start, stop = (0, before + size + after) if divisor == "padded" else (before, before + size)
+        under = positions(windows, axis)
+        counts = counts[..., None] * ((under >= start) & (under < stop)).sum(axis=1).astype(y.dtype)
     return y / counts[..., None]

@@ -37,6 +37,8 @@ class Windows:
     dilation: Ints
     padding: tuple[tuple[int, int], ...]
     counts: Ints
+    divided: bool
+    """Whether the batch is divided among devices."""
 
     @property
     def taps(self) -> int:
@@ -126,8 +128,8 @@ class Sliding:
             for axis, (size, extent) in enumerate(zip(sizes, kernel, strict=True))
         )
 
-    def over(self, sizes: Ints, kernel: Ints) -> Windows:
+    def over(self, sizes: Ints, kernel: Ints, devices: int = 1) -> Windows:
         axes = [(axis, size, extent) for axis, (size, extent) in enumerate(zip(sizes, kernel, strict=True))]
         padding = tuple(self.margins(*axis) for axis in axes)
         counts = tuple(self.count(*axis) for axis in axes)
-        return Windows(tuple(sizes), tuple(kernel), self.stride, self.dilation, padding, counts)
+        return Windows(tuple(sizes), tuple(kernel), self.stride, self.dilation, padding, counts, devices > 1)

@@ -14,6 +14,9 @@ CASES = [
     ((2, 6, 7, 2), (4, 3, 2, 3), (1, 1), ((0, 0), (0, 0)), (1, 1), 1),
     ((1, 8, 7, 4), (3, 2, 2, 6), (2, 3), ((1, 2), (0, 3)), (1, 2), 2),
     ((3, 5, 7, 3), (2, 2, 1, 6), (2, 2), ((0, 0), (1, 0)), (1, 1), 3),
+    ((2, 5, 4, 6), (3, 3, 6, 5), (1, 1), ((1, 1), (3, 0)), (1, 1), 1),
+    ((2, 9, 10), (3, 5, 4), (1,), ((2, 1),), (2,), 2),
+    ((2, 5, 4, 3), (3, 2, 1, 3), (1, 1), ((1, 1), (0, 2)), (1, 1), 3),
     ((2, 5, 5, 2), (1, 1, 2, 3), (3, 2), ((2, 2), (0, 0)), (1, 1), 1),
     ((2, 4, 3, 5, 2), (2, 2, 3, 2, 2), (1, 1, 2), ((1, 0), (0, 0), (1, 1)), (2, 1, 1), 1),
 ]
@@ -57,10 +60,10 @@ def test_output_and_gradients_match_numpy(case):
     check_against_reference(case)
 
 
-@pytest.mark.parametrize(("limit", "size"), [("PIECE_BYTES", 2000), ("EXAMPLE_BYTES", 0)])
+@pytest.mark.parametrize(("limit", "size"), [("PIECE_BYTES", 6500), ("EXAMPLE_BYTES", 0)])
 def test_large_inputs_take_other_routes_to_the_same_result(monkeypatch, limit, size):
     monkeypatch.setattr(convolution_xla, limit, size)
-    check_against_reference(((5, 5, 7, 3), *CASES[3][1:]))
+    check_against_reference(((5, 8, 7, 4), *CASES[2][1:]))
 
 
 def test_the_gradient_of_a_gradient_penalty_matches_finite_differences():

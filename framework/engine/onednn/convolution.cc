@@ -56,6 +56,9 @@ ffi::Error Convolve(ffi::ThreadPool pool, Input left, Input right, Output out, I
   int64_t windows = y_row / y.dimensions().back();
   // Each part passes over a whole kernel of its own, so it should have a good many windows to use it on.
   int64_t parts = std::min(Parts(pool, batch, windows * kernel.element_count()), 1 + batch * windows / 32);
+  // XLA may be keeping some threads busy. Several parts to a thread let those that come late still take a share.
+  int64_t work = batch * windows * kernel.element_count();
+  parts *= std::clamp<int64_t>(std::min({batch, batch * windows / 512, work / 10'000'000}) / parts, 1, 4);
   PartialSums sums(out, result == kKernelGradient ? parts : 1);
   auto status = Parallel(pool, parts, batch, [&](int64_t part, int64_t first, int64_t rows) {
     Dims key{rows};
