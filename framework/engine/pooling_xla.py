@@ -2,6 +2,7 @@
 
 from functools import reduce
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def _taps(x: jax.Array, windows: Windows, fill: float) -> list[jax.Array]:
     return [_flat(tap) for tap in taps(x, windows, fill)] if windows.taps <= FEW_TAPS else [patches(x, windows, fill)]
 
 
-def _reduce(combine: jnp.ufunc, parts: list[jax.Array]) -> jax.Array:
+def _reduce(combine: Any, parts: list[jax.Array]) -> jax.Array:
     return reduce(combine, parts) if len(parts) > 1 else combine.reduce(parts[0], axis=2, keepdims=True)
 
 

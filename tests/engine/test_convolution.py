@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytensor
 import pytensor.tensor as T
@@ -64,6 +65,20 @@ def test_output_and_gradients_match_numpy(case):
 def test_large_inputs_take_other_routes_to_the_same_result(monkeypatch, limit, size):
     monkeypatch.setattr(convolution_xla, limit, size)
     check_against_reference(((5, 8, 7, 4), *CASES[2][1:]))
+
+
+def test_the_form_for_a_batch_divided_among_devices_gives_the_same():
+    rng = np.random.default_rng(0)
+    windows = Sliding.of(2, 2, 1).over((6, 5), (3, 3), devices=2)
+    problem = convolution_xla.Problem(windows, 4, 2, 3, 1, "float32")
+    shapes = problem.input_shape, problem.kernel_shape, problem.output_shape
+    x, kernel, y = (rng.normal(size=shape).astype("float32") for shape in shapes)
+
+    def results(form):
+        return jax.jit(lambda: (form.output(x, kernel), form.input_gradient(y, kernel), form.kernel_gradient(x, y)))()
+
+    for pair in zip(results(convolution_xla.Products(problem)), results(convolution_xla.Native(problem)), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
 
 
 def test_the_gradient_of_a_gradient_penalty_matches_finite_differences():

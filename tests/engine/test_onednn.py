@@ -7,10 +7,14 @@ import numpy as np
 import pytensor.tensor as T
 import pytest
 
+from framework import Dataset, Sequential, Trainer
+from framework.costs import cross_entropy
 from framework.engine.convolution import convolve
 from framework.engine.function import function
 from framework.engine.onednn import library
 from framework.engine.pooling import max_pool
+from framework.layers import Conv2D, Flatten, MaxPool2D
+from framework.optimizers import Adam
 
 pytestmark = pytest.mark.skipif(library.installed() is None, reason="needs framework[onednn]")
 
@@ -64,6 +68,12 @@ def test_convolution_agrees_with_the_portable_path(monkeypatch, calls, seed):
     assert_same_as_portable(monkeypatch, calls, operation, arrays, ["input_gradient", "kernel_gradient", "output"])
 
 
+def test_a_batch_that_is_cut_into_uneven_parts(monkeypatch, calls):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype("float32") for shape in [(37, 14, 14, 32), (3, 3, 32, 64)]]
+    assert_same_as_portable(monkeypatch, calls, convolve, arrays, ["input_gradient", "kernel_gradient", "output"])
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_max_pooling_agrees_with_the_portable_path(monkeypatch, calls, seed):
     rng = np.random.default_rng(seed)
@@ -102,6 +112,21 @@ def test_results_repeat_bit_for_bit_whichever_threads_do_the_work(calls):
     with ThreadPoolExecutor(3) as pool:
         assert len(set.union(*pool.map(repeat, functions))) == 1
     assert "kernel_gradient" in calls
+
+
+@pytest.mark.filterwarnings("ignore:.*max_steps was 2")
+def test_a_resumed_run_is_exact(calls, tmp_path):
+    rng = np.random.default_rng(0)
+    data = Dataset(rng.normal(size=(96, 10, 10, 16)).astype("float32"), rng.integers(3, size=96))
+
+    def train(steps, checkpoint):
+        model = Sequential([Conv2D(16, 3, "relu"), MaxPool2D(2), Conv2D(3, 4), Flatten()])
+        options = {"batch_size": 32, "max_steps": steps, "checkpoint": checkpoint, "progress": False}
+        Trainer(model, data, cost=cross_entropy, optimizer=Adam(), **options).run()
+        return [param.get_value().tobytes() for param in model.params]
+
+    assert train(2, tmp_path) != train(5, tmp_path) == train(5, None)
+    assert set(calls) == {"output", "input_gradient", "kernel_gradient", "maximum", "to_maxima"}
 
 
 def test_processes_that_start_together_compile_once(tmp_path):

@@ -41,7 +41,7 @@ def call(source: str, handler: str, shapes: Sequence[Sequence[int]], *arrays: An
     """The float32 results, of `shapes`, of a handler. Attributes arrive as int64, or spans of it."""
     results = [jax.ShapeDtypeStruct(tuple(shape), np.float32) for shape in shapes]
     numbers = {name: np.asarray(value, np.int64)[()] for name, value in attributes.items()}
-    return list(jax.ffi.ffi_call(_register(source, handler), results)(*arrays, **numbers))
+    return list(jax.ffi.ffi_call(_register(source, handler), results, vmap_method="sequential")(*arrays, **numbers))
 
 
 def installed() -> tuple[Path, Path] | None:
