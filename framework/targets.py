@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import pytensor.tensor as T
+from pytensor.graph import Op
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.engine.checks import check_indices
+from framework.engine.ops import XlaOp
 from framework.engine.types import Tensor
 from framework.logits import binary_logits, class_logits
 
@@ -157,7 +161,7 @@ def _is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:
         return False
     if mask.type.shape[1] != y_pred.type.shape[1]:
         return True
-    if _is_projection(y_pred):
+    if _ends_in_units(y_pred):
         raise ValueError(
             f"{name}: the mask and the outputs both have shape {mask.type.shape}, but the outputs' last axis counts "
             f"a layer's units, not steps. To weigh each entry, pass the mask as weights; to leave it out, use "
@@ -166,18 +170,26 @@ def _is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:
     return False
 
 
-def _is_projection(x: Tensor) -> bool:
+def _ends_in_units(x: Tensor) -> bool:
+    """Whether the matrix `x` comes from a product or a recurrence, or from a sequence whose time axis was taken out."""
     seen, waiting = set(), [x]
     while waiting:
         node = waiting.pop().owner
         if node is None or node in seen:
             continue
         seen.add(node)
-        if isinstance(getattr(node.op, "core_op", node.op), Dot):
+        op = getattr(node.op, "core_op", node.op)
+        if isinstance(op, Elemwise | SpecifyShape | Join):
+            waiting += [variable for variable in node.inputs if variable.ndim == 2]
+        elif isinstance(op, Dot | XlaOp) or (node.inputs and _keeps_last_axis(op, node.inputs[0])):
             return True
-        if isinstance(node.op, Elemwise | SpecifyShape):
-            waiting += node.inputs
     return False
+
+
+def _keeps_last_axis(op: Op, sequence: Tensor) -> bool:
+    if isinstance(op, Subtensor | AdvancedSubtensor):
+        return sequence.ndim > 2 and (len(op.idx_list) < sequence.ndim or isinstance(op.idx_list[-1], slice))
+    return isinstance(op, CAReduce) and sequence.ndim > 2 and sequence.ndim - 1 not in (op.axis or [sequence.ndim - 1])
 
 
 def _distribution(name: str, pair: Aligned) -> Tensor:

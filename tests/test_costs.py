@@ -6,7 +6,8 @@ import pytensor.tensor as T
 import pytest
 from scipy.special import expit, log_softmax
 
-from framework import costs, function, metrics
+from framework import Sequential, costs, function, metrics
+from framework import layers as L
 from framework.costs import binary_cross_entropy, cross_entropy, gaussian_kl, hinge, huber, mae, mse
 
 rng = np.random.default_rng(0)
@@ -97,10 +98,27 @@ def test_a_mask_applies_to_one_output_per_step():
         np.testing.assert_array_equal(weights, MASK)
 
 
-def test_as_many_units_as_steps_is_refused_as_ambiguous():
-    output = T.tanh(fed(Z[:, -1]) @ T.constant(np.ones((3, 5))) + 1)
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [L.GRU(2), L.Dense(5, "tanh")],
+        [L.LSTM(5)],
+        [L.Bidirectional(L.RNN(2), L.RNN(3, reverse=True))],
+        [L.Dense(5), L.GlobalAveragePool()],
+        [L.Dense(5), L.GlobalMaxPool()],
+        [L.Dense(5), L.Lambda(lambda x: x[:, -1])],
+    ],
+)
+def test_as_many_units_as_steps_is_refused_as_ambiguous(layers):
     with pytest.raises(ValueError, match="units, not steps"):
-        mse(fed(TARGETS[..., 0]), output, fed(MASK))
+        mse(fed(TARGETS[..., 0]), Sequential(layers)(fed(Z), fed(MASK)), fed(MASK))
+
+
+@pytest.mark.parametrize("squeeze", [L.Flatten(), L.Lambda(lambda x: x[..., 0]), L.Lambda(lambda x: x.sum(-1))])
+def test_a_models_output_for_each_step_is_masked(squeeze):
+    output = Sequential([L.RNN(2, return_sequences=True), L.Dense(1), squeeze])(fed(Z))
+    _, weights = mse(fed(TARGETS[..., 0]), output, fed(MASK))
+    assert weights.ndim == 2
 
 
 def test_a_column_and_a_vector_are_the_same():
