@@ -119,8 +119,11 @@ class GatedGradient(_GatedOp):
         return Apply(self, list(inputs), [source.type() for source in self.graphs.floats])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
-        if onednn.covers(operands := self._operands(inputs), trace):
-            count = len(self.graphs.cotangents)
+        operands, count = self._operands(inputs), len(self.graphs.cotangents)
+        wanted = [(*operands.xs.shape[:2], operands.state[0].shape[1]), *(part.shape for part in operands.state)]
+        if (given := [cotangent.shape for cotangent in inputs[-count:]]) != wanted:
+            raise ValueError(f"Gradients of the shapes {given} were given for recurrent outputs of {wanted}.")
+        if onednn.covers(operands, trace):
             return onednn.backward(operands, inputs[len(self.types) : -count], inputs[-count:], self.reverse)
         graph = self.graphs.backward.optimised
         return trace.run(graph.inputs, graph.outputs, inputs)

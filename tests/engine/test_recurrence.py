@@ -105,3 +105,15 @@ def test_one_loop_nests_in_another_and_runs_in_plain_pytensor():
     run = pytensor.function([xs], [last, pytensor.grad(last.sum(), xs)], mode="FAST_COMPILE")
     for result, wanted in zip(run(data), [expected, expected[:, None] / data], strict=True):
         np.testing.assert_allclose(result, wanted)
+
+
+@pytest.mark.parametrize(("wrong", "message"), [(1, "state and the weights"), (3, "the weights"), (6, "were given")])
+def test_shapes_are_checked_before_any_kernel_reads_them(wrong, message):
+    shapes = [(4, 3, 5), (3, 2), (5, 6), (2, 6), (6,), (2,), (4, 3, 2)]
+    inputs = [T.tensor(dtype="float32", shape=(None,) * len(shape)) for shape in shapes]
+    inputs[1] = T.matrix(dtype="float32", shape=(None, 2))
+    outputs = gated("gru", inputs[0], None, inputs[1:2], inputs[2:6], reverse=False)[0]
+    run = function(inputs, pytensor.grad(None, inputs[0], known_grads={outputs: inputs[6]}))
+    shapes[wrong] = (shapes[wrong][0] - 1, *shapes[wrong][1:])
+    with pytest.raises(ValueError, match=message):
+        run(*(np.ones(shape, "float32") for shape in shapes))
