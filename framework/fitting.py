@@ -12,17 +12,15 @@ from framework.engine.types import Tensor
 from framework.layers.base import Layer
 from framework.layers.fitted import Fitted, applications, rows_per_batch
 from framework.layers.moments import Moments
-from framework.layers.node import describe, layers_in
+from framework.layers.node import describe, layers_in, needs_build
 
 _Application = tuple[Fitted, Tensor, Tensor | None]
 
 
 def fit_layers(model: Layer, method: str, data: Dataset, *, refit: bool = False, batches: int | None = None) -> None:
     """Fit the unfitted layers that `method` calls. One pass over the data serves all that do not feed each other."""
-    pending = {
-        layer for layer in layers_in(model).values() if isinstance(layer, Fitted) and (refit or not layer.fitted)
-    }
-    if not pending:
+    # A layer that is not built yet may still make such layers, in its build().
+    if not any(isinstance(layer, Fitted) or needs_build(layer) for layer in layers_in(model).values()):
         return
     inputs = {name: fields.symbolic(name, *field) for name, field in data.fields.items()}
     seen: list[_Application] = []
@@ -31,6 +29,7 @@ def fit_layers(model: Layer, method: str, data: Dataset, *, refit: bool = False,
         model.trace(method=method, **fields.chosen(getattr(model, method), inputs | data.static))
     finally:
         applications.reset(token)
+    pending = {layer for layer, _, _ in seen if refit or not layer.fitted}
     while seen := [application for application in seen if application[0] in pending]:
         if data.size is None and batches is None:
             raise ValueError(

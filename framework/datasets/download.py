@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from framework.files import replacing
+from framework.files import cache_folder, replacing
 
 _TIMEOUT_SECONDS = 30
 
@@ -21,10 +21,9 @@ class Remote(NamedTuple):
     sha256: str
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FRAMEWORK_DATA"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / "datasets"
+def data_folder() -> Path:
+    chosen = os.environ.get("FRAMEWORK_DATA")
+    return Path(chosen).expanduser() if chosen else cache_folder("datasets")
 
 
 def is_intact(path: Path, remote: Remote) -> bool:

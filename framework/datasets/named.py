@@ -8,7 +8,7 @@ import numpy as np
 
 from framework.datasets.array_files import read_idx, reading
 from framework.datasets.dataset import Dataset
-from framework.datasets.download import Remote, cache_folder, fetch, is_intact
+from framework.datasets.download import Remote, data_folder, fetch, is_intact
 from framework.files import PathLike
 from framework.weights.pickles import read_pickle
 
@@ -133,7 +133,7 @@ def _labelled(published: _Published, x: np.ndarray, y: np.ndarray, mem_size: flo
 
 
 def _cached(published: _Published, download: bool, mirror: str | None) -> Path:
-    folder = cache_folder() / published.name
+    folder = data_folder() / published.name
     for remote in published.files:
         if is_intact(folder / remote.name, remote):
             continue

@@ -29,6 +29,7 @@ class _Pass:
         self.kept: deque[Batch] = deque()
         self.first = self.first_row = 0  # The number of kept[0], and of its first row.
         self.epoch: int | None = None
+        self.error: Exception | None = None
         self.lock = threading.Lock()
 
     def forget_before(self, number: int) -> None:
@@ -98,11 +99,17 @@ class Stream:
         with current.lock:
             if number < current.first + len(current.kept):
                 return current.kept[number - current.first]
-        if (item := next(current.items, _END)) is _END:
-            if not number:
-                raise _used_up()
-            return None
-        batch = self._conform(named(item, self.names, f"Batch {number}"), number)
+        if current.error:  # Met in reading ahead. A generator that has raised would now seem merely to have ended.
+            raise current.error
+        try:
+            if (item := next(current.items, _END)) is _END:
+                if not number:
+                    raise _used_up()
+                return None
+            batch = self._conform(named(item, self.names, f"Batch {number}"), number)
+        except Exception as error:
+            current.error = error
+            raise
         with current.lock:
             current.kept.append(batch)
         return batch

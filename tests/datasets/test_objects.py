@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -112,6 +113,23 @@ def test_stopping_a_one_shot_stream_loses_nothing_read_ahead(epoch):
     next(windows)
     windows.close()
     assert joined(epoch(data, 4, start=used + 1)) == list(range(4 * used + 4, 600))
+
+
+def test_an_error_met_in_reading_ahead_is_not_forgotten(epoch):
+    failed = threading.Event()
+
+    def failing():
+        yield from stream(3, last=1)
+        failed.set()
+        raise ZeroDivisionError
+
+    data = Dataset(failing())
+    windows = data.windows(4, seed=None)
+    while not failed.wait(0.3):
+        next(windows)
+    windows.close()
+    with pytest.raises(ZeroDivisionError):
+        epoch(data, 4, start=2)
 
 
 def test_an_endless_stream_can_be_left():

@@ -74,7 +74,7 @@ def test_each_layer_is_fitted_to_what_reaches_it_and_is_saved(tmp_path):
 
 def test_independent_layers_share_one_pass():
     class Two(Model):
-        def __init__(self):
+        def build(self):
             self.first, self.second = Standardize(), MinMax()
 
         def forward(self, x, y):

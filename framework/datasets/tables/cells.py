@@ -78,8 +78,7 @@ def as_numbers(column: Any, decimal: str) -> Numbers:
     if decimal == ".":
         try:
             values = text.cast(pa.float64()).to_numpy()
-            whole = bool((values == np.round(values)).all()) and not matches(text, "[.eE]").any()
-            return Numbers(values, np.isnan(values), whole)
+            return Numbers(values, np.isnan(values), not _holds_any(text, b".eE"))
         except pa.ArrowInvalid:
             pass
     missing, valid = says_missing(text), matches(text, _pattern(decimal))
@@ -89,6 +88,12 @@ def as_numbers(column: Any, decimal: str) -> Numbers:
     for word, value in (("false", 0), ("true", 1)):
         values[flags(pc.equal(pc.ascii_lower(text), word))] = value
     return Numbers(values, missing, not (valid & matches(digits, "[.eE]")).any())
+
+
+def _holds_any(text: Any, characters: bytes) -> bool:
+    """For text that is no slice of a longer array. Searching its bytes is many times faster than a pattern."""
+    content = bytes(text.buffers()[2] or b"")
+    return any(character in content for character in characters)
 
 
 def _pattern(decimal: str) -> str:
@@ -105,6 +110,8 @@ def detect_decimal(table: Table, names: Sequence[str]) -> str:
     for columns, places in table.chunks(names):
         votes = 0
         for name, text in columns.items():
+            if not _holds_any(text, b".,"):
+                continue
             point, comma = matches(text, _pattern(".")), matches(text, _pattern(","))
             votes += int((point & ~comma).sum()) - int((comma & ~point).sum())
             both = point & comma & matches(text, "," if table.usual_decimal else "[.,]")

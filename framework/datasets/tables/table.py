@@ -22,8 +22,9 @@ def arrow(module: str = "") -> ModuleType:
 
 def folded(name: str) -> str:
     """A column's name as people compare it: without regard to letter case or spacing."""
-    visible = "".join(character for character in name if unicodedata.category(character) != "Cf")
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+    if not name.isascii():
+        name = unicodedata.normalize("NFKC", "".join(c for c in name if unicodedata.category(c) != "Cf"))
+    return " ".join(name.casefold().split())
 
 
 class Chunk(NamedTuple):
