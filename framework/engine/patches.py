@@ -18,7 +18,7 @@ def patches(x: jax.Array, windows: Windows, fill: float = 0.0) -> jax.Array:
     """(batch, *sizes, channels) to (batch, windows, taps, channels), with `fill` for the padding."""
     if windows.tile:
         return _tiles(_pad(x, windows.reach, fill), windows)
-    return _by_example(lambda x: _gather(_framed(x, windows, fill), windows), x, windows)
+    return _by_example(lambda x: _gather(_framed(x, windows, fill), windows), windows, x)
 
 
 def overlap_add(values: jax.Array, windows: Windows) -> jax.Array:
@@ -30,7 +30,27 @@ def overlap_add(values: jax.Array, windows: Windows) -> jax.Array:
         padded = jax.ShapeDtypeStruct((len(values), *sizes, values.shape[-1]), values.dtype)
         return jax.linear_transpose(lambda x: cut(x, windows), padded)(values)[0]
 
-    return _pad(_by_example(transposed, values, windows), [(-before, -after) for before, after in margins], 0.0)
+    return _pad(_by_example(transposed, windows, values), [(-before, -after) for before, after in margins], 0.0)
+
+
+def add_at(y: jax.Array, tap: jax.Array, windows: Windows) -> jax.Array:
+    """`overlap_add` where each window and channel has one value, in `y`, for the tap of the number in `tap`."""
+    margins, channels = _frame(windows), y.shape[-1]
+    sizes = [size + sum(pair) for size, pair in zip(windows.sizes, margins, strict=True)]
+    tables = [positions(windows, axis) for axis in range(len(sizes))]
+
+    def scatter(y: jax.Array, tap: jax.Array) -> jax.Array:
+        shape = (len(y), *sizes, channels)
+        corners = _offsets(shape, [table[:, :1] for table in tables])
+        within = _offsets((1, *shape[1:]), [table[:1] for table in tables]).ravel()
+        places = (
+            corners + jnp.take(within, tap.reshape(-1, channels), mode="clip") + jnp.arange(channels, dtype="int32")
+        )
+        return (
+            jnp.zeros(prod(shape), y.dtype).at[places.ravel()].add(y.ravel(), mode="promise_in_bounds").reshape(shape)
+        )
+
+    return _pad(_by_example(scatter, windows, y, tap), [(-before, -after) for before, after in margins], 0.0)
 
 
 def taps(x: jax.Array, windows: Windows, fill: float = 0.0) -> list[jax.Array]:
@@ -100,13 +120,13 @@ def _offsets(shape: Sequence[int], tables: list[jax.Array]) -> jax.Array:
     offsets = jnp.arange(shape[0], dtype=dtype)[:, None]
     for size, table in zip(shape[1:-1], tables, strict=True):
         outer = offsets[:, None, :, None] * size + table.astype(dtype)[:, None]
-        offsets = outer.reshape(len(offsets) * len(table), -1)
+        offsets = outer.reshape(len(offsets) * len(table), offsets.shape[1] * table.shape[1])
     return offsets.reshape(-1, 1) * shape[-1]
 
 
-def _by_example(move: Callable[[jax.Array], jax.Array], values: jax.Array, windows: Windows) -> jax.Array:
+def _by_example(move: Callable[..., jax.Array], windows: Windows, *arrays: jax.Array) -> jax.Array:
     """Offsets into the whole batch are the fastest, but would have each device fetch the others' examples."""
-    return jax.vmap(lambda example: move(example[None])[0])(values) if windows.divided else move(values)
+    return jax.vmap(move)(*(array[:, None] for array in arrays))[:, 0] if windows.divided else move(*arrays)
 
 
 def _pad(x: jax.Array, margins: Sequence[tuple[int, int]], fill: float) -> jax.Array:

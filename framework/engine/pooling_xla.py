@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from framework.engine.patches import overlap_add, patches, positions, taps
+from framework.engine.patches import add_at, overlap_add, patches, positions, taps
 from framework.engine.windows import Windows
 
 # Up to here each tap is a slice of its own, and XLA fuses all that is done with them into one vectorized pass.
-FEW_TAPS = 9
+FEW_TAPS = 25
 
 
 def maximum(x: jax.Array, windows: Windows) -> jax.Array:
@@ -21,6 +21,8 @@ def maximum(x: jax.Array, windows: Windows) -> jax.Array:
 
 def to_maxima(x: jax.Array, y: jax.Array, windows: Windows, first: bool) -> jax.Array:
     """Put each entry of `y` where its window has its maximum of `x`."""
+    if first and not windows.tile:
+        return add_at(y, _first_maximum(x, windows), windows)
     return overlap_add(jnp.where(_winners(x, windows, first), _flat(y), 0), windows)
 
 
@@ -63,12 +65,18 @@ def _reduce(combine: Any, parts: list[jax.Array]) -> jax.Array:
 
 def _winners(x: jax.Array, windows: Windows, first: bool) -> jax.Array:
     """(batch, windows, taps, channels): whether a tap holds its window's maximum. NaN padding equals nothing."""
-    top = _flat(maximum(x, windows))
-    if not first:
-        return patches(x, windows, np.nan) == top
-    parts, numbers = _taps(x, windows, np.nan), np.arange(windows.taps, dtype="int32")[:, None]
-    numbered = zip(parts, np.split(numbers, len(parts)), strict=True)
-    return numbers == _reduce(jnp.minimum, [jnp.where(part == top, number, windows.taps) for part, number in numbered])
+    if first:
+        return _first_maximum(x, windows) == np.arange(windows.taps, dtype="int32")[:, None]
+    values = patches(x, windows, np.nan)
+    # Where windows overlap, XLA would fuse `maximum` in here and compute it again for each tap.
+    return values == (_flat(maximum(x, windows)) if windows.tile else jnp.nanmax(values, axis=2, keepdims=True))
+
+
+def _first_maximum(x: jax.Array, windows: Windows) -> jax.Array:
+    """(batch, windows, 1, channels): the number of the first tap that holds the maximum."""
+    parts, top = _taps(x, windows, np.nan), _flat(maximum(x, windows))
+    numbered = zip(parts, np.split(np.arange(windows.taps, dtype="int32")[:, None], len(parts)), strict=True)
+    return _reduce(jnp.minimum, [jnp.where(part == top, number, windows.taps) for part, number in numbered])
 
 
 def _divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:

@@ -14,6 +14,8 @@ CASES = [
     ((2, 5, 7, 3), (2, 3), (2, 3), ((0, 0), (1, 0)), True, (3, 3)),
     ((1, 7, 6, 2), (3, 4), (2, 1), ((1, 2), (0, 1)), True, (4, 4)),
     ((2, 9, 2), (2,), (4,), ((0, 0),), True, (3,)),
+    ((2, 9, 7, 2), (6, 5), (2, 3), ((1, 0), (0, 2)), False, (3, 2)),
+    ((1, 30, 2), (26,), (26,), ((0, 0),), True, (2,)),
     ((2, 2, 2), (3,), (2,), ((0, 0),), True, (1,)),
     ((1, 4, 3, 5, 2), (2, 2, 2), (1, 2, 2), ((0, 0), (1, 1), (0, 0)), False, (3, 2, 2)),
 ]
@@ -58,12 +60,17 @@ def test_second_gradients_match_finite_differences():
     assert (f(a)[1] * direction).sum() == pytest.approx(slope, rel=1e-6)
 
 
-def test_ties_and_padding():
+@pytest.mark.parametrize(
+    ("stride", "to_first", "to_all"), [(3, [1, 0, 0, 1, 0], [1, 1, 0, 1, 1]), (1, [1, 0, 1, 2, 0], [1, 1, 1, 2, 1])]
+)
+def test_ties_and_padding(stride, to_first, to_all):
     x = T.ftensor3()
-    gradients = [T.grad(max_pool(x, 3, padding=((1, 0),), ties=ties).sum(), x) for ties in ("first", "all")]
+    gradients = [
+        T.grad(max_pool(x, 3, stride=stride, padding=((1, 0),), ties=ties).sum(), x) for ties in ("first", "all")
+    ]
     first, every = function([x], gradients)(np.float32([-np.inf, -np.inf, 1, 5, 5]).reshape(1, 5, 1))
-    assert first.ravel().tolist() == [1, 0, 0, 1, 0]
-    assert every.ravel().tolist() == [1, 1, 0, 1, 1]
+    assert first.ravel().tolist() == to_first
+    assert every.ravel().tolist() == to_all
 
 
 def test_nan_is_not_hidden():
