@@ -29,6 +29,7 @@ class _Predictors:
 
     def __init__(self) -> None:
         self.by_call: dict[Any, Predictor] = {}
+        self.shortcuts: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Predictors, ()
@@ -144,8 +145,12 @@ class Model(Layer):
         as they are. `training=True` keeps the noise on and changes no weights or statistics. `layer` asks for the
         output of an inner layer, given itself or by its path. `method` names another method to run, such as "decode".
         """
-        if type(batch_size) is not int or batch_size < 1:
-            batch_size = count(batch_size, "predict: batch_size")
+        plain = None
+        if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
+            plain = (x.shape, x.dtype, batch_size, training, layer, method)
+            if (shortcut := self._predictors.shortcuts.get(plain)) and (output := shortcut(x)) is not None:
+                return output
+        batch_size = count(batch_size, "predict: batch_size")
         batches: list[list[np.ndarray]] = []
         sizes: list[int] = []
         whole = len(inputs) == 1 and isinstance(inputs[0], Dataset)
@@ -163,6 +168,8 @@ class Model(Layer):
                 predictor = self._predictors.by_call[key] = Predictor(self, method, call, training, layer)
             predictor.run(call, batch_size, batches, sizes)
         assert predictor is not None
+        if plain and (shortcut := predictor.shortcut(inputs[0], batch_size)):
+            self._predictors.shortcuts[plain] = shortcut
         return predictor.joined(batches, sizes)
 
     def save(self, path: PathLike) -> None:

@@ -105,6 +105,13 @@ class Predictor:
             batches.append(values[: len(self._outputs)])
             sizes.append(size)
 
+    def shortcut(self, x: np.ndarray, batch_size: int) -> Callable[[np.ndarray], Any] | None:
+        """A quicker way to repeat the plainest call, on one array like `x`. For one row, Python is most of the time."""
+        if self._updated or not isinstance(self._shape, Tensor) or not x.ndim or len(x) != _room(len(x), batch_size):
+            return None
+        run, is_current = self._runner.shortcut(x.astype(self._dtypes[0], copy=False)), self.outline.is_current
+        return run and (lambda x: run(x) if is_current() else None)
+
     def _exact(self, batch: list[np.ndarray]) -> list[Any]:
         values = self._runner(batch)
         values[: len(self._outputs)] = map(np.array, values[: len(self._outputs)])
@@ -112,9 +119,7 @@ class Predictor:
 
     def _padded(self, batch: list[np.ndarray], size: int, batch_size: int) -> list[Any] | None:
         """Run a short batch at one of a few sizes, unless the extra rows would change the real ones' results."""
-        room = batch_size
-        while room > 1 and max(room // 8, 1) >= size:
-            room = max(room // 8, 1)
+        room = _room(size, batch_size)
         if size in (0, room) or self._may_pad is False:
             return None
 
@@ -151,6 +156,14 @@ class Predictor:
             return arrays[0]
         remaining = iter(arrays)
         return map_tensors(lambda _: next(remaining), self._shape)
+
+
+def _room(size: int, batch_size: int) -> int:
+    """The least of the batch size, an eighth of it, an eighth of that and so on down to 1, that holds `size` rows."""
+    room = batch_size
+    while room > 1 and max(room // 8, 1) >= size:
+        room = max(room // 8, 1)
+    return room
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:

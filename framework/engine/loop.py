@@ -88,7 +88,7 @@ class Loop:
 
     def _call(self, data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, room: int, own_rows: bool) -> Any:
         # One array for both, padded so that any number of steps runs the same program.
-        plan = np.zeros((room, rows.shape[1] + 1), "int32" if not data or len(data[0]) < 2**31 else "int64")
+        plan = np.zeros((room + 1, rows.shape[1] + 1), "int32" if not data or len(data[0]) < 2**31 else "int64")
         plan[: len(rows), 0], plan[: len(rows), 1:] = turns, rows
         arrays = [np.array(len(rows), "int32"), plan, *map(memory.read, self.state), *map(memory.read, self._constants)]
         try:
@@ -119,24 +119,26 @@ class Loop:
         constants = dict(zip(self._constants, arrays[len(first) :], strict=False))
         data = arrays[len(first) + len(constants) :]
 
-        def step(state: list[Value], entry: Value) -> tuple[list[Value], Value]:
-            batch = [self._layout.batch(values, entry[1:], own_rows) for values in data]
-            branches = [partial(self._branch, turn, constants) for turn in range(len(self._branches))]
-            return branches[0](state, batch) if len(branches) == 1 else jax.lax.switch(entry[0], branches, state, batch)
+        def fetch(i: Value) -> tuple[Value, list[Value]]:
+            entry = jax.lax.dynamic_index_in_dim(plan, i, keepdims=False, allow_negative_indices=False)
+            return entry[0], [self._layout.batch(values, entry[1:], own_rows) for values in data]
 
-        # Traced once, for both the width of the results and the loop.
-        traced = jax.jit(step)
-        width = traced.eval_shape(first, jax.ShapeDtypeStruct(plan.shape[1:], plan.dtype))[1]
+        @jax.jit  # so that it is traced once, for both the width of the results and the loop
+        def step(state: list[Value], turn: Value, batch: list[Value]) -> tuple[list[Value], Value]:
+            branches = [partial(self._branch, index, constants) for index in range(len(self._branches))]
+            return branches[0](state, batch) if len(branches) == 1 else jax.lax.switch(turn, branches, state, batch)
 
-        def advance(i: Value, carried: tuple[list[Value], Value]) -> tuple[list[Value], Value]:
-            state, row = traced(
-                carried[0], jax.lax.dynamic_index_in_dim(plan, i, keepdims=False, allow_negative_indices=False)
-            )
-            return state, jax.lax.dynamic_update_index_in_dim(carried[1], row, i, 0, allow_negative_indices=False)
+        # Each step fetches the next one's batch. Were the rows gathered within the step, XLA would fuse that into the
+        # maths, and its rounding would then depend on the size of the store.
+        def advance(i: Value, carried: Any) -> Any:
+            state, row = step(carried[0], *carried[1])
+            results = jax.lax.dynamic_update_index_in_dim(carried[2], row, i, 0, allow_negative_indices=False)
+            return state, fetch(i + 1), results
 
-        last, results = jax.lax.fori_loop(
-            np.int32(0), count, advance, (first, jnp.zeros((len(plan), *width.shape), width.dtype))
-        )
+        opening = fetch(np.int32(0))
+        row = step.eval_shape(first, *opening)[1]
+        empty = jnp.zeros((len(plan), *row.shape), row.dtype)
+        last, _, results = jax.lax.fori_loop(np.int32(0), count, advance, (first, opening, empty))
         finite = [
             jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) if self._finite and new.dtype.kind == "f" else True
             for old, new in zip(first, last, strict=True)

@@ -15,10 +15,10 @@ from framework.engine.types import Shared
 
 
 class _Source:
-    """The `base` of a NumPy array that mirrors `array`."""
+    """The `base` of a NumPy array that mirrors `device_array`."""
 
     def __init__(self, array: jax.Array) -> None:
-        self.array = array
+        self.device_array = array
         self.host = np.asarray(array)
         interface: dict[str, Any] = dict(self.host.__array_interface__)
         address = interface["data"][0]
@@ -36,7 +36,7 @@ def to_host(array: jax.Array) -> np.ndarray:
 def to_device(value: np.ndarray) -> jax.Array | np.ndarray:
     """The device array that `value` mirrors, or else `value`, which a program will copy in."""
     source = value.base
-    return source.array if type(source) is _Source else value
+    return source.device_array if type(source) is _Source else value
 
 
 def place(value: ArrayLike) -> np.ndarray:
@@ -58,7 +58,7 @@ def read(variable: Shared) -> jax.Array:
     storage = variable.container.storage
     if type(getattr(storage[0], "base", None)) is not _Source:
         storage[0] = place(storage[0])
-    array: jax.Array = storage[0].base.array
+    array: jax.Array = storage[0].base.device_array
     return array
 
 

@@ -1,7 +1,7 @@
 """Running a graph once per call, on XLA as far as it allows."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -60,6 +60,26 @@ class Runner:
                 return list(results)
             break
         return self._graph.on_host(values)
+
+    def shortcut(self, value: np.ndarray) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """For a graph of one input and one output that has just run on `value`: the least work that runs it on another
+        such array. The shortcut gives None whenever the ordinary call is needed."""
+        arrays = [value, *map(memory.read, self._graph.shared)] if self._on_xla else []
+        if self._first or self._sizes or not arrays or any(array.dtype.itemsize > 4 for array in arrays):
+            return None
+        executable, dtype = self._programs[()].executable(*arrays), value.dtype
+        cells = [variable.container.storage for variable in self._graph.shared]
+
+        def call(x: np.ndarray) -> np.ndarray | None:
+            try:
+                values = [cell[0].base.device_array for cell in cells]
+            except AttributeError:  # a variable has been set since
+                return None
+            (result,), ok = executable(x.astype(dtype, copy=False), *values)
+            return np.array(result) if ok is None or np.asarray(ok) else None
+
+        # A variable made by hand may change its shape.
+        return call if all(None not in variable.type.shape for variable in self._graph.shared) else None
 
     def _program(self, fixed: dict[int, int]) -> Program:
         graph, narrow = self._graph, self._narrow

@@ -149,7 +149,10 @@ class Outline:
         for core, edits in self._edits:
             if core.edits != edits:
                 return False
-        return all(_items(box) == items for box, items in self._containers)
+        for box, items in self._containers:  # noqa: SIM110 (a generator is slower, and predict comes through here)
+            if (box if type(box) is list else _items(box)) != items:
+                return False
+        return True
 
 
 def _items(container: Any) -> list[Any]:

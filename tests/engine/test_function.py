@@ -11,6 +11,7 @@ from pytensor.scan.utils import until
 from framework import function
 from framework.engine import random
 from framework.engine.checks import check_indices
+from framework.engine.convolution import convolve
 from framework.engine.lowerings import foreign
 from framework.engine.lowerings.foreign import SlowPathWarning
 
@@ -183,3 +184,10 @@ def test_noise_has_its_distribution_and_depends_on_the_key_alone():
     assert np.abs(np.corrcoef([u, u2, n.ravel(), np.roll(u, 1)]) - np.eye(4)).max() < 0.03
     key.set_value(random.new_key(0))
     np.testing.assert_array_equal(pytensor.function([], draws[0], mode="FAST_COMPILE")(), u)
+
+
+def test_a_vectorised_jacobian_through_an_engine_op():
+    x, kernel = T.dtensor3(), T.dtensor3()
+    jacobian = pytensor.gradient.jacobian(convolve(x, kernel).ravel(), kernel, vectorize=True)
+    result = function([x, kernel], jacobian)(np.arange(4.0).reshape(1, 4, 1), np.ones((2, 1, 1)))
+    assert result.squeeze().tolist() == [[0, 1], [1, 2], [2, 3]]

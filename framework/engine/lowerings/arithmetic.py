@@ -1,7 +1,7 @@
 """Element-wise maths, reductions and products, in the dtypes that the graph declares."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from pytensor.tensor.math import Argmax, Dot
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from framework.engine.lowerings.foreign import lower_foreign
+from framework.engine.ops import XlaOp
 from framework.engine.tracing import Trace, lower
 from framework.engine.types import Value
 
@@ -113,4 +114,18 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
 def _blockwise(op: Blockwise, node: Apply, trace: Trace, *inputs: Value) -> Any:
     if isinstance(op.core_op, Dot) and all(len(core) == 2 for core in op.inputs_sig):
         return _dot(op, node, trace, *inputs)
-    return lower_foreign(op, node, trace, *inputs)
+    if not isinstance(op.core_op, XlaOp):
+        return lower_foreign(op, node, trace, *inputs)
+    core, depth = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
+
+    def mapped(depth: int, *values: Value) -> Any:
+        if not depth:
+            return trace.checked(lower, op.core_op, core, trace, *values)
+        # What is only broadcast is not mapped, so that a size stays known while tracing.
+        axes = [None if len(value) == 1 else 0 for value in values]
+        given = [value if axis == 0 else value[0] for value, axis in zip(values, axes, strict=True)]
+        return jax.vmap(partial(mapped, depth - 1), axes, axis_size=None if 0 in axes else 1)(*given)
+
+    results, ok = mapped(depth, *inputs)
+    trace.require(ok)
+    return results

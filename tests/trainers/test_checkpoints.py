@@ -1,0 +1,106 @@
+import errno
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from framework import Dataset, Sequential, Trainer
+from framework.costs import mse
+from framework.layers import Dense, Dropout
+from framework.optimizers import SGD, Adam
+from framework.trainers import EarlyStopping
+
+X = np.arange(40, dtype="float32").reshape(10, 4) / 32
+FORMATS = Path(__file__).parent.parent / "formats"
+
+
+def trainer(folder, layers=None, x=X, **options):
+    model, data = Sequential(layers or [Dropout(0.25), Dense(2)]), Dataset(x, x[:, :2])
+    defaults = {
+        "optimizer": Adam(0.01),
+        "batch_size": 4,
+        "epochs": 2,
+        "progress": False,
+        "callbacks": [EarlyStopping()],
+    }
+    return Trainer(model, data, valid=data, cost=mse, checkpoint=folder, **defaults | options)
+
+
+def outcome(one):
+    history = one.run()
+    return dict(history), [param.get_value().tolist() for param in one.params]
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
+    expected = outcome(trainer(tmp_path))
+    newest = tmp_path / "step-000000006.safetensors"
+    newest.write_bytes(newest.read_bytes()[:-1] + b"?")
+    with pytest.warns(UserWarning, match="000006.safetensors is damaged.*000003"):
+        assert outcome(trainer(tmp_path)) == expected
+    for path in tmp_path.glob("*.safetensors"):
+        path.write_bytes(b"")
+    with pytest.raises(ValueError, match="No checkpoint"):
+        trainer(tmp_path).run()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"layers": [Dense(3), Dense(2)]}, "(?s)another model.*layers.1.W"), ({"x": X + 1}, "other training data")],
+)
+def test_another_run_is_refused(tmp_path, options, words):
+    trainer(tmp_path).run()
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match=words):
+        trainer(tmp_path, **options).run()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("options", "words", "rate"),
+    [
+        ({"optimizer": Adam(0.5)}, "learning_rate was 0.01 and is now 0.5", 0.5),
+        ({"optimizer": SGD(0.25)}, "starts afresh", 0.25),
+        ({"layers": [Dropout(0.5), Dense(2)]}, "layers.0.* was 0.25 and is now 0.5", 0.01),
+        ({"batch_size": 5}, "batch_size was 4 and is now 5.*epoch 2 therefore starts again", 0.01),
+    ],
+)
+def test_a_changed_setting_is_reported_and_takes_effect(tmp_path, options, words, rate):
+    trainer(tmp_path, max_steps=4).run()
+    with pytest.warns(UserWarning, match=words):
+        assert trainer(tmp_path, **options).run()["learning_rate"] == [0.01, rate]
+
+
+def test_a_full_disk_is_loud_and_loses_nothing(tmp_path, monkeypatch):
+    def full(path, data):
+        with path.open("wb") as file:
+            file.write(data[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    one = trainer(tmp_path, epochs=1)
+    one.run()
+    one.epochs, before = 2, {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"000006.*No space left"):
+        patch.setattr(Path, "write_bytes", full)
+        one.run()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert outcome(one) == outcome(trainer(None))
+
+
+def test_the_folder_is_checked_before_the_first_step(tmp_path):
+    (tmp_path / "file").touch()
+    one = trainer(tmp_path / "file" / "run")
+    with pytest.raises(OSError, match="cannot be written"):
+        one.run()
+    assert one.step == 0
+
+
+def test_a_checkpoint_of_format_version_1_opens_and_goes_on(tmp_path):
+    shutil.copy(FORMATS / "checkpoint-1.safetensors", tmp_path / "step-000000004.safetensors")
+    resumed = trainer(tmp_path)
+    with pytest.warns(UserWarning, match=r"saved: max_steps was 4 and is now None\.$"):
+        (history, weights), (expected_history, expected_weights) = outcome(resumed), outcome(trainer(None))
+    for name, values in expected_history.items():
+        assert history[name] == pytest.approx(values, rel=1e-5)
+    np.testing.assert_allclose(weights[0], expected_weights[0], atol=1e-6)
+    assert Sequential([Dropout(0.25), Dense(2)]).load(FORMATS / "checkpoint-1.safetensors").predict(X).shape == (10, 2)
