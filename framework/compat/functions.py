@@ -1,5 +1,6 @@
 """`theano.function`: the engine's function, with the arguments and attributes that only Theano had."""
 
+import copy
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -42,7 +43,9 @@ class Function:
         self.name = options["name"]
         self.trust_input = False
         self.profile = None
-        self._compiled = engine.function(inputs, outputs, **options)
+        roots, cuts = _cut_at(inputs)
+        givens = options["givens"] + cuts
+        self._compiled = engine.function(roots, [] if outputs is None else outputs, **options | {"givens": givens})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._compiled(*args, **kwargs)
@@ -93,6 +96,27 @@ class Function:
         results = [output.variable if isinstance(output, Out) else output for output in outputs]
         graph = FunctionGraph(outputs=[*results, *(new for _, new in self._options["updates"])], clone=True)
         return SimpleNamespace(fgraph=graph, mode=self._mode)
+
+
+def debugprint(obj: Any, *rest: Any, **named: Any) -> Any:
+    return pytensor.dprint(obj.maker.fgraph if isinstance(obj, Function) else obj, *rest, **named)
+
+
+def _cut_at(inputs: list[Any]) -> tuple[list[Any], list[tuple[Variable, Variable]]]:
+    """Theano took the middle of a graph as an input. PyTensor takes only roots, so a new root is given in its place."""
+    roots, cuts = [], []
+    for given in inputs:
+        variable = given.variable if isinstance(given, pytensor.In) else given
+        if getattr(variable, "owner", None):
+            root = variable.type(variable.name)
+            cuts.append((variable, root))
+            if given is variable:
+                given = root
+            else:
+                given = copy.copy(given)
+                given.variable = root
+        roots.append(given)
+    return roots, cuts
 
 
 def _listed(values: Any) -> list[Any]:

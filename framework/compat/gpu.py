@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn
 
+from framework.compat.missing import explain
+
 ABSENT = False
 pygpu = None
 
@@ -15,6 +17,11 @@ dnn_available.msg = "cuDNN is reached through JAX, not through Theano's CUDA cod
 
 def use(device: str, *args: Any, **kwargs: Any) -> NoReturn:
     raise OSError(f"Theano's CUDA back end is not available for {device!r}. Remove this call: JAX picks the device.")
+
+
+def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+    """Stands for each CUDA Op, which libraries import whether they use it or not."""
+    raise RuntimeError(explain("the Ops of theano.sandbox.cuda"))
 
 
 class CudaNdarray:

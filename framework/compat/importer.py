@@ -13,6 +13,10 @@ from framework.compat.missing import explain
 from framework.compat.namespace import MODULES
 from framework.compat.variables import restore_methods
 
+_SIX = "theano.compat.six"
+# Modules that can be imported from, but whose name belongs to a function.
+_HIDDEN = {"theano.tensor.var"}
+
 
 class _TheanoModule(ModuleType):
     """Finds each name on first use, so that importing `theano` imports little else."""
@@ -20,7 +24,7 @@ class _TheanoModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return _names(self.__name__)
-        if f"{self.__name__}.{name}" in MODULES:
+        if f"{self.__name__}.{name}" in MODULES.keys() - _HIDDEN:
             return importlib.import_module(f"{self.__name__}.{name}")
         for source in MODULES[self.__name__]:
             offered = _offered(source)
@@ -28,6 +32,10 @@ class _TheanoModule(ModuleType):
                 setattr(self, name, value := _resolve(offered[name]))
                 return value
         raise AttributeError(explain(f"{self.__name__}.{name}"), name=name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (isinstance(value, _TheanoModule) and value.__name__ in _HIDDEN):
+            super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *_names(self.__name__)})
@@ -58,21 +66,19 @@ class _Importer(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "theano":
             return None
-        if name == "theano.compat.six.moves" or name.startswith("theano.compat.six.moves."):
-            return ModuleSpec(name, self, is_package=True)
-        if name not in MODULES:
+        if name not in MODULES and not name.startswith(_SIX):
             # With no `name=`, `from theano import x` lets this message through and does not put its own.
             raise ModuleNotFoundError(explain(name))
         return ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _TheanoModule(spec.name)
+        return _TheanoModule(spec.name) if spec.name in MODULES else ModuleType(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "theano":
             config.read_environment()
             restore_methods()
-        elif module.__name__.startswith("theano.compat.six"):
+        elif module.__name__.startswith(_SIX):
             sys.modules[module.__name__] = importlib.import_module(module.__name__.removeprefix("theano.compat."))
 
 

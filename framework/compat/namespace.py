@@ -21,14 +21,19 @@ _MODES = f"{_HERE}.modes: Mode DebugMode=Mode ProfileMode=Mode FAST_RUN FAST_COM
 _COMPILE_OPS = (f"{_HERE}.ops: as_op", "pytensor.compile.ops: DeepCopyOp ViewOp deep_copy_op view_op")
 _BUILDERS = f"{_HERE}.ops: OpFromGraph"
 _CLONE = f"{_HERE}.graphs: clone"
-_UPDATES = "collections: OrderedUpdates=OrderedDict"
+_UPDATES = f"{_HERE}.scans: OrderedUpdates"
 _UNTIL = "pytensor.scan.utils: until"
 _ASSERT = "pytensor.raise_op: Assert assert_op assert_=assert_op"
 _STREAMS = f"{_HERE}.random_streams: RandomStreams"
 _TENSOR = (f"{_HERE}.tensor", f"{_HERE}.broadcasting", "pytensor.tensor")
-_VARIABLES = "pytensor.tensor.variable: TensorVariable TensorConstant _tensor_py_operators"
+_VARIABLES = (f"{_HERE}.variables: TensorVariable", "pytensor.tensor.variable: TensorConstant _tensor_py_operators")
 _NNET = (f"{_HERE}.nnet", f"{_HERE}.normalization: batch_normalization")
-_LINALG = (f"{_HERE}.tensor: extract_diag alloc_diag=diag diag", "pytensor.tensor.linalg")
+_LINALG = (f"{_HERE}.tensor: extract_diag alloc_diag=diag diag eigh", "pytensor.tensor.linalg")
+
+
+def _refused(names: str) -> str:
+    return f"{_HERE}.gpu: " + " ".join(f"{name}=refuse" for name in names.split())
+
 
 MODULES: dict[str, tuple[str, ...]] = {
     "theano": (
@@ -36,7 +41,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         *(_UPDATES, f"{_HERE}.scans", f"{_HERE}.variables: shared", f"{_HERE}.ops: as_op"),
         f"{_HERE}.config: __version__=VERSION",
         f"{_HERE}.gradient: grad Rop Lop subgraph_grad",
-        "pytensor.printing: dprint=debugprint pp pprint",
+        "pytensor.printing: pp pprint",
         "pytensor.tensor: dot get_scalar_constant_value=get_underlying_scalar_constant_value",
     ),
     "theano.version": (f"{_HERE}.config: version=VERSION full_version=VERSION short_version=VERSION",),
@@ -71,7 +76,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof.utils": (_ERRORS, "pytensor.graph.utils: scratchpad=Scratchpad"),
     "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient"),
     "theano.ifelse": ("pytensor: ifelse",),
-    "theano.printing": ("pytensor.printing",),
+    "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing"),
     "theano.updates": (_UPDATES,),
     "theano.scalar": (
         f"{_HERE}.scalars",
@@ -82,7 +87,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.scan_module": (f"{_HERE}.scans", _UNTIL, _CLONE),
     "theano.scan_module.scan_op": ("pytensor.scan.op: Scan",),
     "theano.scan_module.scan_utils": (_UNTIL, _CLONE, "pytensor.graph.basic: equal_computations"),
-    "theano.sparse": ("pytensor.sparse",),
+    "theano.sparse": ("pytensor.sparse: SparseType=SparseTensorType", "pytensor.sparse"),
     "theano.tensor": (
         f"{_HERE}.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
         f"{_HERE}.variables: _shared=shared",
@@ -94,7 +99,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         "pytensor.tensor.subtensor: AdvancedSubtensor IncSubtensor Subtensor",
         "pytensor.tensor.type: complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes",
         "pytensor.tensor.type: all_dtypes uint_dtypes",
-        *(_VARIABLES, *_TENSOR),
+        *(*_VARIABLES, *_TENSOR),
     ),
     "theano.tensor.basic": ("theano.tensor",),
     "theano.tensor.elemwise": ("pytensor.tensor.elemwise",),
@@ -108,7 +113,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "theano.tensor.subtensor": ("pytensor.tensor.subtensor",),
     "theano.tensor.type": (f"{_HERE}.broadcasting: TensorType",),
-    "theano.tensor.var": (_VARIABLES,),
+    "theano.tensor.var": _VARIABLES,
     "theano.tensor.shared_randomstreams": (_STREAMS,),
     "theano.tensor.nnet": (*_NNET, f"{_HERE}.convolution"),
     "theano.tensor.nnet.nnet": _NNET,
@@ -129,10 +134,13 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.sandbox.softsign": (f"{_HERE}.nnet: softsign",),
     # Old code imports these and then asks whether they work.
     "theano.sandbox.cuda": (f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT CudaNdarray CudaNdarrayType use",),
-    "theano.sandbox.cuda.dnn": (f"{_HERE}.gpu: dnn_available",),
+    "theano.sandbox.cuda.basic_ops": (_refused("gpu_contiguous gpu_from_host host_from_gpu gpu_alloc_empty"),),
+    "theano.sandbox.cuda.blas": (_refused("GpuCorrMM GpuCorr3dMM"),),
+    "theano.sandbox.cuda.dnn": (f"{_HERE}.gpu: dnn_available", _refused("dnn_conv dnn_conv3d dnn_pool")),
+    "theano.sandbox.cuda.fftconv": (_refused("conv2d_fft"),),
     "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable CudaNdarrayVariable",),
     "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use",),
-    "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available",),
+    "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available", "theano.sandbox.cuda.dnn"),
     "theano.sandbox.gpuarray": ("theano.gpuarray",),
     "theano.sandbox.gpuarray.dnn": ("theano.gpuarray.dnn",),
 }

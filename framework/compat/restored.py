@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from framework.extras import require
+
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 
 
@@ -64,19 +66,22 @@ _REMOVED: dict[ModuleType, dict[str, Any]] = {
 
 
 def restore_names() -> None:
-    """Add each name that is lacking. None that exists is changed."""
+    """Add each name that is lacking, changing none that exists, and print scalars as NumPy 1 did."""
     for module, names in _REMOVED.items():
         for name, value in names.items():
             vars(module).setdefault(name, value)
+    np.set_printoptions(legacy="1.25")  # `0.5` in a printed list, not `np.float32(0.5)`
     sys.modules.setdefault("cPickle", pickle)
     if importlib.util.find_spec("pkg_resources") is None:
         sys.modules["pkg_resources"] = _version_lookup()
 
 
 def _version_lookup() -> ModuleType:
-    """As much of `pkg_resources` as a package needs to find its own version."""
+    """As much of `pkg_resources` as a package needs to find and compare versions."""
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("pkg_resources", None))
     vars(module).update(
-        get_distribution=importlib.metadata.distribution, DistributionNotFound=importlib.metadata.PackageNotFoundError
+        get_distribution=importlib.metadata.distribution,
+        DistributionNotFound=importlib.metadata.PackageNotFoundError,
+        parse_version=lambda text: require("packaging.version", "pkg_resources.parse_version").parse(text),
     )
     return module

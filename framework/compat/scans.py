@@ -9,7 +9,22 @@ import pytensor
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan"]
 
-Result = tuple[Any, OrderedDict]
+
+class OrderedUpdates(OrderedDict):
+    """Updates that can be joined to others with `+`."""
+
+    def __add__(self, other: Any) -> "OrderedUpdates":
+        joined = OrderedUpdates(self)
+        for variable, value in OrderedDict(other).items():
+            if joined.setdefault(variable, value) is not value:
+                raise KeyError(f"{variable} has two different updates.")
+        return joined
+
+    def __radd__(self, other: Any) -> "OrderedUpdates":
+        return OrderedUpdates(other) + self
+
+
+Result = tuple[Any, OrderedUpdates]
 
 
 def scan(
@@ -41,7 +56,7 @@ def scan(
             strict=strict,
             return_list=return_list,
         )
-    return outputs, OrderedDict(updates)
+    return outputs, OrderedUpdates(updates)
 
 
 def map(fn: Callable[..., Any], sequences: Any, non_sequences: Any = None, *rest: Any, **named: Any) -> Result:

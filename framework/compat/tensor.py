@@ -21,7 +21,7 @@ __all__ = [
         "solve_lower_triangular",
         "solve_upper_triangular",
     ),
-    *("stack", "tile", "wmatrix"),
+    *("split", "stack", "tile", "wmatrix"),
 ]
 
 abs_ = pt.abs
@@ -55,6 +55,10 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Tenso
     if ndim is not None and outdim is not None:
         raise ValueError("flatten takes ndim or its old name outdim, not both.")
     return pt.flatten(x, next(count for count in (ndim, outdim, 1) if count is not None))
+
+
+def split(x: Any, splits_size: Any, n_splits: int, axis: int = 0) -> list[Tensor]:
+    return pt.split(x, splits_size, n_splits=n_splits, axis=axis)
 
 
 def dot(a: Any, b: Any) -> Tensor:
@@ -119,6 +123,12 @@ def batched_dot(a: Any, b: Any) -> Tensor:
     if a.ndim == b.ndim == 3:
         return pt.matmul(a, b)
     return batched_tensordot(a, b, [[a.ndim - 1], [max(1, b.ndim - 2)]])
+
+
+def eigh(a: Any, UPLO: str = "L") -> list[Tensor]:
+    # Made symmetric here, since JAX would average the two triangles.
+    lower = pt.tril(a if UPLO == "L" else pt.transpose(a))
+    return linalg.eigh(lower + pt.tril(lower, -1).T)
 
 
 def solve_lower_triangular(a: Any, b: Any) -> Tensor:

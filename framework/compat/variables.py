@@ -6,14 +6,25 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.variable import _tensor_py_operators
 
 from framework.compat.broadcasting import static_shape
-from framework.engine.function import function
+from framework.compat.functions import function
 from framework.engine.types import Shared, Tensor
 
 _ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
+
+
+class _NeitherSharedNorConstant(type(Tensor)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if cls is not TensorVariable:
+            return super().__instancecheck__(instance)
+        return isinstance(instance, Tensor) and not isinstance(instance, Shared | Constant)
+
+
+class TensorVariable(pt.TensorVariable, metaclass=_NeitherSharedNorConstant):
+    """Old code tells expressions from params with `isinstance`: Theano's shared variables were not of this class."""
 
 
 def shared(
@@ -64,6 +75,7 @@ _pytensor_eval = Variable.eval
 
 def restore_methods() -> None:
     """Theano's variables are PyTensor's own, so their methods can only be given back on its classes."""
+    Variable.__init__.__defaults__ = (None, None, None)  # The owner may be left out.
     Variable.eval = _evaluate
     Shared.default_update = property(lambda self: self._default_update, _set_default_update, _forget_default_update)
     _tensor_py_operators.__bool__ = _is_true

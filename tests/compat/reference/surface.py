@@ -38,6 +38,13 @@ def case_inputs_with_defaults_and_state():
     return [*results, add(1)]
 
 
+def case_inputs_from_the_middle_of_a_graph():
+    x, w = T.vector(), theano.shared(values(3))
+    h = T.tanh(x)
+    nothing = theano.function([theano.In(h, name="h")], updates=[(w, w + h)])(h=values(3))
+    return [theano.function([h], 2 * h)(values(3)), h.eval({h: values(3)}), len(nothing), w.get_value()]
+
+
 def case_function_copy_and_pickle():
     state, other, x = theano.shared(0), theano.shared(10), T.iscalar()
     add = theano.function([x], state + x, updates=[(state, state + x)])
@@ -96,7 +103,8 @@ def case_broadcast_patterns():
         *(T.TensorType(floatX, (0, 1))(), T.TensorType(floatX, broadcastable=[True, False])("named")),
         *(T.tensor(floatX, (False, True)), T.grad(T.unbroadcast(row, 0).sum(), row)),
     ]
-    return [np.array([v.broadcastable for v in variables]), isinstance(x.type, T.TensorType)]
+    kinds = [[isinstance(v, kind) for v in variables] for kind in (T.TensorVariable, theano.compile.SharedVariable)]
+    return [np.array([v.broadcastable for v in variables]), np.array(kinds), isinstance(x.type, T.TensorType)]
 
 
 def case_tensor_functions():
@@ -129,6 +137,7 @@ def case_tensor_functions():
                 T.tril(m),
             ),
             *T.max_and_argmax(m, axis=1),
+            *(*T.split(m, [1, 2], 2, 1), T.var(m), T.nlinalg.eigh(m[:, :2], "U")[0]),
             *(T.round(m * 4), T.isnan(m), m.ptp(), m.var(axis=0), T.horizontal_stack(m, m), T.shape_padaxis(m, 1)),
         ]
 
@@ -265,7 +274,7 @@ def case_scan_taps_and_short_forms():
 def case_scan_updates_and_until():
     count, limit = theano.shared(1), T.scalar()
     _, updates = theano.scan(lambda: {count: count + 1}, n_steps=10)
-    theano.function([], [], updates=updates)()
+    theano.function([], [], updates=updates + {theano.shared(0): count})()
     powers, _ = theano.scan(
         lambda x, limit: (2 * x, theano.scan_module.until(2 * x > limit)),
         outputs_info=T.constant(1.0),
