@@ -60,9 +60,7 @@ def print_steps(results: dict[str, dict[str, dict[str, float]]], rate: float) ->
         return " / ".join(show(results[name][side]) for side in sides if side in results[name])  # type: ignore[operator]
 
     print(f"\nMicroseconds a step. Pairs are plain / oneDNN. The floor is {rate:.0f} GFLOP/s.\n")
-    print(
-        "| Workload | Plain | oneDNN | PyTorch | Keras | Over PyTorch | Over Keras | Share of floor | Peak MB, in turn |"
-    )
+    print("| Workload | Plain | oneDNN | PyTorch | Keras | Over PyTorch | Over Keras | Share of floor | Peak MB |")
     print("| --- |" + " ---: |" * 8)
     for name, sides in results.items():
         row = [cells(name, (side,), lambda one: f"{one['seconds'] * 1e6:,.0f}") for side in SIDES]

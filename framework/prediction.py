@@ -23,8 +23,8 @@ class Call:
     """The arguments of a method: arrays, which become inputs, and plain values, which are compiled in."""
 
     def __init__(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dtype: str) -> None:
-        if len(args) == 1 and isinstance(args[0], Mapping):
-            args, kwargs = (), fields.chosen(method, {**args[0], **kwargs}) | kwargs
+        if len(args) == 1 and isinstance(given := args[0], Mapping):
+            args, kwargs = (), fields.chosen(method, {**given, **kwargs}) | kwargs
         self.arrays: list[Any] = []
         self._names: list[str] = []
         self._dtype = dtype
@@ -173,10 +173,9 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 def _output_of(walk: Pass, layer: Layer | str) -> Any:
     path = layer if isinstance(layer, str) else walk.path(layer)
     if path not in walk.outputs:
+        called = ", ".join(filter(None, walk.outputs))
         name = repr(layer) if isinstance(layer, str) else describe(layer)
-        raise ValueError(
-            f"The layer {name} was not called, or only inside a loop. These were: {', '.join(filter(None, walk.outputs))}."
-        )
+        raise ValueError(f"The layer {name} was not called, or only inside a loop. These were: {called}.")
     outputs = walk.outputs[path]
     return outputs[0] if len(outputs) == 1 else outputs
 

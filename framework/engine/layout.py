@@ -20,8 +20,8 @@ class Layout:
             devices = "all" if self.processes > 1 else 1
         if devices != "all" and (type(devices) is not int or not 1 <= devices <= available or devices % self.processes):
             raise ValueError(
-                f"devices={devices!r}, but there are {available} in {self.processes} process(es). Pass 'all' or a count "
-                "that each process has an equal share of. For several CPU devices, set JAX_NUM_CPU_DEVICES."
+                f"devices={devices!r}, but there are {available} in {self.processes} process(es). Pass 'all' or "
+                "a count that the processes share equally. For several CPU devices, set JAX_NUM_CPU_DEVICES."
             )
         self.count = available if devices == "all" else devices
         by_process = [[d for d in jax.devices() if d.process_index == rank] for rank in range(self.processes)]

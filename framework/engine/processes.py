@@ -12,7 +12,7 @@ from framework.arguments import count as counted
 def distribute(
     address: str | None = None, count: int | None = None, rank: int | None = None, *, timeout: int = 30
 ) -> int:
-    """Join the other processes of a run, and return this one's rank. Call it first, before any model or dataset is made.
+    """Join the other processes of a run, and return this one's rank. Call it before any model or dataset is made.
 
     `address` is the "host:port" of process 0, which listens there and nowhere else; by default it is the value of
     `JAX_COORDINATOR_ADDRESS`. `count` and `rank` default to what Slurm or Open MPI has put in the environment. When a

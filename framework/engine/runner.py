@@ -64,7 +64,7 @@ class Runner:
     def shortcut(self, value: np.ndarray) -> Callable[[np.ndarray], np.ndarray | None] | None:
         """For a graph of one input and one output that has just run on `value`: the least work that runs it on another
         such array. The shortcut gives None whenever the ordinary call is needed."""
-        arrays = [value, *map(memory.read, self._graph.shared)] if self._on_xla else []
+        arrays: list[Any] = [value, *map(memory.read, self._graph.shared)] if self._on_xla else []
         if self._first or self._sizes or not arrays or any(array.dtype.itemsize > 4 for array in arrays):
             return None
         executable, dtype = self._programs[()].executable(*arrays), value.dtype

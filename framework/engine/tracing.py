@@ -4,6 +4,7 @@ Shapes are known while tracing, so whatever follows from shapes and constants al
 only the rest becomes XLA operations. One rewritten graph thus serves every batch size.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce, singledispatch
 from typing import Any
@@ -73,7 +74,7 @@ class Trace:
         """The result of `body`, and whether all that it required held."""
         outer, self._checks = self._checks, []
         try:
-            return body(*args), reduce(jnp.logical_and, self._checks, np.True_)
+            return body(*args), reduce(operator.and_, self._checks, np.True_)
         finally:
             self._checks = outer
 

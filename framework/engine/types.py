@@ -1,13 +1,13 @@
-"""Names for annotations."""
+"""Names for annotations and `isinstance`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from pytensor.compile import SharedVariable
-from pytensor.tensor.variable import TensorVariable
+from pytensor.compile import SharedVariable as Shared
+from pytensor.tensor.variable import TensorVariable as Tensor
 
-Tensor: TypeAlias = TensorVariable
-Shared: TypeAlias = SharedVariable
+__all__ = ["Shared", "Tensor", "Updates", "Value"]
+
 Updates: TypeAlias = Mapping[Shared, Tensor] | Iterable[tuple[Shared, Tensor]]
 # While a graph is traced: a JAX tracer, or a NumPy array where the value is known already.
 Value: TypeAlias = Any

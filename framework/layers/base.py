@@ -199,7 +199,7 @@ class Layer(Node, metaclass=_Assembled):
 
     @property
     def params(self) -> list[Shared]:
-        """The params of this layer and those below it. Assign or append a hand-made shared variable to have it trained."""
+        """The params of this layer and those below it. List a hand-made shared variable here to have it trained."""
         if self._core.assembling:
             return _Gathered(node.params_in(self).values(), self._list_param)
         return _Gathered(self.named_params().values(), self._list_param)
@@ -233,7 +233,7 @@ class Layer(Node, metaclass=_Assembled):
     def _require_built(self) -> None:
         if not self._is_built():
             raise RuntimeError(
-                f"{describe(self)} is not built yet, so its params do not exist: their sizes come from its first input. "
+                f"{describe(self)} is not built yet, so its params do not exist: their sizes come from its input. "
                 "Call model.build(example) first. Where params are chosen, pass the layer itself or a pattern."
             )
 

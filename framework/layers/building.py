@@ -62,7 +62,7 @@ def ensure_built(layer: Node, walk: Pass, args: tuple[Any, ...], kwargs: dict[st
 def refuse_early_updates(layer: Node, where: str) -> None:
     if layer.updates or layer.stats:
         raise ValueError(
-            f"{describe(layer)} sets updates or stats in {where}, but each pass starts them afresh. Set them in forward."
+            f"{describe(layer)} sets updates or stats in {where}, but each pass empties them. Set them in forward."
         )
 
 

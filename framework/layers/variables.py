@@ -88,11 +88,12 @@ def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
     """Tell each layer below `root` its origin, unless it knows of a model further out. Returns the layers by path."""
     layers = layers_in(root)
     own = root._core.origin
+    seed: int | None
     if own.path and not outermost:
         prefix, seed, dtype = own.path + ".", own.seed, own.dtype
     else:
         prefix, seed, dtype = "", getattr(root, "_seed", None), getattr(root, "_dtype", own.dtype)
-    seeds = {"": seed}
+    seeds: dict[str, int | None] = {"": seed}
     for path, layer in layers.items():
         above = next((found for start, found in seeds.items() if found is not None and path.startswith(start)), None)
         seeds[path + "."] = seed = getattr(layer, "_seed", None) if above is None else above

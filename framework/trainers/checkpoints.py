@@ -71,7 +71,7 @@ class Checkpoints:
         self._latest = self._folder.write(trainer.step, arrays, header)
 
     def resume(self) -> bool:
-        """Take up the newest checkpoint, unless this Trainer wrote it. Returns whether a callback had ended that run."""
+        """Take up the newest checkpoint, unless this Trainer wrote it. Returns whether a callback had ended it."""
         found = self._newest()
         if found is None:
             return False

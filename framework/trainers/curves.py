@@ -12,7 +12,7 @@ _COLOURS = {"train": "#1f6fb4", "valid": "#d9701a", "": "#555555"}
 
 def draw(history: Any, path: PathLike | None, only: str) -> Any:
     by_epoch = history.by_step is not history
-    fine = history.by_step if by_epoch else {}
+    fine: Any = history.by_step if by_epoch else {}
     pattern = compile_pattern(only, "plot")
     panels: dict[str, dict[str, str]] = {}
     for name in filter(pattern.search, [*history, *fine]):

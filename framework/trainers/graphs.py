@@ -119,8 +119,8 @@ class Descent:
         held = set(model.named_variables().values())
         if strays := [str(variable) for variable in shared_in([cost]) if is_param(variable) and variable not in held]:
             raise ValueError(
-                f"The cost depends on {', '.join(strays)}, of a layer that {describe(model)} does not hold, so they would "
-                "be neither trained nor saved. Keep the layer in an attribute, a list or a dict; freeze it if need be."
+                f"The cost depends on {', '.join(strays)}, of a layer that {describe(model)} does not hold, so they "
+                "would be neither trained nor saved. Keep the layer in an attribute, and freeze it if need be."
             )
         grads = pytensor.grad(
             cost, list(self.params.values()), disconnected_inputs="ignore", return_disconnected="none"

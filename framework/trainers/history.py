@@ -59,7 +59,7 @@ class History(Mapping[str, list[float]]):
         return require("pandas", "History.to_frame").DataFrame(self.rows(), columns=columns).set_index(index)
 
     def plot(self, path: PathLike | None = None, *, only: str = "") -> Any:
-        """Draw learning curves, a panel for each figure that matches the pattern `only`. Returns matplotlib's figure."""
+        """Draw learning curves, a panel for each figure that the pattern `only` matches, as a matplotlib figure."""
         return draw(self, path, only)
 
     def _drop_last(self) -> None:

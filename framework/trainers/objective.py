@@ -48,7 +48,7 @@ def trained_params(objective: Objective, model: Model) -> dict[str, Shared]:
     named, frozen = model.named_params(), frozen_variables(model)
     if not named:
         raise ValueError(
-            f"{describe(model)} has no params to train (its variables: {', '.join(model.named_variables()) or 'none'}). "
+            f"{describe(model)} has no params to train (its state: {', '.join(model.named_variables()) or 'none'}). "
             "Make them with add_param, or list hand-made shared variables in self.params."
         )
     if objective.params is not None:

@@ -45,7 +45,7 @@ class Step:
             descents = [Descent(task.model, objective, forward) for objective in task.objectives] if training else []
             for descent in reversed(descents):
                 self.params, self.deltas = descent.params | self.params, self.deltas | descent.deltas
-            branches = [self._branch(forward, descent) for descent in descents or [None]]
+            branches = [self._branch(forward, descent) for descent in descents] or [self._branch(forward, None)]
             reached = set(graph_inputs([x for branch in branches for x in (*branch.outputs, *branch.updates.values())]))
             self.used = [name for name, variable in self.inputs.items() if variable in reached]
             used = [self.inputs[name] for name in self.used]

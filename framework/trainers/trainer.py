@@ -105,7 +105,7 @@ class Trainer:
                 raise TypeError(f"A cost or metric is a function, not {function!r}. See framework.costs and .metrics.")
         if (self.cost is None) == (self.model._trained_by() == "forward"):
             raise ValueError(
-                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method: one of the two."
+                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method, not both."
             )
         if (self.optimizer is None) != bool(self.objectives):
             raise ValueError("Pass either optimizer= or a list of objectives=, each of which has its own optimizer.")
@@ -207,7 +207,7 @@ class Trainer:
         names = [name for name in self.train.fields if name not in named]
         if len(arrays) > len(names) or not named.keys() <= self.train.fields.keys() or not (arrays or named):
             raise TypeError(
-                f"A batch has the fields {', '.join(self.train.fields)}; this has {len(arrays)} arrays and {list(named)}."
+                f"A batch has fields {', '.join(self.train.fields)}, not {len(arrays)} arrays and {list(named)}."
             )
         data = {
             name: np.asarray(fields.as_rows(v, name)) for name, v in (*zip(names, arrays, strict=False), *named.items())

@@ -28,7 +28,7 @@ class Callback:
         """After each whole epoch, whose figures are the last of the history. `history.record` can add to them."""
 
     def on_run_end(self, trainer: "Trainer") -> None:
-        """After the last checkpoint, unless an error or a signal ended the run. A part of an epoch is in the history."""
+        """After the last checkpoint, unless an error or a signal ended the run. The last epoch may be partial."""
 
     def state(self) -> dict[str, Any]:
         """What checkpoints keep: numbers, strings and arrays, in lists and dicts."""
