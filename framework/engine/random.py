@@ -7,7 +7,7 @@ fuses it into its consumer, and the numbers are the same on any device, any numb
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from framework.engine.tracing import Trace, static
 from framework.engine.types import Tensor, Value
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-Shape = int | Tensor | Sequence[int | Tensor]
+Shape: TypeAlias = int | Tensor | Sequence[int | Tensor]
 
 
 def new_key(seed: object) -> np.ndarray:
