@@ -8,6 +8,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A file's bytes make a poor name for a test, and gzip's hold the time, on which parallel workers disagree."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Compiled programs are shared among the tests and their child processes, and kept out of the user's cache."""
