@@ -60,7 +60,7 @@ class Model(Layer):
     schema: dict[str, Any] | None = None
     """The columns, categories and classes of the training data, if it had any. Weights files keep it."""
 
-    cost_weights: Mapping[str, Any] = MappingProxyType({})
+    cost_weights: Any = MappingProxyType({})
     """The importance of each named cost in the sum: a number or a shared scalar, 1 by default."""
 
     load_report: LoadReport | None = None
@@ -69,6 +69,8 @@ class Model(Layer):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
         vars(model)["_predictors"] = _Predictors()
+        if isinstance(cls.cost_weights, Mapping):
+            vars(model)["cost_weights"] = dict(cls.cost_weights)
         return model
 
     def __init__(self, seed: int | None = None, dtype: Any = "float32") -> None:
@@ -151,6 +153,8 @@ class Model(Layer):
             if (shortcut := self._predictors.shortcuts.get(plain)) and (output := shortcut(x)) is not None:
                 return output
         batch_size = count(batch_size, "predict: batch_size")
+        if not isinstance(method, str) or not isinstance(layer, Layer | str | None):
+            raise TypeError(f"predict: method is a name and layer a layer or its path, not {method!r} and {layer!r}.")
         batches: list[list[np.ndarray]] = []
         sizes: list[int] = []
         whole = len(inputs) == 1 and isinstance(inputs[0], Dataset)
@@ -177,8 +181,9 @@ class Model(Layer):
         saving.save(self, path)
 
     def load(self, path: PathLike, *, strict: bool = True, only: str | None = None) -> Self:
-        """Read a weights file or a checkpoint, building the model if need be. After an error the model is unchanged.
+        """Read a weights file, a checkpoint or a folder's newest checkpoint, building the model if need be.
 
+        After an error the model is unchanged.
         `only` is a pattern for the paths to load. With `strict=False`, what does not fit is skipped with a warning.
         `load_report` then lists both.
         """

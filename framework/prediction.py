@@ -1,5 +1,6 @@
 """Running a model's method on arrays, a batch at a time, with few compiled shapes."""
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -11,7 +12,7 @@ import pytensor.tensor as T
 from framework import fields
 from framework.datasets import Dataset
 from framework.engine.checks import BadIndexError
-from framework.engine.graph import with_default_updates
+from framework.engine.graph import shared_in, with_default_updates
 from framework.engine.runner import Runner, apply_updates
 from framework.engine.types import Shared, Tensor
 from framework.layers.base import Layer
@@ -86,7 +87,10 @@ class Predictor:
         self._dtypes = [np.dtype(variable.dtype) for variable in inputs]
         with pytensor.config.change_flags(floatX=model.dtype):
             self._runner = Runner(inputs, [*self._outputs, *updates.values()], narrow=model.dtype == "float32")
-        self._may_pad: bool | None = False if state else None
+        self._may_pad = not state
+        self._trial: tuple[int, int] | None = None  # a size, and what it is padded to
+        self._weights = [variable for variable in shared_in(self._outputs) if variable not in updates]
+        self._tried_with: list[Any] | None = None
         self.outline = Outline(model)
 
     def run(self, call: Call, batch_size: int, batches: list[list[np.ndarray]], sizes: list[int]) -> None:
@@ -120,27 +124,34 @@ class Predictor:
     def _padded(self, batch: list[np.ndarray], size: int, batch_size: int) -> list[Any] | None:
         """Run a short batch at one of a few sizes, unless the extra rows would change the real ones' results."""
         room = _room(size, batch_size)
-        if size in (0, room) or self._may_pad is False:
+        if size in (0, room) or not self._may_pad:
+            return None
+        self._trial = self._trial or (size, room)
+        try:
+            return self._real_rows(batch, room, "edge") if self._ignores_padding(batch, *self._trial) else None
+        except BadIndexError:  # the exact call names the row
             return None
 
-        def real_rows(mode: Any) -> list[Any] | None:
-            try:
-                values = self._exact([np.pad(a, [(0, room - size)] + [(0, 0)] * (a.ndim - 1), mode) for a in batch])
-            except BadIndexError:
-                return None
-            outputs = values[: len(self._outputs)]
-            if any(output.shape[:1] != (room,) for output in outputs):
-                self._may_pad = False
-                return None
-            return [output[:size] for output in outputs] + values[len(outputs) :]
+    def _real_rows(self, batch: list[np.ndarray], room: int, mode: Any) -> list[Any]:
+        size, count = len(batch[0]), len(self._outputs)
+        values = self._exact([np.pad(a, [(0, room - size)] + [(0, 0)] * (a.ndim - 1), mode) for a in batch])
+        self._may_pad &= all(output.shape[:1] == (room,) for output in values[:count])
+        return [output[:size] if output.ndim else output for output in values[:count]] + values[count:]
 
-        values = real_rows("edge")
-        if self._may_pad is None and values is not None:
-            if not any(array[-1].any() for array in batch):
-                return None  # zeros would be no other padding
-            other, count = real_rows("constant"), len(self._outputs)
-            self._may_pad = other is not None and all(map(_same, values[:count], other[:count]))
-        return values if self._may_pad else None
+    def _ignores_padding(self, batch: list[np.ndarray], size: int, room: int) -> bool:
+        """Try two paddings against none, always at one size. New weights need a new trial."""
+        weights = [variable.container.storage[0] for variable in self._weights]
+        if self._tried_with is None or any(
+            was() is not now for was, now in zip(self._tried_with, weights, strict=True)
+        ):
+            count = len(self._outputs)
+            trial = [array[np.arange(size) % len(array)] for array in batch]
+            if not any(array[-1].any() for array in trial):
+                return False  # zeros would be no other padding
+            edge, zeros = (self._real_rows(trial, room, mode) for mode in ("edge", "constant"))
+            self._may_pad = self._may_pad and all(map(_same, edge[:count], zeros[:count], self._exact(trial)[:count]))
+            self._tried_with = [weakref.ref(variable.container.storage[0]) for variable in self._weights]
+        return self._may_pad
 
     def joined(self, batches: list[list[np.ndarray]], sizes: list[int]) -> Any:
         """The batches' outputs as one, in the nest of lists and dicts that the method returns."""
@@ -166,8 +177,12 @@ def _room(size: int, batch_size: int) -> int:
     return room
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.array_equal(a, b, equal_nan=True)
+def _same(padded: np.ndarray, other: np.ndarray, exact: np.ndarray) -> bool:
+    """Two paddings run one program and must agree exactly. That of another size may round otherwise."""
+    if padded.shape != exact.shape or not np.array_equal(padded, other, equal_nan=True):
+        return False
+    scale = np.abs(exact, where=np.isfinite(exact), out=np.zeros_like(exact)).max(initial=0)
+    return np.allclose(padded, exact, rtol=0, atol=1e-4 * scale, equal_nan=True)
 
 
 def _output_of(walk: Pass, layer: Layer | str) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from framework.files import PathLike
 from framework.layers import building, passes
 from framework.layers.base import Layer
 from framework.layers.node import describe, layers_in, needs_build, variables_in
-from framework.selection import compile_pattern
+from framework.selection import matching
 from framework.weights import format
 from framework.weights.assignment import LoadReport, assign, compare
 
@@ -30,13 +31,16 @@ def save(model: Layer, path: PathLike) -> None:
 
 def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadReport:
     schema = getattr(model, "schema", None)
+    if Path(path).is_dir():
+        if not (checkpoints := format.checkpoints_in(Path(path))):
+            raise FileNotFoundError(f"The folder {path} holds no checkpoint. Give the path of a weights file.")
+        path = checkpoints[-1]
     kind, arrays, header = format.read(path, "weights", "checkpoint")
     if kind == "checkpoint":
         arrays = {n.removeprefix(IN_CHECKPOINT): a for n, a in arrays.items() if n.startswith(IN_CHECKPOINT)}
-    pattern = compile_pattern(only or "", "load")
 
     def picked(named: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in named.items() if pattern.search(name)}
+        return {name: named[name] for name in matching(named, only or "", "load")}
 
     if only and not picked(arrays):
         raise ValueError(f"{only!r} matches nothing in {path}, which holds: {', '.join(arrays)}.")
@@ -54,7 +58,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadRe
         compare(picked(variables_in(trial)), picked(arrays), source=str(path), strict=strict)
         rebuild(model, header["inputs"], schema or header["schema"])
     report = assign(picked(variables_in(model)), picked(arrays), source=str(path), strict=strict)
-    left_out = {name: f"it does not match {only!r}" for name in arrays if not pattern.search(name)}
+    left_out = dict.fromkeys(sorted(arrays.keys() - picked(arrays).keys()), f"it does not match {only!r}")
     # The file's classes and columns describe the model only if all of it came from the file.
     vars(model)["schema"] = schema if report.skipped or left_out else header["schema"]
     return LoadReport(report.loaded, {**report.skipped, **left_out})

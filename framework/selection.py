@@ -1,7 +1,7 @@
 """Choosing params by layer, by variable or by a regular expression on their paths."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from pytensor.compile import SharedVariable
@@ -16,10 +16,9 @@ Choice: TypeAlias = "str | re.Pattern[str] | SharedVariable | HasParams | Sequen
 
 
 def select(named: Mapping[str, SharedVariable], choice: Choice, purpose: str) -> dict[str, SharedVariable]:
-    """The entries of `named` that `choice` picks. A pattern may match anywhere in a path; picking none is an error."""
+    """The entries of `named` that `choice` picks. Picking none is an error."""
     if isinstance(choice, str | re.Pattern):
-        pattern = compile_pattern(choice, purpose)
-        chosen = {variable for path, variable in named.items() if pattern.search(path)}
+        chosen = {named[path] for path in matching(named, choice, purpose)}
     elif isinstance(choice, SharedVariable):
         chosen = {choice}
     elif isinstance(choice, HasParams):
@@ -32,6 +31,12 @@ def select(named: Mapping[str, SharedVariable], choice: Choice, purpose: str) ->
     if not picked:
         raise ValueError(f"{purpose}: {choice!r} picks no param. The params are: {', '.join(named) or 'none'}.")
     return picked
+
+
+def matching(paths: Collection[str], pattern: str | re.Pattern[str], purpose: str) -> list[str]:
+    """A whole path means just that layer or variable, so "layers.1" leaves out layers.10. Others match anywhere."""
+    exact = [path for path in paths if f"{path}.".startswith(f"{pattern}.")]
+    return exact or list(filter(compile_pattern(pattern, purpose).search, paths))
 
 
 def compile_pattern(pattern: str | re.Pattern[str], purpose: str) -> re.Pattern[str]:

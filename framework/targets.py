@@ -165,7 +165,7 @@ def _is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:
         raise ValueError(
             f"{name}: the mask and the outputs both have shape {mask.type.shape}, but the outputs' last axis counts "
             f"a layer's units, not steps. To weigh each entry, pass the mask as weights; to leave it out, use "
-            f"lambda y, y_pred: {name}(y, y_pred)."
+            f"lambda y, y_pred, mask: {name}(y, y_pred)."
         )
     return False
 

@@ -38,7 +38,7 @@ def test_predict_takes_any_number_of_rows_with_few_compilations(compilations):
     for rows in [*range(1, 100), 256, 300]:
         output = model.predict(X[:rows])
         np.testing.assert_allclose(output, by_hand(model, X[:rows]), atol=1e-5)
-    assert (output.dtype, output.flags.writeable, len(compilations)) == ("float32", True, 4)
+    assert (output.dtype, output.flags.writeable, len(compilations)) == ("float32", True, 5)
     np.testing.assert_array_equal(model.predict(Dataset(X, np.zeros(300))), output)
     np.testing.assert_array_equal(model.predict({"x": X, "unused": X}), output)
     assert model.predict(X[:0]).shape == (0, 3)
@@ -49,12 +49,20 @@ def test_float64_on_request():
     np.testing.assert_allclose(model.predict(X), by_hand(model, X), rtol=1e-12)
 
 
-def test_padding_never_reaches_a_model_that_mixes_rows():
-    class Centred(Model):
-        def forward(self, x):
-            return x - x.mean(axis=0)
+@pytest.mark.parametrize("mixed", [lambda x: x.mean(axis=0), lambda x: x / x.shape[0]])
+def test_padding_never_reaches_a_model_that_mixes_rows(mixed):
+    class Gated(Model):
+        def build(self, x):
+            self.gate = self.add_param(())
 
-    np.testing.assert_allclose(Centred().predict(X[:7]), X[:7] - X[:7].mean(axis=0), atol=1e-6)
+        def forward(self, x):
+            return x + self.gate * mixed(x)
+
+    model = Gated()
+    for gate in (0, 1):
+        model.build(X).gate.set_value(gate)
+        for x in (X[:5], X[:6], X[:7]):
+            np.testing.assert_allclose(model.predict(x), x + gate * mixed(x), atol=1e-6)
 
 
 def test_predict_follows_new_values_and_edits():

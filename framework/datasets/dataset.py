@@ -93,6 +93,9 @@ class Dataset(Readers):
     def __bool__(self) -> bool:
         return True
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}: {dtype} {shape}" for name, (dtype, shape) in self.fields.items())
         return f"Dataset({'a stream' if self.size is None else f'{self.size} rows'}; {fields})"

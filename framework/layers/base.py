@@ -1,5 +1,6 @@
 """`Layer`, the base of every layer and model."""
 
+import inspect
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
@@ -8,6 +9,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework.engine.types import Shared, Tensor
+from framework.initializers import glorot_uniform
 from framework.layers import building, freezing, node, passes, variables
 from framework.layers.node import Core, Node, describe
 from framework.layers.passes import Pass, Record, map_tensors
@@ -90,9 +92,19 @@ class Layer(Node, metaclass=_Assembled):
     def __init__(self) -> None:
         pass
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "training" in inspect.signature(cls.forward).parameters:
+            raise TypeError(f"Nothing would fill the argument `training` of {cls.__name__}.forward. Use self.training.")
+
     def __setattr__(self, name: str, value: Any) -> None:
+        in_pass = passes.current.get() is not None
+        if name == "frozen" and value and not in_pass:
+            raise AttributeError(f"{describe(self)}.frozen is set by each pass. To stop training, call freeze().")
+        if in_pass and name in vars(self) and name not in node.TRANSIENT and not self._core.assembling:
+            building.refuse_replacing(self, name, value)
         super().__setattr__(name, value)
-        if name not in node.TRANSIENT and passes.current.get() is None:
+        if name not in node.TRANSIENT and not in_pass:
             self._core.edits += 1
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -103,11 +115,12 @@ class Layer(Node, metaclass=_Assembled):
         args = tuple(T.as_tensor(value) if isinstance(value, np.ndarray) else value for value in args)
         if (walk := passes.current.get()) is not None:
             return self._apply(walk, self.forward, args, kwargs)
-        walk = Pass(self, training=None, learning=self.training)
+        training = self.training
+        walk = Pass(self, training=training or None, learning=training)
         wide = not hasattr(self, "_dtype") and any(x.dtype == "float64" for x in passes.tensors([args, kwargs]))
         with walk.active("float64" if wide else self.dtype):
             record = walk.record(self._apply(walk, self.forward, args, kwargs))
-        self.updates, self.stats = record.updates, dict(record.stats)
+        self.updates, self.stats, self.training = record.updates, dict(record.stats), training
         return record.output
 
     def _apply(self, walk: Pass, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -157,14 +170,19 @@ class Layer(Node, metaclass=_Assembled):
         def body() -> Any:
             return self._apply(passes.current.get(), getattr(self, method), args, kwargs)  # type: ignore[arg-type]
 
+        if method == "forward":
+            building.warn_of_missing_mask(self, args, kwargs)
         return passes.run_pass(self, body, (args, kwargs), **mode)
 
-    def add_param(self, shape: int | Sequence[int | None], init: Any = 0.0) -> Any:
+    def add_param(self, shape: int | Sequence[int | None], init: Any = None) -> Any:
         """A shared variable that is trained and saved.
 
         `init` is a number, an array or an initializer. It may also be an existing variable, an expression of one or
-        `tied(...)`, which is then returned in place of a new variable.
+        `tied(...)`, which is then returned in place of a new variable. By default a vector starts at 0, and a matrix
+        or a kernel from `glorot_uniform()`.
         """
+        if init is None:
+            init = glorot_uniform() if np.size(shape) > 1 else 0.0  # type: ignore[arg-type]
         variable = self._variable(shape, init, self.dtype)
         if isinstance(variable, Shared):
             self._list_param(variable)
@@ -258,10 +276,9 @@ class Layer(Node, metaclass=_Assembled):
         """The dtype of the outermost model."""
         return self._core.origin.dtype
 
-    @property
-    def path(self) -> str:
-        """Where the layer lies in its outermost model."""
-        return self._core.origin.path
+    @dtype.setter
+    def dtype(self, value: Any) -> None:
+        raise AttributeError(f"A layer has its outermost model's dtype. Set it there, as in Model(dtype={value!r}).")
 
     @property
     def rng(self) -> Rng:

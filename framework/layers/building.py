@@ -3,12 +3,13 @@
 import inspect
 import itertools
 import time
+import warnings
 from typing import Any
 
 import pytensor.tensor as T
 
 from framework.engine.types import Shared, Tensor
-from framework.layers.node import Node, contents, describe, join, own_variables
+from framework.layers.node import Node, contents, describe, in_attributes, join, own_variables
 from framework.layers.passes import Pass
 
 _ties = itertools.count()
@@ -64,6 +65,31 @@ def refuse_early_updates(layer: Node, where: str) -> None:
         raise ValueError(
             f"{describe(layer)} sets updates or stats in {where}, but each pass empties them. Set them in forward."
         )
+
+
+def refuse_replacing(layer: Node, name: str, value: Any) -> None:
+    """`forward` runs once for each graph, so a layer or variable that it replaces drops out of training."""
+    kept = {id(member) for _, member in in_attributes(layer, vars(layer) | {name: value})}
+    for _, member in in_attributes(layer, {name: vars(layer).get(name)}):
+        if isinstance(member, Node | Shared) and id(member) not in kept:
+            advice = (
+                "Make layers in __init__ or build, or each graph would have new ones."
+                if isinstance(member, Node)
+                else f"To give a variable a new value at each step, write self.updates.append((self.{name}, value))."
+            )
+            raise RuntimeError(f"{describe(layer)} replaces self.{name} in forward. {advice}")
+
+
+def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    first = layer._core.built_for
+    names = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
+    if first and "mask" not in (*names[: len(args)], *kwargs):
+        if (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask"):
+            warnings.warn(
+                f"{describe(layer)} was built with a mask and now has none, so any padding counts as data. Give it "
+                "the mask; to predict on rows that have no padding, pass mask=None.",
+                stacklevel=2,
+            )
 
 
 def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

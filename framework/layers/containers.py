@@ -12,6 +12,7 @@ from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.base import Layer
 from framework.layers.node import describe
+from framework.layers.spatial import Temporal
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
 Merge: TypeAlias = Literal["concatenate", "add", "multiply", "mean"] | Callable[[list[Tensor]], Any]
@@ -19,9 +20,11 @@ _MERGES = ("concatenate", "add", "multiply", "mean")
 
 
 def apply_branch(branch: Branch, x: Any, mask: Tensor | None) -> Any:
-    """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask."""
+    """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask, as it then is."""
     for step in branch if isinstance(branch, Sequence) else [branch]:
         x = step(x, mask=mask) if mask is not None and _takes_mask(step) else step(x)
+        if mask is not None and isinstance(step, Temporal):
+            mask = step._mask_after(mask, x)
     return x
 
 

@@ -13,7 +13,7 @@ from framework.engine.windows import Padding, PerAxis, Sliding, per_axis
 from framework.initializers import glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.node import describe
-from framework.layers.spatial import Spatial
+from framework.layers.spatial import Spatial, Temporal
 
 _GLOROT = glorot_uniform()
 
@@ -63,14 +63,15 @@ class _Conv(Spatial):
         return Convolution(self._sliding, self.groups)(x, kernel)
 
 
-class Conv1D(_Conv):
+class Conv1D(Temporal, _Conv):
     """`Conv2D` for (batch, time, channels). With `padding="causal"`, no output depends on a later step.
 
     >>> Conv1D(8, 3, padding="causal", dilation=4)(T.tensor3(shape=(None, 50, 2))).type.shape
     (None, 50, 8)
     """
 
-    _rank = 1
+    def _window(self) -> tuple[int, Sliding]:
+        return self.kernel_size[0], self._sliding
 
 
 class Conv2D(_Conv):

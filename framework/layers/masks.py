@@ -14,5 +14,6 @@ def real_steps(layer: Node, mask: Tensor, x: Tensor) -> Tensor:
         raise ValueError(
             f"{describe(layer)} needs a mask of the shape (batch, time), with 1 for real steps and 0 for padding, "
             f"but the mask has the shape {mask.type.shape} and its sequence {x.type.shape}."
+            + (" A recurrent layer before it needs return_sequences=True." if x.ndim == 2 == mask.ndim else "")
         )
     return T.specify_shape(T.neq(mask, 0), (x.shape[0], x.shape[1]))

@@ -1,7 +1,7 @@
 """The tree of layers: what each keeps about itself, and how children and variables are found."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +67,14 @@ def needs_build(layer: Node) -> bool:
 
 
 def contents(layer: Node) -> Iterator[tuple[str, Any]]:
-    """The layers, shared variables and containers in a layer's attributes, without entering other layers."""
+    """The layers, shared variables and containers that a layer holds, without entering other layers."""
+    yield from in_attributes(layer, vars(layer))
+    for kind, variables in (("params", layer._core.params), ("state", layer._core.made)):
+        for index, variable in enumerate(variables):
+            yield f"{kind}.{index}", variable
+
+
+def in_attributes(layer: Node, attributes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
 
     def inside(path: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -82,12 +89,9 @@ def contents(layer: Node) -> Iterator[tuple[str, Any]]:
         elif isinstance(value, set | frozenset) and any(isinstance(item, Node | Shared) for item in value):
             raise TypeError(f"{describe(layer)}.{path} is a set, which has no order to name its items by. Use a list.")
 
-    for name, value in vars(layer).items():
+    for name, value in attributes.items():
         if name not in TRANSIENT:
             yield from inside(name, value)
-    for kind, variables in (("params", layer._core.params), ("state", layer._core.made)):
-        for index, variable in enumerate(variables):
-            yield f"{kind}.{index}", variable
 
 
 def members(root: Node) -> dict[str, Any]:
@@ -144,10 +148,15 @@ class Outline:
         self._containers = [
             (box, _items(box)) for box in containers if any(isinstance(x, Node | Shared) for x in _items(box))
         ]
+        # Settings, such as cost_weights. A list of numbers is more often a log, and a large dict a vocabulary.
+        self._settings = [(box, dict(box)) for box in containers if isinstance(box, dict) and len(box) <= 64]
 
     def is_current(self) -> bool:
         for core, edits in self._edits:
             if core.edits != edits:
+                return False
+        for now, before in self._settings:
+            if len(now) != len(before) or (now and any(now.get(key) is not value for key, value in before.items())):
                 return False
         for box, items in self._containers:  # noqa: SIM110 (a generator is slower, and predict comes through here)
             if (box if type(box) is list else _items(box)) != items:

@@ -8,10 +8,10 @@ import pytensor.tensor as T
 from framework.engine.convolution import sizes_of
 from framework.engine.pooling import MaxPool, SumPool, pooling_window
 from framework.engine.types import Tensor
-from framework.engine.windows import Padding, PerAxis
+from framework.engine.windows import Padding, PerAxis, Sliding
 from framework.layers.base import Layer
 from framework.layers.node import describe
-from framework.layers.spatial import Spatial
+from framework.layers.spatial import Spatial, Temporal
 
 
 class _MaxPool(Spatial):
@@ -35,16 +35,21 @@ class _AveragePool(Spatial):
         count_padding: bool = False,
     ) -> None:
         window = pooling_window(self._rank, size, stride, padding, partial)
+        self._count_padding = count_padding
         self._op = SumPool(*window, "padded" if count_padding else "input")
 
     def forward(self, x: Tensor) -> Tensor:
         return self._op(self._checked(x))
 
 
-class MaxPool1D(_MaxPool):
+class MaxPool1D(Temporal, _MaxPool):
     """`MaxPool2D` for (batch, time, channels)."""
 
-    _rank = 1
+    def _window(self) -> tuple[int, Sliding]:
+        return self._op.size[0], self._op.sliding
+
+    def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
+        return self._op(T.switch(real, x, np.finfo(x.dtype).min))
 
 
 class MaxPool2D(_MaxPool):
@@ -62,10 +67,15 @@ class MaxPool2D(_MaxPool):
     _rank = 2
 
 
-class AveragePool1D(_AveragePool):
+class AveragePool1D(Temporal, _AveragePool):
     """`AveragePool2D` for (batch, time, channels)."""
 
-    _rank = 1
+    def _window(self) -> tuple[int, Sliding]:
+        return self._op.size[0], self._op.sliding
+
+    def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
+        means, share = self._op(T.switch(real, x, 0)), self._op(real.astype(x.dtype))
+        return means if self._count_padding else means / T.switch(share > 0, share, 1)
 
 
 class AveragePool2D(_AveragePool):
@@ -79,7 +89,8 @@ class _GlobalPool(Layer):
         """`x` as (batch, positions, channels), and which positions are real as (batch, positions, 1)."""
         if x.ndim < 3:
             raise ValueError(f"{describe(self)} needs (batch, *spatial axes, channels), not the shape {x.type.shape}.")
-        if mask is not None and mask.ndim != x.ndim - 1:
+        pairs = () if mask is None else zip(mask.type.shape, x.type.shape, strict=False)
+        if mask is not None and (mask.ndim != x.ndim - 1 or any(a and b and a != b for a, b in pairs)):
             raise ValueError(
                 f"{describe(self)} needs a mask of the shape {x.type.shape[:-1]}, one value for each position, "
                 f"not of {mask.type.shape}."

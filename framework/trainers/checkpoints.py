@@ -15,6 +15,7 @@ from framework import saving
 from framework.engine import processes
 from framework.engine.types import Shared
 from framework.files import PathLike
+from framework.layers.freezing import frozen_variables
 from framework.layers.node import layers_in
 from framework.layers.randomness import named_keys
 from framework.trainers.figures import Totals, name_of
@@ -37,15 +38,17 @@ class Checkpoints:
         self._trainer, self.path = trainer, path
         self._folder = Folder(path) if processes.is_first() else None
         self._latest: Path | None = None
+        self.resumed_at: tuple[int, int] | None = None  # the step and the epoch
         self._made_with = _settings_of_parts(trainer)  # before any callback has changed them
 
     def held(self) -> Any:
         return self._folder or nullcontext()
 
     def save(self, finished: bool = False) -> None:
-        if self._folder is None:
-            return
         trainer, place = self._trainer, self._trainer._place
+        # With no progress, the file would only be given settings that it was not trained with.
+        if self._folder is None or self.resumed_at == (trainer.step, trainer.epoch):
+            return
         arrays = {
             f"{group}/{name}": array
             for group, variables in self._groups().items()
@@ -110,7 +113,7 @@ class Checkpoints:
             notes.append(
                 "the training data is a stream that may not repeat itself, so the run will not be exactly the same"
             )
-        self._latest = path
+        self._latest, self.resumed_at = path, (trainer.step, trainer.epoch)
         if processes.is_first():
             say(f"Resuming from {path}: step {trainer.step}, after {trainer.epoch} whole epochs.")
             if notes:
@@ -167,12 +170,14 @@ class Checkpoints:
 
     def _settings(self) -> dict[str, Any]:
         trainer = self._trainer
+        frozen = frozen_variables(trainer.model)
         names = ("batch_size", "epochs", "max_steps", "shuffle", "seed", "skip_nonfinite")
         settings = {name: getattr(trainer, name) for name in names} | {
             "devices": trainer._layout.count,
             "cost": trainer.cost and name_of(trainer.cost),
             "figures": list(trainer._training_step().figures),
             "shuffling": trainer.train.shuffling(trainer.batch_size) if trainer.shuffle else None,
+            "frozen": [path for path, param in trainer.model.named_params().items() if param in frozen] or None,
             "valid": None if trainer.valid is None else trainer.valid.fingerprint(),
         }
         for index, objective in enumerate(trainer._task.objectives):

@@ -8,7 +8,9 @@ import pytensor.tensor as T
 
 from framework import fields
 from framework.engine.types import Tensor
+from framework.layers.passes import tensors
 from framework.metrics import EpochMetric
+from framework.trainers.pitfalls import refuse_crossed_rows, warn_of_padding
 
 
 class Figure(NamedTuple):
@@ -28,7 +30,10 @@ def weighted(name: str, result: Any, rows: Tensor, dtype: str) -> Figure:
     """The mean of what a cost or metric returned: a scalar, values, or values with their weights."""
     values, weights = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must return a tensor, or a tuple of values and their weights, not {result!r}.")
+        raise TypeError(
+            f"{name} must return a tensor, or a tuple of values and their weights, not {result!r}. Given a mask or "
+            "weights, a built-in cost returns such a tuple: unpack it before you add or scale its values."
+        )
     values = values.astype(dtype)
     if weights is None:
         return mean(values.mean() * rows, rows)
@@ -53,19 +58,35 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
             f"{name} needs the targets 'y', but the data has only the fields {', '.join(map(repr, batch))}. "
             "Pass Dataset(x, y), or override Model.costs if there are no targets."
         )
-    y = _aligned(batch["y"], output)
-    if isinstance(function, EpochMetric):
-        return Figure(dict(function.sums(y, output, **fields.chosen(function.sums, batch, skip=2))), function.finish)
-    return weighted(name, function(y, output, **fields.chosen(function, batch, skip=2)), rows, dtype)
+    called = function.sums if isinstance(function, EpochMetric) else function
+    warn_of_padding(name, called, batch, output)
+    errors = []
+    for y in _forms(batch["y"], output):
+        try:
+            result = called(y, output, **fields.chosen(called, batch, skip=2))
+            figure = (
+                weighted(name, result, rows, dtype) if called is function else Figure(dict(result), function.finish)
+            )
+            refuse_crossed_rows(name, tensors(figure.sums))
+            return figure
+        except (ValueError, TypeError, IndexError) as error:
+            errors.append(error)
+    raise errors[0]
 
 
-def _aligned(y: Tensor, output: Any) -> Tensor:
-    """(n,) against (n, 1) would broadcast to (n, n) in a hand-written cost."""
-    if isinstance(output, Tensor) and output.ndim == y.ndim + 1 and output.type.shape[-1] == 1:
-        return y[..., None]
-    if isinstance(output, Tensor) and y.ndim == output.ndim + 1 and y.type.shape[-1] == 1:
-        return y[..., 0]
-    return y
+def _forms(y: Tensor, output: Any) -> list[Tensor]:
+    """Targets (n,) and (n, 1) mean the same, but a hand-written cost is right for only one. The outputs' comes first."""
+    if not isinstance(output, Tensor):
+        return [y]
+    single = output.type.shape[-1:] == (1,)
+    if y.ndim + 1 == output.ndim and single:
+        return [y[..., None], y]
+    if y.ndim > 1 and y.type.shape[-1] == 1:
+        if y.ndim == output.ndim + 1:
+            return [y[..., 0], y]
+        if y.ndim == output.ndim and single:
+            return [y, y[..., 0]]
+    return [y]
 
 
 class Totals:

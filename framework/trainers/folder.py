@@ -1,6 +1,5 @@
 """A folder of checkpoints: locked by one run, written atomically, pruned."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +12,6 @@ from framework.files import PARTIAL, PathLike, check_writable
 from framework.weights import format
 
 _KEPT = 3
-_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
 class Folder:
@@ -36,15 +34,10 @@ class Folder:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
-    def files(self) -> list[Path]:
-        """Oldest first."""
-        numbered = [(int(match[1]), path) for path in self.path.iterdir() if (match := _NAME.fullmatch(path.name))]
-        return [path for _, path in sorted(numbered)]
-
     def newest(self) -> tuple[Path, dict[str, np.ndarray], dict[str, Any]] | None:
         """The newest checkpoint that is whole. Damaged ones after it are set aside."""
         damaged: dict[Path, Exception] = {}
-        for path in reversed(self.files()):
+        for path in reversed(format.checkpoints_in(self.path)):
             try:
                 _, arrays, header = format.read(path, "checkpoint")
             except format.DamagedFileError as error:
@@ -73,6 +66,6 @@ class Folder:
                 f"The checkpoint {path} could not be written: {error.strerror}. Earlier ones are whole, and so is the "
                 "model in memory. Make room, then run again.",
             ) from error
-        for old in self.files()[:-_KEPT]:
+        for old in format.checkpoints_in(self.path)[:-_KEPT]:
             old.unlink()
         return path

@@ -1,6 +1,5 @@
 """The graphs of a training or testing step, from the model's pass to the optimizers' updates."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from framework.model import Model
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names, trained_params
+from framework.trainers.pitfalls import differentiable_in, refuse_crossed_rows
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,8 @@ def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
         raise TypeError(
             f"{describe(model)}.costs must return a dict of named costs, as in {{'error': ...}}, not {costs!r}."
         )
+    for name, cost in costs.items():
+        refuse_crossed_rows(f"The cost {name!r}", tensors(cost))
     return {name: figures.weighted(f"The cost {name!r}", cost, rows, model.dtype) for name, cost in costs.items()}
 
 
@@ -131,6 +133,12 @@ class Descent:
                 f"The cost {' + '.join(map(repr, names))} does not depend on {', '.join(unreached)}, so they cannot be "
                 "trained. Use them in the cost, freeze() them, or choose the params with objectives=."
             )
+        smooth = differentiable_in(cost)
+        if flat := [path for path, param in self.params.items() if param not in smooth]:
+            raise ValueError(
+                f"The cost {' + '.join(map(repr, names))} has no gradient for {', '.join(flat)}, which reach it only "
+                "through whole numbers, such as an argmax. Train on a smooth cost, and pass this one in metrics=."
+            )
         weight = forward.terms[names[0]].sums["weight"]
         deltas, state = objective.optimizer.deltas(self.params, grads, cost=cost, weight=weight)
         self.deltas = dict(zip(self.params.values(), deltas, strict=True))
@@ -145,9 +153,3 @@ def in_cheaper_form(forward: Forward) -> None:
     entries = [(place, key, T.as_tensor(value)) for place in places for key, value in place.items()]
     for (place, key, _), value in zip(entries, before_grad([entry[2] for entry in entries]), strict=True):
         place[key] = value
-
-
-def warn_of_ignored(batch: Mapping[str, Tensor], used: Sequence[str]) -> None:
-    for name in ("mask", "weights"):
-        if name in batch and name not in used:
-            warnings.warn(f"Neither the model nor a cost names the field {name!r}, so it has no effect.", stacklevel=2)

@@ -62,6 +62,8 @@ class Run:
         if self.place.in_history:
             trainer.history._drop_last()
         self.place.in_history, trainer._stop = False, 0
+        for callback in trainer.callbacks:
+            callback._join(trainer)
         with ExitStack() as stack:
             if self.checkpoints:
                 stack.enter_context(self.checkpoints.held())
@@ -74,6 +76,8 @@ class Run:
             self._epochs()
             if self.checkpoints:
                 self.checkpoints.save(finished=trainer._stop == 2)
+                if self.checkpoints.resumed_at == (trainer.step, trainer.epoch) and processes.is_first():
+                    say("No step was taken. To train on, raise epochs or max_steps; for a new run, use a new folder.")
             self._agree()
             if not self.signal and self.place.batch:
                 self.place.in_history = self._record(f"epoch {trainer.epoch + 1} (in part)", whole=False)

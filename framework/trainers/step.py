@@ -1,5 +1,6 @@
 """A compiled training or testing step, for one set of fields."""
 
+import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,8 @@ from framework.layers.node import variables_in
 from framework.layers.variables import adopt
 from framework.trainers import figures
 from framework.trainers.figures import Totals
-from framework.trainers.graphs import Descent, Forward, Task, in_cheaper_form, warn_of_ignored
+from framework.trainers.graphs import Descent, Forward, Task, in_cheaper_form
+from framework.trainers.pitfalls import warn_of_ignored
 
 _NO_DATA: tuple[Any, list[Any]] = (lambda: None, [])
 
@@ -50,7 +52,7 @@ class Step:
             self.used = [name for name, variable in self.inputs.items() if variable in reached]
             used = [self.inputs[name] for name in self.used]
             self.loop = Loop(used, branches, layout, narrow=task.model.dtype == "float32", finite=training)
-        warn_of_ignored(self.inputs, self.used)
+        warn_of_ignored(self.inputs, self.used, branches[0].outputs[0])
         self._turns = (
             np.repeat(np.arange(len(descents)), [o.turns for o in task.objectives]) if training else np.zeros(1, int)
         )
@@ -87,13 +89,30 @@ class Step:
         done = len(outcome.outputs)
         if start + done == len(window.rows):
             self._data = _NO_DATA
-        if not (outcome.error or outcome.not_finite):
-            return outcome.outputs, None
-        numbers = window.source_rows[start + done]
-        numbers = np.concatenate(processes.gathered(numbers)) if own else numbers
-        return outcome.outputs, self._error(
-            outcome, batch_on_host(data, rows[done], own), numbers, source, step + done + 1
-        )
+
+        def batch(index: int) -> tuple[list[np.ndarray], np.ndarray]:
+            numbers = window.source_rows[start + index]
+            return batch_on_host(data, rows[index], own), np.concatenate(
+                processes.gathered(numbers)
+            ) if own else numbers
+
+        if outcome.error or outcome.not_finite:
+            return outcome.outputs, self._error(outcome, *batch(done), source, step + done + 1)
+        # Only a testing step goes on after such a cost.
+        for index in np.flatnonzero(~np.isfinite(outcome.outputs[:, 0]))[:1]:
+            if cause := self._bad_value(*batch(index), source):
+                warnings.warn(f"The cost is not finite. {cause}", stacklevel=2)
+        return outcome.outputs, None
+
+    def _bad_value(self, batch: list[np.ndarray], rows: np.ndarray, source: str) -> str | None:
+        for name, values in zip(self.used, batch, strict=True):
+            with np.errstate(over="ignore"):
+                bad = np.argwhere(~np.isfinite(values.astype(self._task.model.dtype)))
+            if len(bad):
+                return (
+                    f"The field {name!r} holds {values[tuple(bad[0])]} in row {rows[bad[0][0]]} of {source}: mend it."
+                )
+        return None
 
     def _error(self, outcome: Outcome, batch: list[np.ndarray], rows: np.ndarray, source: str, step: int) -> Exception:
         if isinstance(outcome.error, BadIndexError):
@@ -106,17 +125,9 @@ class Step:
             "the cost" if variable is None else paths.get(variable, str(variable)) for variable in outcome.not_finite
         ]
         what = names[0] if outcome.not_finite == [None] else f"the gradient or the update of {', '.join(names[:4])}"
-        cause = (
+        cause = self._bad_value(batch, rows, source) or (
             "The batch's data is finite: lower the learning rate, clip the gradients, or look for log(0) or sqrt(0)."
         )
-        for name, values in zip(self.used, batch, strict=True):
-            with np.errstate(over="ignore"):
-                bad = np.argwhere(~np.isfinite(values.astype(self._task.model.dtype)))
-            if len(bad):
-                cause = (
-                    f"The field {name!r} holds {values[tuple(bad[0])]} in row {rows[bad[0][0]]} of {source}: mend it."
-                )
-                break
         return NotFiniteError(
             f"At step {step}, {what} is not finite. {cause} The model holds the weights from before this step. "
             "To leave out such steps, pass skip_nonfinite=True."

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -105,7 +106,8 @@ class Trainer:
                 raise TypeError(f"A cost or metric is a function, not {function!r}. See framework.costs and .metrics.")
         if (self.cost is None) == (self.model._trained_by() == "forward"):
             raise ValueError(
-                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method, not both."
+                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method"
+                + ("." if self.cost is None else ", not both.")
             )
         if (self.optimizer is None) != bool(self.objectives):
             raise ValueError("Pass either optimizer= or a list of objectives=, each of which has its own optimizer.")
@@ -183,6 +185,11 @@ class Trainer:
     def evaluate(self, dataset: Dataset) -> dict[str, float]:
         """The cost, metrics and stats over a whole dataset, in testing mode."""
         _expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
+        if self.checkpoint and self._checkpoints is None and any(Path(self.checkpoint).glob("step-*")):
+            warnings.warn(
+                f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
+                stacklevel=2,
+            )
         return self._evaluate(dataset, "the dataset", Interrupts()) or {}
 
     def training(self, *arrays: Any, **named: Any) -> dict[str, float]:

@@ -31,6 +31,7 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     """
     with open(path, "rb") as file:
         magic = file.read(4)
+    contents: Any
     if magic == _ZIP_MAGIC:
         contents = _read_zip(path)
     elif magic == _HDF5_MAGIC:

@@ -1,6 +1,7 @@
 """The container of weights files and checkpoints: safetensors, with a versioned JSON header and a checksum."""
 
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -76,3 +77,9 @@ def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
         total = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), total)
         total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
     return f"{total:08x}"
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    matches = [re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in folder.iterdir()]
+    return [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]

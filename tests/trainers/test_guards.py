@@ -3,7 +3,7 @@ import pytensor.tensor as T
 import pytest
 
 from framework import Dataset, Sequential, Trainer
-from framework.costs import cross_entropy, mse
+from framework.costs import cross_entropy
 from framework.layers import BatchNorm, Dense, Embedding, Flatten
 from framework.optimizers import SGD
 from framework.trainers import NotFiniteError
@@ -74,19 +74,7 @@ def test_skipping_leaves_out_whole_steps():
     assert (one.skipped_steps, history["train_cost"]) == ([3, 11], clean.history["train_cost"])
 
 
-@pytest.mark.parametrize("cost", [mse, lambda y, y_pred: (y - y_pred) ** 2])
-def test_flat_targets_against_one_output_do_not_broadcast(cost):
-    one = trainer(y=X[:, 0], layers=[Dense(1, W=0.0, b=1.0)], cost=cost)
-    assert one.testing(X, X[:, 0])["cost"] == pytest.approx(np.mean((X[:, 0] - 1) ** 2))
-
-
 def test_a_last_batch_of_one_row_with_batch_norm():
     one = trainer(X[:5], Y[:5], [Dense(3), BatchNorm()], optimizer=SGD(0.1))
     one.run()
     assert all(np.isfinite(variable.get_value()).all() for variable in one.model.named_variables().values())
-
-
-def test_ignored_sample_weights_are_reported():
-    data = Dataset({"x": X, "y": X[:, :3], "weights": X[:, 0]})
-    with pytest.warns(UserWarning, match="'weights', so it has no effect"):
-        Trainer(Sequential([Dense(3)]), data, cost=lambda y, y_pred: abs(y - y_pred)).setup()

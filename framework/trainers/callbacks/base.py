@@ -18,6 +18,16 @@ class Callback:
     records: tuple[str, ...] = ()
     """The names of the figures that the callback adds to the history, so that others may watch them."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        hooks = [name for name in vars(Callback) if name.startswith("on_")]
+        for name, value in vars(cls).items():
+            if name.startswith("on_") and callable(value) and name not in hooks:
+                raise TypeError(f"{cls.__name__}.{name} would never be called. The hooks are: {', '.join(hooks)}.")
+
+    def _join(self, trainer: "Trainer") -> None:
+        """Before each `run()` restores a checkpoint."""
+
     def on_run_start(self, trainer: "Trainer") -> None:
         """Before the first step of each `run()`, and after any checkpoint has been restored."""
 

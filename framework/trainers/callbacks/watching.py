@@ -7,9 +7,11 @@ import numpy as np
 
 from framework.arguments import count, fraction, positive, real
 from framework.engine import processes
+from framework.engine.types import Shared
 from framework.files import PathLike, check_writable
 from framework.trainers.callbacks.base import Callback
 from framework.trainers.callbacks.timing import ValidateEvery
+from framework.trainers.history import History
 from framework.trainers.progress import say
 from framework.weights.format import values_of
 
@@ -49,9 +51,18 @@ class Watcher(Callback):
             raise ValueError(f"{type(self).__name__}: mode is 'min' or 'max', not {mode!r}.")
         self.monitor, self.mode, self.relative, self.by_step = monitor, mode, relative, by_step
         self.min_delta = real(min_delta, f"{type(self).__name__}: min_delta", least=0)
+        self._history: History | None = None
+        self._forget()
+
+    def _forget(self) -> None:
         self.best: float | None = None
         self.best_step: int | None = None
         self.waited = self.seen = 0
+
+    def _join(self, trainer: "Trainer") -> None:
+        if self._history is not trainer.history:  # another Trainer's best is not this one's
+            self._forget()
+        self._history = trainer.history
 
     def on_run_start(self, trainer: "Trainer") -> None:
         title, names = type(self).__name__, []
@@ -132,12 +143,15 @@ class EarlyStopping(Watcher):
     ) -> None:
         super().__init__(monitor, **options)
         self.patience, self.restore = count(patience, "EarlyStopping: patience"), restore
+
+    def _forget(self) -> None:
+        super()._forget()
         self._weights: dict[str, np.ndarray] = {}
         self._live: dict[str, np.ndarray] = {}
 
     def on_run_start(self, trainer: "Trainer") -> None:
         super().on_run_start(trainer)
-        now = values_of(trainer.model.named_variables())
+        now = values_of(_variables(trainer))
         # Unless the user has changed the weights since they were restored.
         if self._live and all(
             np.array_equal(now.get(name, ()), best, equal_nan=True) for name, best in self._weights.items()
@@ -170,14 +184,20 @@ class EarlyStopping(Watcher):
         return super().state() | {"_weights": self._weights}
 
 
+def _variables(trainer: "Trainer") -> dict[str, Shared]:
+    """The model's, and any averages of them, which `evaluate` scores in their place."""
+    state = {name: variable for one in trainer._optimizers() for name, variable in one.named_state().items()}
+    return trainer.model.named_variables() | {name: state[name] for name in state if name.endswith(".averaged")}
+
+
 def _copy(trainer: "Trainer") -> dict[str, np.ndarray]:
-    return {name: variable.get_value() for name, variable in trainer.model.named_variables().items()}
+    return {name: variable.get_value() for name, variable in _variables(trainer).items()}
 
 
 def _set(trainer: "Trainer", values: dict[str, np.ndarray]) -> None:
-    variables = trainer.model.named_variables()
-    for name, value in values.items():
-        variables[name].set_value(value)
+    for name, variable in _variables(trainer).items():
+        if name in values:
+            variable.set_value(values[name])
 
 
 class KeepBest(Watcher):
@@ -186,6 +206,9 @@ class KeepBest(Watcher):
     def __init__(self, path: PathLike, monitor: str = "valid_cost", **options: Unpack[Watching]) -> None:
         super().__init__(monitor, **options)
         self.path = path
+
+    def _join(self, trainer: "Trainer") -> None:
+        """Another Trainer must beat what the file holds."""
 
     def on_run_start(self, trainer: "Trainer") -> None:
         super().on_run_start(trainer)
