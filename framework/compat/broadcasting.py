@@ -1,6 +1,6 @@
 """Theano's broadcast patterns, on PyTensor's static shapes: an axis broadcasts if its size is known to be 1."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytensor.tensor as pt
@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from framework.engine.ops import XlaOp
 from framework.engine.types import Tensor
 
-__all__ = ["TensorType", "addbroadcast", "patternbroadcast", "tensor", "unbroadcast"]
+__all__ = ["Rebroadcast", "TensorType", "addbroadcast", "patternbroadcast", "tensor", "unbroadcast"]
 
 
 def static_shape(pattern: Iterable[Any]) -> tuple[int | None, ...]:
@@ -47,8 +47,8 @@ class Unbroadcast(XlaOp):
         shape = [None if axis in self.axes else size for axis, size in enumerate(x.type.shape)]
         return Apply(self, [x], [x.type.clone(shape=shape)()])
 
-    def lower(self, node: Apply, trace: Any, x: Any) -> Any:  # type: ignore[override]
-        return x
+    def lower(self, node: Apply, trace: Any, *inputs: Any) -> Any:
+        return inputs[0]
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
         return [pt.specify_broadcastable(cotangents[0], *self.axes)]
@@ -74,3 +74,8 @@ def patternbroadcast(x: Any, broadcastable: Iterable[Any]) -> Tensor:
         raise ValueError(f"The pattern {pattern} has {len(pattern)} entries, but {x} has {x.ndim} axes.")
     x = addbroadcast(x, *(axis for axis, flag in enumerate(pattern) if flag))
     return unbroadcast(x, *(axis for axis, flag in enumerate(pattern) if not flag))
+
+
+def Rebroadcast(*axes: tuple[int, bool]) -> Callable[[Any], Tensor]:
+    changes = dict(axes)
+    return lambda x: patternbroadcast(x, [changes.get(axis, flag) for axis, flag in enumerate(x.broadcastable)])

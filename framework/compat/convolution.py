@@ -1,7 +1,7 @@
 """Theano's convolutions (channels first, kernels flipped) on the engine's (channels last, not flipped)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from framework.compat.broadcasting import patternbroadcast, unbroadcast
 from framework.engine.convolution import convolve, convolve_transposed, kernel_gradient
 from framework.engine.types import Tensor
 
 __all__ = [
     *("bilinear_upsampling", "causal_conv1d", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights"),
     *("conv2d_transpose", "conv3d", "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "get_conv_output_shape"),
-    *("get_conv_shape_1axis", "separable_conv2d"),
+    *("get_conv_shape_1axis", "separable_conv2d", "bilinear_kernel_1D", "bilinear_kernel_2D"),
+    "get_conv_gradinputs_shape",
 ]
 
 Shape = Sequence[Any] | None
@@ -39,7 +41,9 @@ class Convolution:
 
     def forward(self, images: Any, filters: Any) -> Tensor:
         x = self._channels_last(images, self.imshp)
-        return pt.moveaxis(convolve(x, self._kernel(filters), **self._options()), -1, 1)
+        y = pt.moveaxis(convolve(x, self._kernel(filters), **self._options()), -1, 1)
+        leading = [pt.as_tensor_variable(value).broadcastable[0] for value in (images, filters)]
+        return patternbroadcast(y, leading + [False] * self.rank)
 
     def to_inputs(self, filters: Any, output_grad: Any, sizes: Any) -> Tensor:
         y = self._channels_last(output_grad)
@@ -54,6 +58,7 @@ class Convolution:
         value = pt.as_tensor_variable(value)
         if value.ndim != self.rank + 2:
             raise TypeError(f"A {self.rank}-d convolution takes {self.rank + 2}-d tensors; {value} is {value.ndim}-d.")
+        value = unbroadcast(value, *range(value.ndim))  # Its gradient restores the pattern, which `scan` insists on.
         if shape is None:
             return value
         return pt.specify_shape(value, [int(size) if isinstance(size, int | np.integer) else None for size in shape])
@@ -180,7 +185,7 @@ def separable_conv2d(
     *rest: Any,
     **named: Any,
 ) -> Tensor:
-    depthwise = Convolution(2, input_shape, depthwise_filter_shape, *rest, num_groups=num_channels, **named)
+    depthwise = replace(Convolution(2, input_shape, depthwise_filter_shape, *rest, **named), num_groups=num_channels)
     return conv2d(depthwise.forward(input, depthwise_filters), pointwise_filters, None, pointwise_filter_shape)
 
 
@@ -196,7 +201,7 @@ def causal_conv1d(
     **named: Any,
 ) -> Tensor:
     padding = [(filter_dilation * (filter_shape[2] - 1), 0)]
-    options = (padding, [subsample], filter_flip, [filter_dilation], *rest)
+    options: tuple[Any, ...] = (padding, [subsample], filter_flip, [filter_dilation], *rest)
     return Convolution(1, input_shape, filter_shape, *options, **named).forward(input, filters)
 
 
@@ -229,6 +234,17 @@ def bilinear_upsampling(
     return x
 
 
+def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Tensor:
+    peak = pt.cast(ratio, pytensor.config.floatX)
+    kernel = peak - abs(pt.arange(1 - ratio, ratio)).astype(peak.dtype)
+    return kernel / peak if normalize else kernel
+
+
+def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Tensor:
+    kernel = bilinear_kernel_1D(ratio, normalize)
+    return kernel[:, None] * kernel
+
+
 def get_conv_shape_1axis(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, dilation: Any = 1
 ) -> Any:
@@ -251,3 +267,21 @@ def get_conv_output_shape(
         for axis, dilation in zip(range(-rank, 0), filter_dilation or [1] * rank, strict=True)
     )
     return (image_shape[0], kernel_shape[0], *sizes)
+
+
+def get_conv_gradinputs_shape(
+    kernel_shape: Any,
+    top_shape: Any,
+    border_mode: Any,
+    subsample: Sequence[int],
+    filter_dilation: Shape = None,
+    num_groups: int = 1,
+) -> tuple[Any, ...]:
+    """The shape of the images that give `top_shape`. A stride leaves a size open, which is then None."""
+    rank = len(subsample)
+    growths = get_conv_output_shape([0] * (rank + 2), kernel_shape, border_mode, [1] * rank, filter_dilation)[2:]
+    sizes = (
+        None if top is None or growth is None or stride != 1 else top - growth
+        for top, growth, stride in zip(top_shape[2:], growths, subsample, strict=True)
+    )
+    return (top_shape[0], None if kernel_shape[1] is None else kernel_shape[1] * num_groups, *sizes)

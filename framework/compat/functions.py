@@ -14,6 +14,7 @@ from framework.compat.config import config
 from framework.compat.graphs import as_pairs, clone
 from framework.compat.modes import NanGuardMode, get_mode
 from framework.engine import function as engine
+from framework.engine.graph import shared_in
 from framework.engine.types import Shared
 
 __all__ = ["Function", "In", "Out", "Param", "function"]
@@ -86,16 +87,27 @@ class Function:
             changes |= {"no_default_updates": True, "on_unused_input": "ignore"}
         return Function(self._inputs, self._outputs, self._mode, options | changes)
 
+    def get_shared(self) -> list[Shared]:
+        return shared_in(self._results)
+
+    @property
+    def _results(self) -> list[Variable]:
+        outputs = self._outputs.values() if isinstance(self._outputs, dict) else _listed(self._outputs)
+        results = [output.variable if isinstance(output, Out) else output for output in outputs]
+        updates = [old.type.filter_variable(new) for old, new in self._options["updates"]]
+        return clone([*results, *updates], self._options["givens"])
+
     def free(self) -> None:
         """Theano kept intermediate results between calls; XLA does not."""
 
     @cached_property
     def maker(self) -> SimpleNamespace:
         """For programs that print or search `f.maker.fgraph`. It is the graph as written, not as compiled."""
-        outputs = self._outputs.values() if isinstance(self._outputs, dict) else _listed(self._outputs)
-        results = [output.variable if isinstance(output, Out) else output for output in outputs]
-        graph = FunctionGraph(outputs=[*results, *(new for _, new in self._options["updates"])], clone=True)
-        return SimpleNamespace(fgraph=graph, mode=self._mode)
+        inputs = [given if isinstance(given, pytensor.In) else In(given) for given in self._inputs]
+        results = self._results
+        outputs = [Out(result) for result in results[: len(results) - len(self._options["updates"])]]
+        graph = FunctionGraph(outputs=results, clone=True)
+        return SimpleNamespace(fgraph=graph, mode=self._mode, inputs=inputs, outputs=outputs)
 
 
 def debugprint(obj: Any, *rest: Any, **named: Any) -> Any:
@@ -132,6 +144,19 @@ def _as_input(given: Any) -> Any:
     return In(variable, name, default[0] if default else None, update)
 
 
+def _rebuilt(outputs: Any, updates: list[tuple[Any, Any]], givens: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """The outputs and updates, built again on givens that may have other types."""
+    wanted = outputs.values() if isinstance(outputs, dict) else _listed(outputs)
+    plain = [output.variable if isinstance(output, Out) else output for output in wanted]
+    results = clone([*plain, *(old.type.filter_variable(new) for old, new in updates)], givens, strict=False)
+    rebuilt, values = results[: len(plain)], results[len(plain) :]
+    if isinstance(outputs, dict):
+        rebuilt = dict(zip(outputs, rebuilt, strict=True))
+    elif isinstance(outputs, Variable | Out):
+        rebuilt = rebuilt[0]
+    return rebuilt, [(old, new) for (old, _), new in zip(updates, values, strict=True)]
+
+
 def function(
     inputs: Any,
     outputs: Any = None,
@@ -149,6 +174,8 @@ def function(
     """Compile a graph for XLA, taking all of Theano's arguments."""
     if not isinstance(inputs, list | tuple):
         raise TypeError("Input variables of a Theano function should be contained in a list, even a single one.")
+    if not rebuild_strict:
+        outputs, updates, givens = *_rebuilt(outputs, as_pairs(updates), as_pairs(givens)), None
     options = {
         "updates": as_pairs(updates),
         "givens": as_pairs(givens),

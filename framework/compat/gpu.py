@@ -28,6 +28,10 @@ class CudaNdarray:
     """For `isinstance` checks, as are the classes below: nothing is one."""
 
 
+class GpuOp:
+    pass
+
+
 class CudaNdarrayType:
     pass
 

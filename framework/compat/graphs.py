@@ -27,15 +27,27 @@ def clone(
 
 
 def inputs(variable_list: Iterable[Variable], blockers: Any = None) -> list[Variable]:
-    return list(traversal.graph_inputs(variable_list, blockers))
+    return [variable for variable in ancestors(variable_list, blockers) if variable.owner is None]
 
 
 def ancestors(variable_list: Iterable[Variable], blockers: Any = None) -> list[Variable]:
-    return list(traversal.ancestors(variable_list, blockers))
+    """In Theano's order, since programs found their params this way and saved them by position."""
+    found: dict[Variable, None] = {}
+    pending, blocked = list(variable_list), set(blockers or ())
+    while pending:
+        variable = pending.pop()
+        if variable not in found and variable.owner and variable not in blocked:
+            pending += variable.owner.inputs[::-1]
+        found[variable] = None
+    return list(found)
 
 
 def variables(i: Iterable[Variable], o: Iterable[Variable]) -> list[Variable]:
     return list(traversal.vars_between(i, o))
+
+
+def ops(i: Iterable[Variable], o: Iterable[Variable]) -> list[Apply]:
+    return io_toposort(i, o)
 
 
 def io_toposort(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Apply]:

@@ -15,7 +15,7 @@ from framework.compat.variables import restore_methods
 
 _SIX = "theano.compat.six"
 # Modules that can be imported from, but whose name belongs to a function.
-_HIDDEN = {"theano.tensor.var"}
+_HIDDEN = {"theano.tensor.sort", "theano.tensor.var"}
 
 
 class _TheanoModule(ModuleType):

@@ -18,17 +18,24 @@ _FUNCTION = f"{_HERE}.functions: function Function In Out Param pfunc=function S
 _UNUSED = "pytensor.compile.maker: UnusedInputError"
 _SHARED = (f"{_HERE}.variables: shared", "pytensor.compile.sharedvalue: SharedVariable shared_constructor")
 _MODES = f"{_HERE}.modes: Mode DebugMode=Mode ProfileMode=Mode FAST_RUN FAST_COMPILE get_mode get_default_mode"
-_COMPILE_OPS = (f"{_HERE}.ops: as_op", "pytensor.compile.ops: DeepCopyOp ViewOp deep_copy_op view_op")
+_COMPILE_OPS = (
+    f"{_HERE}.ops: as_op ViewOp",
+    f"{_HERE}.broadcasting: Rebroadcast",
+    "pytensor.compile.ops: DeepCopyOp FromFunctionOp deep_copy_op view_op",
+    "pytensor.tensor.shape: Shape Shape_i SpecifyShape shape specify_shape",
+)
 _BUILDERS = f"{_HERE}.ops: OpFromGraph"
 _CLONE = f"{_HERE}.graphs: clone"
 _UPDATES = f"{_HERE}.scans: OrderedUpdates"
 _UNTIL = "pytensor.scan.utils: until"
 _ASSERT = "pytensor.raise_op: Assert assert_op assert_=assert_op"
 _STREAMS = f"{_HERE}.random_streams: RandomStreams"
-_TENSOR = (f"{_HERE}.tensor", f"{_HERE}.broadcasting", "pytensor.tensor")
+_TENSOR = (f"{_HERE}.tensor", f"{_HERE}.broadcasting", f"{_HERE}.constructors", "pytensor.tensor")
 _VARIABLES = (f"{_HERE}.variables: TensorVariable", "pytensor.tensor.variable: TensorConstant _tensor_py_operators")
 _NNET = (f"{_HERE}.nnet", f"{_HERE}.normalization: batch_normalization")
-_LINALG = (f"{_HERE}.tensor: extract_diag alloc_diag=diag diag eigh", "pytensor.tensor.linalg")
+_LINALG = (f"{_HERE}.linalg", "pytensor.tensor.linalg")
+_NEIGHBOURS = (f"{_HERE}.pooling: images2neibs neibs2images",)
+_POOLING = (f"{_HERE}.pooling", f"{_HERE}.pooling_ops")
 
 
 def _refused(names: str) -> str:
@@ -38,7 +45,7 @@ def _refused(names: str) -> str:
 MODULES: dict[str, tuple[str, ...]] = {
     "theano": (
         *(_CONFIG, _FLAGS, _GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, _FUNCTION, _MODES, _BUILDERS, _CLONE),
-        *(_UPDATES, f"{_HERE}.scans", f"{_HERE}.variables: shared", f"{_HERE}.ops: as_op"),
+        *(_UPDATES, f"{_HERE}.scans", f"{_HERE}.variables: shared _asarray=asarray", f"{_HERE}.ops: as_op"),
         f"{_HERE}.config: __version__=VERSION",
         f"{_HERE}.gradient: grad Rop Lop subgraph_grad",
         "pytensor.printing: pp pprint",
@@ -51,7 +58,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         "collections: OrderedDict",
         "collections.abc: Callable Iterable Mapping ValuesView DictMixin=MutableMapping",
         "builtins: izip=zip imap=map ifilter=filter next",
-        "six: PY3 BytesIO b",
+        "six: PY3 BytesIO b get_unbound_function",
     ),
     "theano.compat.python2x": ("collections: OrderedDict Counter defaultdict deque", "builtins: all any"),
     "theano.compat.six": (),
@@ -67,7 +74,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof": (_GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, "pytensor.link.basic: Container"),
     "theano.gof.fg": (_FGRAPH, _ERRORS),
     "theano.gof.graph": (
-        f"{_HERE}.graphs: inputs ancestors variables io_toposort is_same_graph",
+        f"{_HERE}.graphs: inputs ancestors variables io_toposort is_same_graph ops list_of_nodes=io_toposort",
         "pytensor.graph.basic",
     ),
     "theano.gof.null_type": ("pytensor.graph.null_type: NullType",),
@@ -75,7 +82,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof.type": (_TYPES, _GENERIC),
     "theano.gof.utils": (_ERRORS, "pytensor.graph.utils: scratchpad=Scratchpad"),
     "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient"),
-    "theano.ifelse": ("pytensor: ifelse",),
+    "theano.ifelse": ("pytensor: ifelse", f"{_HERE}.ops: IfElse"),
     "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing"),
     "theano.updates": (_UPDATES,),
     "theano.scalar": (
@@ -93,20 +100,22 @@ MODULES: dict[str, tuple[str, ...]] = {
         f"{_HERE}.variables: _shared=shared",
         "pytensor.tensor.elemwise: CAReduce DimShuffle Elemwise",
         "pytensor.tensor.exceptions: NotScalarConstantError ShapeError",
-        "pytensor.tensor.basic: Alloc ARange Join Split",
-        "pytensor.tensor.math: Dot Sum",
-        "pytensor.tensor.shape: Reshape Shape",
+        "pytensor.gradient: DisconnectedType grad_not_implemented grad_undefined numeric_grad",
+        "pytensor.tensor.basic: Alloc AllocEmpty ARange Eye Join ScalarFromTensor Split TensorFromScalar",
+        "pytensor.tensor.math: Argmax Dot Sum",
+        "pytensor.tensor.shape: Reshape Shape SpecifyShape",
         "pytensor.tensor.subtensor: AdvancedSubtensor IncSubtensor Subtensor",
         "pytensor.tensor.type: complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes",
         "pytensor.tensor.type: all_dtypes uint_dtypes",
-        *(*_VARIABLES, *_TENSOR),
+        *(_CONFIG, _GRAPH, _OP, *_VARIABLES, *_TENSOR),
     ),
     "theano.tensor.basic": ("theano.tensor",),
     "theano.tensor.elemwise": ("pytensor.tensor.elemwise",),
     "theano.tensor.extra_ops": (f"{_HERE}.tensor: repeat", "pytensor.tensor.extra_ops"),
     "theano.tensor.fft": ("pytensor.tensor.fft",),
     "theano.tensor.nlinalg": _LINALG,
-    "theano.tensor.slinalg": (f"{_HERE}.tensor: solve_lower_triangular solve_upper_triangular", *_LINALG),
+    "theano.tensor.slinalg": _LINALG,
+    "theano.tensor.sort": (f"{_HERE}.tensor: argtopk topk topk_and_argtopk", "pytensor.tensor: argsort sort"),
     "theano.tensor.opt": (_ASSERT, "pytensor.tensor.basic: MakeVector"),
     "theano.tensor.sharedvar": (
         "pytensor.tensor.sharedvar: SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
@@ -122,21 +131,32 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.tensor.nnet.abstract_conv": (f"{_HERE}.convolution", f"{_HERE}.convolution_ops"),
     "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d=first_conv2d",),
     "theano.tensor.nnet.conv3d2d": (f"{_HERE}.convolution: conv3d=time_first_conv3d",),
-    "theano.tensor.nnet.neighbours": (f"{_HERE}.pooling: images2neibs",),
+    "theano.tensor.nnet.neighbours": _NEIGHBOURS,
     "theano.tensor.signal": (),
     "theano.tensor.signal.conv": (f"{_HERE}.convolution: conv2d=signal_conv2d",),
-    "theano.tensor.signal.downsample": (f"{_HERE}.pooling: max_pool_2d max_pool_2d_same_size DownsampleFactorMax",),
-    "theano.tensor.signal.pool": (f"{_HERE}.pooling",),
+    "theano.tensor.signal.downsample": _POOLING,
+    "theano.tensor.signal.pool": _POOLING,
     "theano.sandbox": (),
     "theano.sandbox.linalg": _LINALG,
-    "theano.sandbox.neighbours": (f"{_HERE}.pooling: images2neibs",),
+    "theano.sandbox.neighbours": _NEIGHBOURS,
     "theano.sandbox.rng_mrg": (f"{_HERE}.random_streams: MRG_RandomStreams",),
     "theano.sandbox.softsign": (f"{_HERE}.nnet: softsign",),
     # Old code imports these and then asks whether they work.
-    "theano.sandbox.cuda": (f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT CudaNdarray CudaNdarrayType use",),
-    "theano.sandbox.cuda.basic_ops": (_refused("gpu_contiguous gpu_from_host host_from_gpu gpu_alloc_empty"),),
+    "theano.sandbox.cuda": (
+        f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT dnn_available use",
+        f"{_HERE}.gpu: CudaNdarray CudaNdarrayType GpuOp",
+    ),
+    "theano.sandbox.cuda.type": (f"{_HERE}.gpu: CudaNdarrayType",),
+    "theano.sandbox.cuda.basic_ops": (
+        _refused("as_cuda_ndarray_variable gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"),
+        _refused("GpuAllocEmpty GpuContiguous GpuFromHost HostFromGpu"),
+    ),
     "theano.sandbox.cuda.blas": (_refused("GpuCorrMM GpuCorr3dMM"),),
-    "theano.sandbox.cuda.dnn": (f"{_HERE}.gpu: dnn_available", _refused("dnn_conv dnn_conv3d dnn_pool")),
+    "theano.sandbox.cuda.dnn": (
+        f"{_HERE}.gpu: dnn_available",
+        _refused("dnn_batch_normalization_test dnn_batch_normalization_train dnn_conv dnn_conv3d dnn_pool"),
+        _refused("GpuDnnConv GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"),
+    ),
     "theano.sandbox.cuda.fftconv": (_refused("conv2d_fft"),),
     "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable CudaNdarrayVariable",),
     "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use",),

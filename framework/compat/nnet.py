@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.tensor import special
 
@@ -13,11 +14,14 @@ __all__ = [
     *("binary_crossentropy", "categorical_crossentropy", "confusion_matrix", "crossentropy_categorical_1hot"),
     *("crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias", "elu", "h_softmax", "hard_sigmoid"),
     *("logsoftmax", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_graph"),
-    *("softmax_with_bias", "softplus", "softsign", "ultra_fast_sigmoid"),
+    *("softmax_with_bias", "softplus", "softsign", "ultra_fast_sigmoid", "LogSoftmax", "ScalarSigmoid", "Softmax"),
+    *("crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "scalar_sigmoid", "softmax_op"),
 ]
 
 sigmoid = pt.sigmoid
 softplus = pt.softplus
+scalar_sigmoid = ps.sigmoid
+ScalarSigmoid = type(ps.sigmoid)
 
 
 def _rows(x: Any, what: str) -> Tensor:
@@ -34,6 +38,28 @@ def softmax(c: Any) -> Tensor:
 
 def logsoftmax(c: Any) -> Tensor:
     return special.log_softmax(_rows(c, "logsoftmax"), axis=-1)
+
+
+class _StandsForOp(type):
+    """Costs found their logits by asking `isinstance(y.owner.op, Softmax)`."""
+
+    successor: type
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.successor) or super().__instancecheck__(instance)
+
+
+class Softmax(metaclass=_StandsForOp):
+    successor = special.Softmax
+    __call__ = staticmethod(softmax)
+
+
+class LogSoftmax(metaclass=_StandsForOp):
+    successor = special.LogSoftmax
+    __call__ = staticmethod(logsoftmax)
+
+
+softmax_op, logsoftmax_op = Softmax(), LogSoftmax()
 
 
 def softmax_graph(c: Any) -> Tensor:
@@ -114,6 +140,11 @@ def crossentropy_softmax_1hot(x: Any, y_idx: Any) -> list[Tensor]:
 
 def crossentropy_softmax_1hot_with_bias(x: Any, b: Any, y_idx: Any) -> list[Tensor]:
     return crossentropy_softmax_1hot(pt.add(x, b), y_idx)
+
+
+def crossentropy_softmax_argmax_1hot_with_bias(x: Any, b: Any, y_idx: Any) -> list[Tensor]:
+    logits = pt.add(x, b)
+    return [*crossentropy_softmax_1hot(logits, y_idx), logits.argmax(axis=1).astype(y_idx.dtype)]
 
 
 def h_softmax(

@@ -1,21 +1,40 @@
 """A user's own Ops, written against Theano's interface."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pytensor.compile import builders
-from pytensor.compile.ops import wrap_py
+import pytensor
+from pytensor.compile import builders, ops
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import op
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import TensorType
+
+from framework.compat.broadcasting import static_shape
 
 Variables = Sequence[Variable]
+IfElse = vars(inspect.getmodule(pytensor.ifelse))["IfElse"]  # Its module differs between versions of PyTensor.
 
 
 class _AnyOp(type(op.Op)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, op.Op) if cls is Op else super().__instancecheck__(instance)
+
+
+def _forgetting_sizes(make_node: Callable[..., Apply]) -> Callable[..., Apply]:
+    """In Theano, an output made by `x.type()` did not promise to have the sizes of `x`."""
+
+    @functools.wraps(make_node)
+    def wrapped(*arguments: Any, **named: Any) -> Apply:
+        node = make_node(*arguments, **named)
+        for output in node.outputs:
+            if isinstance(output.type, TensorType):
+                output.type = output.type.clone(shape=static_shape(output.type.broadcastable))
+        return node
+
+    return wrapped
 
 
 class Op(op.Op, metaclass=_AnyOp):
@@ -26,6 +45,8 @@ class Op(op.Op, metaclass=_AnyOp):
         if rule is not None and len(inspect.signature(rule).parameters) == 3:
             # Some versions of PyTensor pass the graph first.
             cls.infer_shape = lambda self, *arguments: rule(self, *arguments[-2:])
+        if "make_node" in vars(cls):
+            cls.make_node = _forgetting_sizes(vars(cls)["make_node"])
         super().__init_subclass__(**kwargs)
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
@@ -45,9 +66,21 @@ class Op(op.Op, metaclass=_AnyOp):
         raise NotImplementedError(f"{type(self).__name__} has no R_op method.")
 
 
+class ViewOp(Op, ops.ViewOp):
+    """The identity. Its subclasses clip, reverse or stop the gradient."""
+
+    perform = ops.ViewOp.perform
+
+    def grad(self, inputs: Variables, output_grads: Variables) -> list[Variable]:
+        return list(output_grads)
+
+    def R_op(self, inputs: Variables, eval_points: Sequence[Variable | None]) -> list[Variable | None]:
+        return list(eval_points)
+
+
 def as_op(itypes: Any, otypes: Any, infer_shape: Callable[..., Any] | None = None) -> Callable[..., op.Op]:
     """Make an Op of a Python function."""
-    return wrap_py(itypes, otypes, None if infer_shape is None else lambda *arguments: infer_shape(*arguments[-2:]))
+    return ops.wrap_py(itypes, otypes, None if infer_shape is None else lambda *arguments: infer_shape(*arguments[-2:]))
 
 
 class OpFromGraph(builders.OpFromGraph):
@@ -63,3 +96,12 @@ class OpFromGraph(builders.OpFromGraph):
         if "lop_overrides" in options:
             options["pullback"] = options.pop("lop_overrides")
         super().__init__(list(inputs), list(outputs), inline=inline, **options)
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> list[Variable]:
+        """Before there were overrides, programs replaced `grad`, in a subclass or on the Op itself."""
+        if getattr(self.grad, "__func__", None) is OpFromGraph.grad:
+            return super().pullback(inputs, outputs, cotangents)
+        return list(self.grad(inputs, cotangents))
+
+    def grad(self, inputs: Variables, output_grads: Variables) -> list[Variable]:
+        return super().pullback(inputs, self(*inputs, return_list=True), output_grads)

@@ -4,15 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad, grad
 from pytensor.raise_op import Assert
+from pytensor.tensor.exceptions import NotScalarConstantError
 
+from framework.compat.broadcasting import patternbroadcast
 from framework.compat.convolution import whole_numbers
 from framework.engine.pooling import average_pool, max_pool, sum_pool
 from framework.engine.types import Tensor
 
-__all__ = ["DownsampleFactorMax", "Pool", "max_pool_2d", "max_pool_2d_same_size", "pool_2d", "pool_3d"]
+__all__ = ["max_pool_2d", "max_pool_2d_same_size", "pool_2d", "pool_3d"]
 
 _MODES: dict[str, Callable[..., Tensor]] = {
     "max": partial(max_pool, ties="all"),
@@ -22,14 +25,50 @@ _MODES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _either(**spellings: Any) -> Any:
+def either(rank: int, **spellings: Any) -> Any:
+    """The sizes given under one of an argument's names: Python ints, or variables where they are not constant."""
     given = [value for value in spellings.values() if value is not None]
     if len(given) > 1:
         raise ValueError(f"{' and '.join(spellings)} are two names of one argument. Give only one.")
-    return whole_numbers(given[0], next(iter(spellings))) if given else None
+    if not given:
+        return None
+    sizes = [given[0][axis] for axis in range(rank)] if isinstance(given[0], Tensor) else given[0]
+    return tuple(_size(size, next(iter(spellings))) for size in sizes)
 
 
-def _pool(
+def _size(size: Any, what: str) -> Any:
+    try:
+        return whole_numbers(pt.get_underlying_scalar_constant_value(size) if isinstance(size, Tensor) else size, what)
+    except NotScalarConstantError:
+        return size
+
+
+def window_count(size: Any, window: Any, stride: Any, pad: Any, ignore_border: bool | None) -> Any:
+    """How many windows lie along one axis."""
+    symbolic = any(isinstance(value, Tensor) for value in (size, window, stride, pad))
+    most, least = (pt.maximum, pt.minimum) if symbolic else (max, min)
+    if ignore_border:
+        return most((size + 2 * pad - window) // stride + 1, 0)
+    return (most(size - 1 - window + least(stride, window), 0)) // stride + 1
+
+
+def _gathered(
+    x: Tensor, axis: int, window: Any, stride: Any, pad: Any, ignore_border: bool | None, mode: str
+) -> Tensor:
+    """Pool along one negative axis by indexing, which takes sizes that are variables."""
+    size = x.shape[axis]
+    starts = pt.arange(window_count(size, window, stride, pad, ignore_border)) * stride - pad
+    places = starts[:, None] + pt.arange(window)
+    inside, padded = (pt.shape_padright((places >= -edge) & (places < size + edge), -1 - axis) for edge in (0, pad))
+    values = x.take(places.clip(0, size - 1), axis % x.ndim)
+    if mode == "max":
+        lowest = -np.inf if x.dtype.startswith("float") else np.iinfo(x.dtype).min
+        return pt.switch(inside, values, np.array(lowest, x.dtype)).max(axis)
+    total = pt.switch(inside, values, 0).sum(axis, dtype=x.dtype)
+    return total if mode == "sum" else total / (padded if "inc" in mode else inside).sum(axis).astype(x.dtype)
+
+
+def pool(
     rank: int,
     input: Any,
     ws: Any = None,
@@ -42,37 +81,34 @@ def _pool(
     padding: Any = None,
 ) -> Tensor:
     x = pt.as_tensor_variable(input)
-    size, stride, pad = _either(ws=ws, ds=ds), _either(stride=stride, st=st), _either(pad=pad, padding=padding)
+    size = either(rank, ws=ws, ds=ds)
+    stride, pad = either(rank, stride=stride, st=st) or size, either(rank, pad=pad, padding=padding) or (0,) * rank
     if size is None:
         raise ValueError("Pooling needs a window size, ws.")
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
     if x.ndim < rank:
         raise NotImplementedError(f"Pooling over {rank} axes needs at least as many, but {x} has {x.ndim}.")
-    if pad and any(pad) and not ignore_border:
+    if any(pad) and not ignore_border:
         raise NotImplementedError("padding works only with ignore_border=True.")
-    if pad and any(before >= window for before, window in zip(pad, size, strict=True)):
+    if any(isinstance(value, Tensor) for value in (*size, *stride, *pad)):
+        for axis in range(-rank, 0):
+            x = _gathered(x, axis, size[axis], stride[axis], pad[axis], ignore_border, mode)
+        return x
+    if any(before >= window for before, window in zip(pad, size, strict=True)):
         raise NotImplementedError(f"The padding {pad} must be smaller than the window {size}.")
-    pool = partial(_MODES[mode], size=size, stride=stride, padding=pad or 0, partial=not ignore_border)
+    apply = partial(_MODES[mode], size=size, stride=stride, padding=pad, partial=not ignore_border)
     if x.ndim == rank + 2:
-        return pt.moveaxis(pool(pt.moveaxis(x, 1, -1)), -1, 1)
-    shape = list(x.shape)
-    pooled = pool(x.reshape([-1, *shape[-rank:], 1]))
-    return pooled.reshape([*shape[:-rank], *list(pooled.shape)[1:-1]])
+        pooled = pt.moveaxis(apply(pt.moveaxis(x, 1, -1)), -1, 1)
+    else:
+        shape = list(x.shape)
+        pooled = apply(x.reshape([-1, *shape[-rank:], 1]))
+        pooled = pooled.reshape([*shape[:-rank], *list(pooled.shape)[1:-1]])
+    return patternbroadcast(pooled, [*x.broadcastable[:-rank], *[False] * rank])
 
 
-pool_2d = max_pool_2d = partial(_pool, 2)
-pool_3d = partial(_pool, 3)
-
-
-def Pool(ignore_border: bool = False, mode: str = "max", ndim: int = 2) -> Callable[..., Tensor]:
-    return lambda x, ws, stride=None, pad=None: _pool(ndim, x, ws, ignore_border, stride, pad, mode)
-
-
-def DownsampleFactorMax(
-    ds: Any, ignore_border: bool = False, st: Any = None, padding: Any = None, mode: str = "max"
-) -> Callable[[Any], Tensor]:
-    return lambda x: _pool(2, x, ds, ignore_border, st, padding, mode)
+pool_2d = max_pool_2d = partial(pool, 2)
+pool_3d = partial(pool, 3)
 
 
 def max_pool_2d_same_size(input: Any, patch_size: Any) -> Tensor:
@@ -95,3 +131,10 @@ def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = 
         indices.append(pt.arange(0, spare + 1, step[axis])[:, None] + pt.arange(neib_shape[axis]))
     patches = x[:, :, indices[0][:, None, :, None], indices[1][None, :, None, :]]
     return patches.reshape((-1, pt.cast(neib_shape[0], "int64") * neib_shape[1]))
+
+
+def neibs2images(neibs: Any, neib_shape: Any, original_shape: Any, mode: str = "valid") -> Tensor:
+    """The inverse of `images2neibs` for patches that lie edge to edge. A border that they leave out is 0."""
+    neibs = pt.as_tensor_variable(neibs)
+    images = pt.zeros([original_shape[axis] for axis in range(4)], neibs.dtype)
+    return grad(None, images, known_grads={images2neibs(images, neib_shape, mode=mode): neibs})

@@ -6,6 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import pytensor
+import pytensor.tensor as pt
+from pytensor.scan.basic import get_updates_and_outputs
+from pytensor.scan.utils import until
+
+from framework.compat.broadcasting import patternbroadcast
+from framework.engine.types import Tensor
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan"]
 
@@ -27,6 +33,30 @@ class OrderedUpdates(OrderedDict):
 Result = tuple[Any, OrderedUpdates]
 
 
+def _keeping_patterns(fn: Callable[..., Any], outputs_info: Any) -> Callable[..., Any]:
+    """Give each new state the broadcast pattern of the first.
+
+    `scan` refuses a difference, and PyTensor makes some that Theano did not, since it infers more sizes to be 1.
+    """
+    infos = outputs_info if isinstance(outputs_info, list | tuple) else [outputs_info]
+
+    def step(*arguments: Any) -> Any:
+        condition, outputs, updates = get_updates_and_outputs(fn(*arguments))
+        if len(outputs) == len(infos):
+            outputs = [_as_state(output, info) for output, info in zip(outputs, infos, strict=True)]
+        return outputs, updates, *([] if condition is None else [until(condition)])
+
+    return step
+
+
+def _as_state(output: Any, info: Any) -> Any:
+    initial, taps = (info.get("initial"), info.get("taps")) if isinstance(info, dict) else (info, None)
+    if initial is None or not isinstance(output, Tensor):
+        return output
+    pattern = pt.as_tensor_variable(initial).broadcastable[0 if taps is None or list(taps) == [-1] else 1 :]
+    return patternbroadcast(output, pattern) if len(pattern) == output.ndim else output
+
+
 def scan(
     fn: Callable[..., Any],
     sequences: Any = None,
@@ -45,7 +75,7 @@ def scan(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Scan return signature will change")
         outputs, updates = pytensor.scan(
-            fn,
+            _keeping_patterns(fn, outputs_info),
             sequences,
             outputs_info,
             non_sequences,

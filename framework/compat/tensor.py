@@ -3,35 +3,23 @@
 from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.tensor import linalg
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from framework.engine.types import Tensor
 
 __all__ = [
-    *("abs_", "batched_dot", "batched_tensordot", "choose", "diag", "div_proxy", "dot", "extract_diag", "flatten"),
-    *(
-        "get_scalar_constant_value",
-        "inv",
-        "log",
-        "mean",
-        "repeat",
-        "sgn",
-        "solve_lower_triangular",
-        "solve_upper_triangular",
-    ),
-    *("split", "stack", "tile", "wmatrix"),
+    *("abs_", "argtopk", "batched_dot", "batched_tensordot", "choose", "div_proxy", "dot", "extract_constant"),
+    *("extract_diag", "flatten", "get_scalar_constant_value", "inv", "log", "mean", "repeat", "reshape", "sgn"),
+    *("split", "stack", "tile", "topk", "topk_and_argtopk", "unravel_index"),
 ]
 
 abs_ = pt.abs
-diag = pt.diag
 div_proxy = pt.true_div
 extract_diag = pt.diagonal
 get_scalar_constant_value = pt.get_underlying_scalar_constant_value
 inv = pt.reciprocal
 sgn = pt.sign
-wmatrix = pt.TensorType("int16", (None, None))
 
 
 def log(x: Any) -> Tensor:
@@ -57,6 +45,37 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Tenso
     return pt.flatten(x, next(count for count in (ndim, outdim, 1) if count is not None))
 
 
+def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Tensor:
+    return pt.reshape(x, newshape, ndim=ndim)
+
+
+def extract_constant(x: Any) -> Any:
+    """The value of `x` if it is a constant scalar, or else `x`."""
+    return pt.get_underlying_scalar_constant_value(x, raise_not_constant=False)
+
+
+def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Tensor, ...]:
+    return pt.unravel_index(indices, dims if ndim is None else pt.specify_shape(dims, [ndim]), order)
+
+
+def topk_and_argtopk(
+    x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> tuple[Tensor, Tensor]:
+    """The `kth` largest values and their indices, or the smallest if `kth` is negative. They come in rising order."""
+    x, axis = (pt.flatten(x), 0) if axis is None else (pt.as_tensor_variable(x), axis)
+    start = pt.switch(pt.gt(kth, 0), x.shape[axis] - kth, 0)
+    indices = pt.argsort(x, axis).take(start + pt.arange(abs(kth)), axis)
+    return pt.take_along_axis(x, indices, axis), indices.astype(idx_dtype)
+
+
+def topk(*arguments: Any, **named: Any) -> Tensor:
+    return topk_and_argtopk(*arguments, **named)[0]
+
+
+def argtopk(*arguments: Any, **named: Any) -> Tensor:
+    return topk_and_argtopk(*arguments, **named)[1]
+
+
 def split(x: Any, splits_size: Any, n_splits: int, axis: int = 0) -> list[Tensor]:
     return pt.split(x, splits_size, n_splits=n_splits, axis=axis)
 
@@ -76,6 +95,9 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
 
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Tensor:
+    if isinstance(choices, list | tuple):  # XLA has no lists.
+        a, *choices = pt.broadcast_arrays(*map(pt.as_tensor_variable, (a, *choices)))
+        choices = pt.stack(choices)
     return pt.choose(a, choices, mode=mode)
 
 
@@ -123,17 +145,3 @@ def batched_dot(a: Any, b: Any) -> Tensor:
     if a.ndim == b.ndim == 3:
         return pt.matmul(a, b)
     return batched_tensordot(a, b, [[a.ndim - 1], [max(1, b.ndim - 2)]])
-
-
-def eigh(a: Any, UPLO: str = "L") -> list[Tensor]:
-    # Made symmetric here, since JAX would average the two triangles.
-    lower = pt.tril(a if UPLO == "L" else pt.transpose(a))
-    return linalg.eigh(lower + pt.tril(lower, -1).T)
-
-
-def solve_lower_triangular(a: Any, b: Any) -> Tensor:
-    return linalg.solve_triangular(a, b, lower=True)
-
-
-def solve_upper_triangular(a: Any, b: Any) -> Tensor:
-    return linalg.solve_triangular(a, b, lower=False)

@@ -7,6 +7,7 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.scan.op import Scan
 from pytensor.tensor.variable import _tensor_py_operators
 
 from framework.compat.broadcasting import static_shape
@@ -21,6 +22,12 @@ class _NeitherSharedNorConstant(type(Tensor)):  # type: ignore[misc]
         if cls is not TensorVariable:
             return super().__instancecheck__(instance)
         return isinstance(instance, Tensor) and not isinstance(instance, Shared | Constant)
+
+    def __eq__(cls, other: object) -> bool:
+        """For `type(x) == TensorVariable`."""
+        return cls is other or (cls is TensorVariable and other is pt.TensorVariable)
+
+    __hash__ = type.__hash__
 
 
 class TensorVariable(pt.TensorVariable, metaclass=_NeitherSharedNorConstant):
@@ -40,6 +47,10 @@ def shared(
         return pytensor.shared(value, name, strict, allow_downcast)
     shape = None if broadcastable is None else static_shape(broadcastable)
     return pytensor.shared(value, name, strict, allow_downcast, borrow=borrow, shape=shape)
+
+
+def asarray(a: Any, dtype: Any, order: Any = None) -> np.ndarray:
+    return np.asarray(a, pytensor.config.floatX if str(dtype) == "floatX" else dtype, order)
 
 
 def _is_true(self: Tensor) -> bool:
@@ -78,6 +89,8 @@ def restore_methods() -> None:
     Variable.__init__.__defaults__ = (None, None, None)  # The owner may be left out.
     Variable.eval = _evaluate
     Shared.default_update = property(lambda self: self._default_update, _set_default_update, _forget_default_update)
+    Scan.inputs = property(lambda self: self.inner_inputs)
+    Scan.outputs = property(lambda self: self.inner_outputs)
     _tensor_py_operators.__bool__ = _is_true
     _tensor_py_operators.reshape = lambda self, shape, ndim=None: pt.reshape(self, shape, ndim=ndim)
     _tensor_py_operators.get_scalar_constant_value = pt.get_underlying_scalar_constant_value

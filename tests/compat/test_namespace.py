@@ -27,8 +27,8 @@ def test_every_name_resolves_and_a_missing_one_gives_advice(python):
         from theano.compat.six.moves import cPickle, xrange
         from theano.compat.six.moves.urllib.parse import quote
         assert T.var(T.vector()).ndim == 0 and quote(" ") == "%20"
-        with pytest.raises(AttributeError, match="does not provide theano.tensor.topk: use theano.tensor.sort"):
-            T.topk
+        with pytest.raises(AttributeError, match="does not provide theano.scan_checkpoints: use theano.scan"):
+            theano.scan_checkpoints
         with pytest.raises(ImportError, match="does not provide theano.tensor.nnet.ConvOp: use .*conv2d"):
             from theano.tensor.nnet import ConvOp
         with pytest.raises(ImportError, match="framework.weights.read_arrays"):
@@ -49,7 +49,7 @@ def test_flags_and_modes(python, tmp_path):
         import numpy, pytest, framework.compat, theano, theano.tensor as T
         from theano.compile.nanguardmode import NanGuardMode
         config, x = theano.config, T.vector()
-        assert (x.dtype, config.allow_gc, config.openmp, config.nvcc.fastmath) == ("float32", False, True, "True")
+        assert (x.dtype, config.allow_gc, config.openmp, config.nvcc.fastmath) == ("float32", False, True, True)
         assert config.dnn.conv.algo_fwd == "time_once"
         with theano.change_flags(floatX="float64", on_unused_input="ignore"):
             assert theano.function([x], T.constant(0.1))([1]).dtype == "float64"
