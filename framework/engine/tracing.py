@@ -144,7 +144,8 @@ def _is_light(node: Apply) -> bool:
     """Whether to compute a node while tracing: true of arithmetic on shapes, but not of filling a matrix."""
     op = node.op
     own = type(op).__module__.startswith("pytensor.") and not isinstance(op, HasInnerGraph)
-    return own and not hasattr(op, "n_outs") and all(getattr(out.type, "ndim", 2) <= 1 for out in node.outputs)
+    small = (getattr(out.type, "ndim", 2) <= 1 or getattr(out.type, "dtype", "") == "int64" for out in node.outputs)
+    return own and not hasattr(op, "n_outs") and all(small)
 
 
 def _as_declared(variable: Variable, value: Value) -> Any:

@@ -81,15 +81,15 @@ def refuse_replacing(layer: Node, name: str, value: Any) -> None:
 
 
 def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    first = layer._core.built_for
     names = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
-    if first and "mask" not in (*names[: len(args)], *kwargs):
-        if (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask"):
-            warnings.warn(
-                f"{describe(layer)} was built with a mask and now has none, so any padding counts as data. Give it "
-                "the mask; to predict on rows that have no padding, pass mask=None.",
-                stacklevel=2,
-            )
+    first = layer._core.built_for or {"args": [], "kwargs": {}}
+    had_one = (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask")
+    if had_one and "mask" not in (*names[: len(args)], *kwargs):
+        warnings.warn(
+            f"{describe(layer)} was built with a mask and now has none, so any padding counts as data. Give it the "
+            "mask; to predict on rows that have no padding, pass mask=None.",
+            stacklevel=2,
+        )
 
 
 def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -75,7 +75,7 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
 
 
 def _forms(y: Tensor, output: Any) -> list[Tensor]:
-    """Targets (n,) and (n, 1) mean the same, but a hand-written cost is right for only one. The outputs' comes first."""
+    """Targets (n,) and (n, 1) mean the same, but a hand-written cost suits only one. The outputs' comes first."""
     if not isinstance(output, Tensor):
         return [y]
     single = output.type.shape[-1:] == (1,)

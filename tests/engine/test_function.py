@@ -71,6 +71,7 @@ def test_expressions_on_an_unknown_batch_size(rows):
     n, v = x.shape[0], X[:rows]
     pairs = [
         (x[: n - 1], v[:-1]),
+        (T.einsum("bi,bj->bij", *[T.specify_shape(x, (None, 4))] * 2), v[:, :, None] * v[:, None]),
         (x.reshape((n * 2, -1)), v.reshape(rows * 2, -1)),
         (x[T.arange(n), T.argmax(x, axis=1)], v.max(axis=1)),
         (T.concatenate([x, T.ones((n, 1))], axis=1), np.c_[v, np.ones(rows)]),

@@ -13,11 +13,12 @@ from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Argmax, Dot
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.ops import XlaOp
-from framework.engine.tracing import Trace, lower
+from framework.engine.tracing import Trace, lower, static
 from framework.engine.types import Value
 
 # Those that take any number of operands, each with its reduction.
@@ -114,6 +115,10 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
 def _blockwise(op: Blockwise, node: Apply, trace: Trace, *inputs: Value) -> Any:
     if isinstance(op.core_op, Dot) and all(len(core) == 2 for core in op.inputs_sig):
         return _dot(op, node, trace, *inputs)
+    if isinstance(op.core_op, Reshape):  # einsum makes these, with the same shape in every row
+        x, shapes = inputs[0], static(inputs[1])
+        batch = np.broadcast_shapes(x.shape[: shapes.ndim - 1], shapes.shape[:-1])
+        return jnp.broadcast_to(x, batch + x.shape[len(batch) :]).reshape(*batch, *shapes[(0,) * len(batch)].tolist())
     if not isinstance(op.core_op, XlaOp):
         return lower_foreign(op, node, trace, *inputs)
     core, depth = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
