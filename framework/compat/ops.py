@@ -45,6 +45,9 @@ class Op(op.Op, metaclass=_AnyOp):
         if rule is not None and len(inspect.signature(rule).parameters) == 3:
             # Some versions of PyTensor pass the graph first.
             cls.infer_shape = lambda self, *arguments: rule(self, *arguments[-2:])
+        folds = vars(cls).get("do_constant_folding")
+        if folds is not None and len(inspect.signature(folds).parameters) == 2:
+            cls.do_constant_folding = lambda self, fgraph, node: folds(self, node)
         if "make_node" in vars(cls):
             cls.make_node = _forgetting_sizes(vars(cls)["make_node"])
         super().__init_subclass__(**kwargs)

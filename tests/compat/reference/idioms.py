@@ -16,12 +16,17 @@ class Reverse(theano.compile.ViewOp):
 
 class DropFirst(theano.Op):
     __props__ = ()
+    asked = False
 
     def make_node(self, x):
         return theano.Apply(self, [x], [x.type()])
 
     def perform(self, node, inputs, storage):
         storage[0][0] = inputs[0][1:].copy()
+
+    def do_constant_folding(self, node):
+        DropFirst.asked = True
+        return False
 
 
 def case_old_spellings_and_own_ops():
@@ -31,12 +36,14 @@ def case_old_spellings_and_own_ops():
         *(T.grad(Reverse()(x).sum(), x), DropFirst()(logits).shape, T.sort(T.topk(x, 2, sorted=False)), argsort(x)),
         *T.nnet.crossentropy_softmax_argmax_1hot_with_bias(logits, x[0, :2], y),
         *map(abs, T.nlinalg.qr(logits)),
+        DropFirst()(T.constant(values(3))),
     ]
     doubled = theano.function([y], 2 * x[0], givens={x: y[None, :]}, rebuild_strict=False)
     return [
         *theano.function([x, y], outputs)(values(2, 3), [1, 0, 1]),
         doubled(theano._asarray([1, 2], "int32")),
         isinstance(T.nnet.softmax_op(x).owner.op, T.nnet.Softmax),
+        DropFirst.asked,
         np.array([v.name for v in theano.gof.graph.inputs([T.scalar("z"), T.tanh(x) * y + T.scalar("b")])]),
     ]
 
