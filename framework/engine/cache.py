@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 from jax.experimental import serialize_executable
 
 from framework.files import cache_folder, replacing
@@ -29,7 +30,11 @@ def compile(lowered: Any, options: dict[str, Any], *, lasting: bool = True) -> A
     if folder is None:
         return lowered.compile(options)
     key = repr((text, options, _machine(), os.environ.get("XLA_FLAGS"), str(lowered.in_tree), str(lowered.out_tree)))
-    path = folder / hashlib.sha256(key.encode()).hexdigest()
+    digest = hashlib.sha256(key.encode())
+    # Since JAX 0.12 a large constant is an argument: it is left out of the text, but kept with the program.
+    for constant in lowered._lowering.const_args if "jax.const" in (text or "") else ():
+        digest.update(np.asarray(constant).tobytes())
+    path = folder / digest.hexdigest()
     with contextlib.suppress(Exception):
         data = zlib.decompress(path.read_bytes())  # which checks its checksum
         device = jax.local_devices()[:1]
