@@ -8,8 +8,8 @@ import jax
 
 from framework.engine import cache
 
-# Options are given to each program, never set for the process.
-CPU_OPTIONS: dict[str, Any] = {}
+# Options are given to each program, never set for the process. This one spares a loop some copies of its state.
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
 _compiling = [0.0]
 
 

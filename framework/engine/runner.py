@@ -17,8 +17,8 @@ from pytensor.tensor.subtensor import Subtensor
 from framework.engine import memory
 from framework.engine.compiler import Program
 from framework.engine.graph import Graph
-from framework.engine.lowerings.foreign import SlowPathWarning
-from framework.engine.tracing import Trace, Untraceable
+from framework.engine.lowerings.foreign import SlowPathWarning, lower_foreign
+from framework.engine.tracing import Trace, Untraceable, lower
 from framework.engine.types import Shared, Value
 
 _CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, MakeVector, Reshape, SpecifyShape)
@@ -119,7 +119,7 @@ def _is_count(variable: Variable) -> bool:
 
 
 def _computed_first(outputs: Sequence[Variable]) -> list[Variable]:
-    """What the host computes before XLA starts: host-only Ops, and slices of the data with run-time bounds."""
+    """What the host computes before XLA starts: host-only Ops, feeders, and slices of the data with run-time bounds."""
     early: list[Variable] = []
     by_shape: set[Variable] = set()  # known once the shapes are
     costly: set[Variable] = set()
@@ -129,9 +129,17 @@ def _computed_first(outputs: Sequence[Variable]) -> list[Variable]:
             by_shape.update(node.outputs)
         if not isinstance(node.op, _CHEAP) or not costly.isdisjoint(node.inputs):
             costly.update(node.outputs)
-        if getattr(node.op, "host_only", False) or (node.outputs[0] not in costly and _slices_late(node, known)):
+        cheap = costly.isdisjoint(node.inputs)
+        if getattr(node.op, "host_only", False) or (cheap and (_slices_late(node, known) or _feeds(node))):
             early += node.outputs
     return early
+
+
+def _feeds(node: Apply) -> bool:
+    """A user's Op that makes arrays from scalars or nothing may be reading a stream: it must be called just once."""
+    if not type(node.op).__module__.startswith("pytensor.") and lower.dispatch(type(node.op)) is lower_foreign:
+        return all(getattr(variable.type, "ndim", 1) == 0 for variable in node.inputs)
+    return False
 
 
 def _slices_late(node: Apply, known: list[bool]) -> bool:

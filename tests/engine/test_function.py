@@ -192,3 +192,27 @@ def test_a_vectorised_jacobian_through_an_engine_op():
     jacobian = pytensor.gradient.jacobian(convolve(x, kernel).ravel(), kernel, vectorize=True)
     result = function([x, kernel], jacobian)(np.arange(4.0).reshape(1, 4, 1), np.ones((2, 1, 1)))
     assert result.squeeze().tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_an_op_that_reads_a_stream_loses_no_batch():
+    batches = iter(X)
+
+    class Feed(Op):
+        def make_node(self):
+            return Apply(self, [], [T.dvector()])
+
+        def do_constant_folding(self, graph, node):
+            return False
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = next(batches)
+
+    doubled = function([], 2 * Feed()())
+    np.testing.assert_array_equal([doubled() for _ in X], 2 * X)
+
+
+def test_a_scan_of_no_steps_is_refused():
+    x = T.dvector()
+    sums = pytensor.scan(lambda value, total: total + value, x, T.zeros((), "float64"), return_updates=False)
+    with pytest.raises(ValueError, match="at least one step"):
+        function([x], sums)([])

@@ -76,6 +76,8 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     if info.as_while:
         raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
     steps, graph = int(static(outer[0])), _inner_graph(op)
+    if steps < 1:
+        raise ValueError(f"A scan needs at least one step, not {steps}. Is one of its sequences empty?")
     sequences = op.outer_seqs(outer)
     if any(len(sequence) < steps for sequence in sequences):
         raise ValueError(f"A sequence is shorter than the {steps} steps of its scan.")
