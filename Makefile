@@ -16,11 +16,15 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 pytest: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/run.py --latencies
+	@mkdir -p build
+	$(BIN)/python benchmarks/run.py --latencies --json build/bench.json
+	$(BIN)/python benchmarks/chart.py build/bench.json build/bench.png
 	$(BIN)/python benchmarks/compile_time.py
+	$(BIN)/python benchmarks/processes.py
+	$(BIN)/python benchmarks/online.py
 
 # Lasagne 0.1's own tests, unchanged. Its conftest.py needs a pytest before 9, which is kept apart with it.
 lasagne: $(VENV)/.test build/lasagne/Lasagne-0.1

@@ -1,11 +1,19 @@
+import gc
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
+from framework.engine import compiler
+
 ROOT = Path(__file__).parent.parent
+# Most of the tests' time is compiling. Those of exact repeats and of the kernels keep LLVM's optimisations on.
+OPTIMISED = {"trainer", "checkpoints", "processes", "function", "convolution", "pooling", "recurrence"}
+gc.set_threshold(50_000)  # graphs are many small objects
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -20,6 +28,32 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def quick_compiling(request, monkeypatch):
+    jax.devices()  # XLA reads its flags now, so that those below reach only child processes
+    if request.path.stem.removeprefix("test_") not in OPTIMISED:
+        monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
+        monkeypatch.setitem(compiler.CPU_OPTIONS, "xla_backend_optimization_level", 0)
+
+
+@pytest.fixture
+def run_script(start, tmp_path, monkeypatch, capfd):
+    """Run a script in an empty folder, and give what it printed."""
+
+    def run_script(path, *arguments):
+        if "import theano" in path.read_text(encoding="utf-8"):  # which changes PyTensor for the whole process
+            child = start(path, *arguments, cwd=tmp_path)
+            output = child.communicate(timeout=600)[0]
+            assert child.returncode == 0 and "Warning" not in output, output
+            return output
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [str(path), *arguments])
+        runpy.run_path(str(path), run_name="__main__")
+        return "".join(capfd.readouterr())
+
+    return run_script
 
 
 @pytest.fixture

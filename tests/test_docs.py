@@ -20,13 +20,12 @@ def program(page):
     return "\n".join(lines)
 
 
+@pytest.mark.filterwarnings("ignore:Since step-")  # the page on checkpoints changes a setting
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page).strip()], ids=lambda page: page.name)
-def test_examples_run(page, start, tmp_path):
+def test_examples_run(page, run_script, tmp_path):
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(program(page), encoding="utf-8")
-    child = start(script, cwd=tmp_path, MPLBACKEND="agg")
-    output = child.communicate(timeout=600)[0]
-    assert child.returncode == 0, output
+    assert "Traceback" not in run_script(script)  # the pages make their own assertions
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

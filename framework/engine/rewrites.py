@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import pytensor
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.fg import FunctionGraph
@@ -48,9 +49,10 @@ def _pytensor_rewriter() -> Any:
 def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
     """An optimised copy of a graph."""
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-    _pytensor_rewriter().rewrite(graph)
-    if _after:
-        in2out(*_after).rewrite(graph)
+    with pytensor.config.change_flags(traceback__limit=0):  # a new node takes the traceback of the one it replaces
+        _pytensor_rewriter().rewrite(graph)
+        if _after:
+            in2out(*_after).rewrite(graph)
     return graph
 
 

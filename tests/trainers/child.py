@@ -1,6 +1,7 @@
 """A training script for the tests to kill, interrupt and spread over devices: child.py RESULT [OPTION=VALUE ...]."""
 
 import ast
+import gc
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ from framework.optimizers import SGD, Adam
 from framework.schedules import cosine
 from framework.trainers import Callback, CSVLog, EarlyStopping, ReduceOnPlateau, ValidateEvery
 
+gc.set_threshold(50_000)  # for a quicker start
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in its background jobs
 result = Path(sys.argv[1])
 options = {name: ast.literal_eval(value) for name, value in (item.split("=") for item in sys.argv[2:])}

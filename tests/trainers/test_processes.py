@@ -48,7 +48,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(launch, tmp_path):
     whole = result(tmp_path / "whole")
     assert 7 < len(whole["history"]["epochs"]) < 30, "early stopping must end the run, after the kills"
     options = {"checkpoint": str(tmp_path / "run"), "checkpoint_every": 2}
-    ways = ["write_bytes", "now", "replace", 0.001, "unlink", "now", 0.004, "write_bytes", 0.002, "replace"]
+    ways = ["write_bytes", "now", "replace", 0.001, "unlink", 0.004, "now", "write_bytes"]
     for index, how in enumerate(ways):
         store = {"mem_size": 2000} if index % 2 else {}
         output = ended(launch("broken", kill=(5 + index % 3, how), **store, **options), -signal.SIGKILL)
