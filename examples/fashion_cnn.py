@@ -62,4 +62,4 @@ print(f"Test accuracy: {trainer.evaluate(test)['accuracy']:.4f}")
 
 args.out.mkdir(parents=True, exist_ok=True)
 history.plot(args.out / "fashion_cnn.png")
-tile(np.moveaxis(first.W.get_value(), -1, 0), args.out / "fashion_cnn_filters.png", columns=8, zoom=12)
+tile(np.moveaxis(first.W.get_value(), -1, 0), args.out / "fashion_cnn_filters.png", columns=8, zoom=12, gap=8)
