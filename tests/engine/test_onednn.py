@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -68,6 +69,29 @@ def test_convolution_agrees_with_the_portable_path(monkeypatch, calls, seed):
     assert_same_as_portable(monkeypatch, calls, operation, arrays, ["input_gradient", "kernel_gradient", "output"])
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_gradients_that_are_mostly_zeros_agree_with_the_portable_path(monkeypatch, calls, seed):
+    rng = np.random.default_rng(seed)
+    sizes, size, dilation, options = random_windows(rng, 1 + seed % 2)
+    channels = 8 * (16 // math.prod(size) + rng.integers(1, 4))
+    x, kernel = T.tensor(dtype="float32", shape=(None, *sizes, channels)), (*size, channels, rng.integers(1, 20))
+    kernel = T.tensor(dtype="float32", shape=kernel)
+    y = convolve(x, kernel, dilation=dilation, **options)
+    rows = (2 + 300 // math.prod(y.type.shape[1:-1])) * os.cpu_count() + 1
+    inputs = [x, kernel, y.type()]
+    arrays = [rng.normal(size=[n or rows for n in each.type.shape]).astype("float32") for each in inputs]
+    arrays[2][rng.random(arrays[2].shape) > 0.1] = arrays[2][0] = 0
+    gradients = T.grad(None, [x, kernel], known_grads={y: inputs[2]})
+
+    # The dense kernels would multiply this row by its zeros, and give NaN.
+    poisoned = np.concatenate([np.full_like(arrays[0][:1], np.inf), arrays[0][1:]])
+    results = function(inputs, gradients)(poisoned, *arrays[1:])
+    monkeypatch.setenv(library.SWITCH, "0")
+    for result, expected in zip(results, function(inputs, gradients)(*arrays), strict=True):
+        np.testing.assert_allclose(result, expected, atol=1e-5 * np.abs(expected).max())
+    assert {"input_gradient", "kernel_gradient"} <= set(calls)
+
+
 def test_a_batch_that_is_cut_into_uneven_parts(monkeypatch, calls):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape).astype("float32") for shape in [(37, 14, 14, 32), (3, 3, 32, 64)]]
@@ -103,7 +127,7 @@ def test_other_cases_take_the_portable_path(calls, dtype, rank, padding):
 
 def test_results_repeat_bit_for_bit_whichever_threads_do_the_work(calls):
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape).astype("float32") for shape in [(33, 10, 10, 16), (3, 3, 16, 24)]]
+    arrays = [rng.normal(size=shape).astype("float32") for shape in [(33, 10, 10, 64), (3, 3, 64, 24)]]
     functions = [compiled(lambda x, kernel: max_pool(convolve(x, kernel), 2), arrays) for _ in range(3)]
 
     def repeat(f):

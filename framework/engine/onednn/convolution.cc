@@ -1,5 +1,6 @@
 // Convolution and its two gradients. Images are (batch, *spatial, channels), kernels (*spatial, inputs, filters).
 #include "runtime.h"
+#include "sparse.h"
 
 namespace framework {
 namespace {
@@ -63,10 +64,16 @@ ffi::Error Convolve(ffi::ThreadPool pool, Input left, Input right, Output out, I
   auto status = Parallel(pool, parts, batch, [&](int64_t part, int64_t first, int64_t rows) {
     Dims key{rows};
     for (Ints each : {x.dimensions(), kernel.dimensions(), geometry}) key.insert(key.end(), each.begin(), each.end());
+    float *x_part = x.typed_data() + first * x_row, *y_part = y.typed_data() + first * y_row;
+    float* weights = result == kKernelGradient ? sums[part] : kernel.typed_data();
+    if (result != kOutput && Sparse::Suits(x.dimensions(), kernel.dimensions(), y_part, rows * windows)) {
+      auto sparse = Cached(key, [&] { return Sparse(x.dimensions(), kernel.dimensions(), y.dimensions(), geometry); });
+      if (result == kKernelGradient) return sparse->KernelGradient(rows, x_part, weights, y_part);
+      return sparse->InputGradient(rows, x_part, weights, y_part);
+    }
     auto primitive =
         Cached(key, [&] { return Make(result, rows, x.dimensions(), kernel.dimensions(), y.dimensions(), geometry); });
-    (*primitive)({x.typed_data() + first * x_row, result == kKernelGradient ? sums[part] : kernel.typed_data(),
-                  y.typed_data() + first * y_row});
+    (*primitive)({x_part, weights, y_part});
   });
   return status.success() && result == kKernelGradient ? sums.Add(pool) : status;
 }

@@ -1,8 +1,6 @@
 // Max pooling and its gradient, on (batch, *spatial, channels).
 //
 // These are plain loops: oneDNN's own max pooling passes over NaN, which would hide a diverged run.
-#include <utility>
-
 #include "runtime.h"
 
 namespace framework {
