@@ -76,10 +76,13 @@ def _machine() -> tuple[Any, ...]:
 
 
 def _prune(folder: Path) -> None:
-    """Remove what was used longest ago."""
-    entries = sorted(((entry.stat(), entry.path) for entry in os.scandir(folder)), key=lambda pair: -pair[0].st_mtime)
+    """Remove what was used longest ago. Other processes may be renaming and removing files meanwhile."""
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
     total = 0
-    for status, path in entries:
+    for status, path in sorted(entries, key=lambda pair: -pair[0].st_mtime):
         total += status.st_size
         if total > _MOST_BYTES:
-            os.unlink(path)
+            path.unlink(missing_ok=True)

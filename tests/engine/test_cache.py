@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pytensor.tensor as T
 import pytest
 
 from framework import function
+from framework.engine import cache
 
 
 @pytest.fixture
@@ -27,6 +30,16 @@ def test_programs_are_reused_told_apart_and_mended(folder):
     entry.write_bytes(entry.read_bytes()[:-50])
     np.testing.assert_array_equal(scaled(table), table)
     assert entry.stat().st_ino != inode
+
+
+def test_the_oldest_entries_are_pruned_although_one_has_vanished(folder, monkeypatch):
+    folder.mkdir(mode=0o700, parents=True)
+    (folder / "vanished").symlink_to(folder / "nowhere")  # listed, but gone when it is looked at
+    (folder / "old").write_bytes(bytes(10**6))
+    os.utime(folder / "old", (0, 0))
+    monkeypatch.setattr(cache, "_MOST_BYTES", 10**6)
+    scaled(np.array([2.0, 3.0]))
+    assert [len(path.name) for path in folder.iterdir() if path.exists()] == [64]
 
 
 def test_a_folder_that_others_can_write_is_not_used(folder):
