@@ -10,6 +10,11 @@ from framework.engine import cache
 
 # Options are given to each program, never set for the process. This one spares a loop some copies of its state.
 CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
+if jax.__version_info__[:2] == (0, 10):
+    # What XLA hands to YNNPACK by default, less convolutions, which this release mostly runs faster without it.
+    CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    )
 _compiling = [0.0]
 
 

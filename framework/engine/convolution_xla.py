@@ -12,7 +12,7 @@ from math import prod
 import jax
 import jax.numpy as jnp
 
-from framework.engine.patches import overlap_add, patches, taps
+from framework.engine.patches import examples_inward, overlap_add, patches, taps
 from framework.engine.windows import Windows
 
 # Patches are as many times the input's size as the kernel has taps, so a batch is taken in pieces that the caches hold.
@@ -83,13 +83,14 @@ class Products:
         self.piece = next((size for size in range(most, most // 2, -1) if problem.batch % size == 0), most)
         if problem.batch <= most:
             self.piece = problem.batch
+        # Patches pay where each is used for many filters, or is short.
+        self.patches_pay = problem.channels <= 4 * problem.groups or problem.filters >= 64 * problem.groups
 
     def output(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         problem = self.problem
         if problem.channels == problem.groups > 1:
             return _depthwise(problem, x, kernel)
-        # Patches pay where each is used for many filters, or is short.
-        if problem.channels > 4 * problem.groups and problem.filters < 64 * problem.groups:
+        if not self.patches_pay:
             return Native(problem).output(x, kernel)
 
         def piece(x: jax.Array) -> jax.Array:
@@ -112,12 +113,18 @@ class Products:
         return self._map(piece, y)
 
     def kernel_gradient(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        problem, windows = self.problem, self.windows
+        dense = set(windows.stride) == {1} and windows.taps > 1 and problem.groups == 1
+        # The examples become channels, and XLA's convolution is slow on very few of those.
+        if dense and not self.patches_pay and not windows.divided and problem.batch >= 4:
+            return _convolution_over_examples(problem, x, y)
+
         def piece(x: jax.Array, y: jax.Array) -> jax.Array:
             # Transposed, so that the long side of the product is its columns, which XLA vectorizes.
             left, right = self._outputs(y), self._patches(x)
             rows, groups = [left.ndim - 2], list(range(left.ndim - 2))
             gradient = jax.lax.dot_general(left, right, ((rows, rows), (groups, groups)))
-            return self._join(gradient.mT, 1).reshape(self.problem.kernel_shape)
+            return self._join(gradient.mT, 1).reshape(problem.kernel_shape)
 
         if len(x) <= self.piece:
             return piece(x, y)
@@ -173,6 +180,14 @@ def _reversed_convolution(problem: Problem, y: jax.Array, kernel: jax.Array) -> 
     windows = replace(windows, sizes=windows.counts, counts=windows.sizes, padding=padding)
     reverse = replace(problem, windows=windows, channels=problem.filters, filters=problem.channels)
     return _depthwise(reverse, y, kernel) if reverse.channels == groups > 1 else Native(reverse).output(y, kernel)
+
+
+def _convolution_over_examples(problem: Problem, x: jax.Array, y: jax.Array) -> jax.Array:
+    """The kernel's gradient as a convolution: `y` slides over each channel of `x`, summing over the examples."""
+    old = problem.windows
+    windows = replace(old, kernel=old.counts, counts=old.kernel, stride=old.dilation, dilation=old.stride)
+    swapped = replace(problem, windows=windows, batch=problem.channels, channels=problem.batch)
+    return jnp.moveaxis(Native(swapped).output(x.swapaxes(0, -1), examples_inward(y)), 0, -2)
 
 
 def choose(problem: Problem, platform: str) -> Native | Products:

@@ -65,6 +65,13 @@ def taps(x: jax.Array, windows: Windows, fill: float = 0.0) -> list[jax.Array]:
     return [padded[:, *slices] for slices in product(*axes)]
 
 
+def examples_inward(x: jax.Array) -> jax.Array:
+    """(batch, *sizes, channels) to (*sizes, batch, channels). A transpose would stop what makes `x` vectorizing."""
+    batch, *sizes, channels = x.shape
+    starts = jnp.arange(prod(sizes) * batch).reshape(prod(sizes), batch).T.reshape(-1, 1) * channels
+    return _place(x, jnp.zeros((*sizes, batch, channels), x.dtype), starts)
+
+
 def positions(windows: Windows, axis: int) -> jax.Array:
     """(windows, taps) along one axis: the position under each tap, counted from the start of the padding."""
     starts = jnp.arange(windows.counts[axis]) * windows.stride[axis]
@@ -95,22 +102,22 @@ def _frame(windows: Windows) -> list[tuple[int, int]]:
 
 
 def _framed(x: jax.Array, windows: Windows, fill: float) -> jax.Array:
-    """`x` in its padding, put there by a scatter.
-
-    XLA would fuse a pad, and whatever made `x`, into the gather that follows, and so compute them again for each tap.
-    It drops an optimization barrier before it fuses, but it never fuses a scatter into what reads it.
-    """
+    """`x` in its padding. A pad would be fused into the gather that follows, and computed again for each tap."""
     axes = list(zip(windows.sizes, _frame(windows), strict=True))
     frame = jnp.full((len(x), *(size + sum(pair) for size, pair in axes), x.shape[-1]), fill, x.dtype)
+    tables = [jnp.arange(size)[:, None] + before for size, (before, _) in axes]
+    return _place(x, frame, _offsets(frame.shape, [*tables[:-1], tables[-1][:1]]))
+
+
+def _place(x: jax.Array, frame: jax.Array, starts: jax.Array) -> jax.Array:
+    """`frame` with `x` cut into equal runs, one at each offset in the column `starts`.
+
+    XLA drops an optimization barrier before it fuses, but it never fuses a scatter with what makes or reads it.
+    """
     if not x.size:
         return frame
-    tables = [jnp.arange(size)[:, None] + before for size, (before, _) in axes]
-    starts, layout = (
-        _offsets(frame.shape, [*tables[:-1], tables[-1][:1]]),
-        jax.lax.ScatterDimensionNumbers((1,), (), (0,)),
-    )
-    rows = x.reshape(len(starts), -1)
-    placed = jax.lax.scatter(frame.ravel(), starts, rows, layout, unique_indices=True, mode="promise_in_bounds")
+    runs, layout = x.reshape(len(starts), -1), jax.lax.ScatterDimensionNumbers((1,), (), (0,))
+    placed = jax.lax.scatter(frame.ravel(), starts, runs, layout, unique_indices=True, mode="promise_in_bounds")
     return placed.reshape(frame.shape)
 
 
