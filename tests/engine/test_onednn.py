@@ -125,9 +125,10 @@ def test_other_cases_take_the_portable_path(calls, dtype, rank, padding):
     assert not calls
 
 
-def test_results_repeat_bit_for_bit_whichever_threads_do_the_work(calls):
+@pytest.mark.parametrize("channels", [16, 64], ids=["dense", "sparse"])
+def test_results_repeat_bit_for_bit_whichever_threads_do_the_work(calls, channels):
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape).astype("float32") for shape in [(33, 10, 10, 64), (3, 3, 64, 24)]]
+    arrays = [rng.normal(size=shape).astype("float32") for shape in [(33, 10, 10, channels), (3, 3, channels, 24)]]
     functions = [compiled(lambda x, kernel: max_pool(convolve(x, kernel), 2), arrays) for _ in range(3)]
 
     def repeat(f):
