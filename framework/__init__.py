@@ -1,9 +1,10 @@
 """Layers, models and a trainer in Theano's manner, with the whole training loop compiled by XLA."""
 
-from framework.conversions import as_floatX, one_hot
+from framework._support.moved import keep_old_paths
+from framework.costs.conversions import as_floatX, one_hot
 from framework.datasets import Dataset
-from framework.engine.function import function
-from framework.engine.processes import distribute
+from framework.engine.run.function import function
+from framework.engine.run.processes import distribute
 from framework.layers import Layer
 from framework.model import Model, Sequential
 from framework.trainers import Objective, Trainer
@@ -20,3 +21,5 @@ __all__ = [
     "function",
     "one_hot",
 ]
+
+keep_old_paths()

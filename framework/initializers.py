@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from framework.arguments import real
+from framework._support.arguments import real
 
 __all__ = [
     "Initializer",

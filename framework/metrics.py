@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pytensor.tensor as T
 
-from framework import targets
-from framework.arguments import count
-from framework.engine.checks import check_indices
+from framework._support.arguments import count
+from framework.costs import targets
+from framework.costs.targets import Aligned, Values
+from framework.engine.ops.checks import check_indices
 from framework.engine.types import Tensor
-from framework.targets import Aligned, Values
 
 __all__ = ["EpochMetric", "accuracy", "binary_accuracy", "error_rate", "f1", "precision", "recall", "top_k_accuracy"]
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from framework.arguments import count, real
-from framework.extras import require
-from framework.files import PathLike, replacing
+from framework._support.arguments import count, real
+from framework._support.extras import require
+from framework._support.files import PathLike, replacing
 
 __all__ = ["tile"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from framework.engine import compiler
+from framework.engine.compile import program
 
 ROOT = Path(__file__).parent.parent
 # Most of the tests' time is compiling. Those of exact repeats and of the kernels keep LLVM's optimisations on.
@@ -35,7 +35,7 @@ def quick_compiling(request, monkeypatch):
     jax.devices()  # XLA reads its flags now, so that those below reach only child processes
     if request.path.stem.removeprefix("test_") not in OPTIMISED:
         monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
-        monkeypatch.setitem(compiler.CPU_OPTIONS, "xla_backend_optimization_level", 0)
+        monkeypatch.setitem(program.CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from framework.compat.broadcasting import patternbroadcast, unbroadcast
-from framework.engine.convolution import convolve, convolve_transposed, kernel_gradient
+from framework.engine.ops.windowed.convolution import convolve, convolve_transposed, kernel_gradient
 from framework.engine.types import Tensor
 
 __all__ = [

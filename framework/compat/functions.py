@@ -13,8 +13,8 @@ from pytensor.graph.fg import FunctionGraph
 from framework.compat.config import config
 from framework.compat.graphs import as_pairs, clone
 from framework.compat.modes import NanGuardMode, get_mode
-from framework.engine import function as engine
-from framework.engine.graph import shared_in
+from framework.engine.compile.graph import shared_in
+from framework.engine.run import function as engine
 from framework.engine.types import Shared
 
 __all__ = ["Function", "In", "Out", "Param", "function"]

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import special
 
 from framework.compat.tensor import log
-from framework.engine.checks import check_indices
+from framework.engine.ops.checks import check_indices
 from framework.engine.types import Tensor
 
 __all__ = [

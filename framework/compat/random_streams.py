@@ -12,7 +12,7 @@ from pytensor.graph.op import Op
 from pytensor.raise_op import Assert
 from pytensor.scalar import upcast
 
-from framework.engine import random
+from framework.engine.ops import noise
 from framework.engine.types import Shared, Tensor
 
 _NORMAL_WITHIN_TWO = 0.9544997361036416  # erf(2 / sqrt(2))
@@ -82,7 +82,7 @@ class RandomStreams:
         seed = self.default_instance_seed if seed is None else seed
         self._seed = np.random.SeedSequence().entropy if seed is None else tuple(np.ravel(seed).tolist())
         for position, (key, _) in enumerate(self.state_updates):
-            key.set_value(random.new_key((self._seed, position)))
+            key.set_value(noise.new_key((self._seed, position)))
 
     def updates(self) -> list[tuple[Shared, Tensor]]:
         return list(self.state_updates)
@@ -94,8 +94,8 @@ class RandomStreams:
         key.set_value(value)
 
     def _key(self) -> Shared:
-        key = pytensor.shared(random.new_key((self._seed, len(self.state_updates))), shape=(2,))
-        key.default_update = random.advance(key)
+        key = pytensor.shared(noise.new_key((self._seed, len(self.state_updates))), shape=(2,))
+        key.default_update = noise.advance(key)
         self.state_updates.append((key, key.default_update))
         return key
 
@@ -107,7 +107,7 @@ class RandomStreams:
         return value
 
     def _unit(self, shape: Sequence[Any], dtype: str | None = None) -> Tensor:
-        return random.uniform(self._key(), shape, dtype or pytensor.config.floatX)
+        return noise.uniform(self._key(), shape, dtype or pytensor.config.floatX)
 
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
@@ -120,8 +120,8 @@ class RandomStreams:
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Tensor:
         dtype = _float_type(dtype, avg, std)
-        noise = random.normal(self._key(), _shape(size, ndim, avg, std), dtype)
-        return self._sample(pt.cast(avg, dtype) + pt.cast(std, dtype) * noise, dtype)
+        standard = noise.normal(self._key(), _shape(size, ndim, avg, std), dtype)
+        return self._sample(pt.cast(avg, dtype) + pt.cast(std, dtype) * standard, dtype)
 
     def binomial(
         self,

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.extras import require
+from framework._support.extras import require
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 

@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from framework._support.extras import require
+from framework._support.files import PathLike
 from framework.datasets.spool import Spool
-from framework.extras import require
-from framework.files import PathLike
 
 Names = Sequence[str] | Mapping[str, str] | None
 

@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 import pytensor
 
-from framework.arguments import count
+from framework._support.arguments import count
 from framework.datasets.columns import Columns
 from framework.datasets.memory_store import MemoryStore
 from framework.datasets.objects import Batches, Examples
@@ -23,7 +23,7 @@ from framework.datasets.source import Field, Source, Subset, by_name, numeric_dt
 from framework.datasets.splits import split_rows
 from framework.datasets.spool import checked_mem_size, memory_budget
 from framework.datasets.stream import Stream
-from framework.engine.memory import place
+from framework.engine.run.memory import place
 from framework.engine.types import Shared
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from framework.files import cache_folder, replacing
+from framework._support.files import cache_folder, replacing
 
 _TIMEOUT_SECONDS = 30
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from framework._support.extras import require
+from framework._support.files import PathLike
 from framework.datasets.columns import Columns
 from framework.datasets.schema import Schema, encode_labels
 from framework.datasets.source import Field, Source
-from framework.extras import require
-from framework.files import PathLike
 
 _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}

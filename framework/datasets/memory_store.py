@@ -11,8 +11,8 @@ import pytensor.tensor as T
 from framework.datasets.columns import Columns
 from framework.datasets.order import Window, batched, exact_order
 from framework.datasets.source import Field, Source, Subset, common_length, conform
-from framework.engine.checks import check_indices
-from framework.engine.memory import place, read
+from framework.engine.ops.checks import check_indices
+from framework.engine.run.memory import place, read
 from framework.engine.types import Shared, Tensor
 
 

@@ -6,10 +6,10 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from framework._support.files import PathLike
 from framework.datasets.array_files import read_idx, reading
 from framework.datasets.dataset import Dataset
 from framework.datasets.download import Remote, data_folder, fetch, is_intact
-from framework.files import PathLike
 from framework.weights.pickles import read_pickle
 
 

@@ -14,7 +14,7 @@ from framework.datasets.order import Order, Window, batched, block_order, exact_
 from framework.datasets.prefetch import Prefetcher
 from framework.datasets.source import Source, allocate, row_bytes, row_numbers
 from framework.datasets.stream import Stream
-from framework.engine.memory import place
+from framework.engine.run.memory import place
 from framework.engine.types import Shared, Tensor
 
 # At the worst moment four windows exist: the last, the one in training, and the next with its copy for the device.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
+from framework._support.files import PathLike
 from framework.datasets.array_files import Names, read_hdf5, read_idx, read_npy, read_npz
 from framework.datasets.images import Images
 from framework.datasets.objects import Batches, Examples
@@ -13,7 +14,6 @@ from framework.datasets.stream import Stream
 from framework.datasets.tables.csv_file import CsvFile
 from framework.datasets.tables.encoding import TableOptions, Target, encode_table, expected_names
 from framework.datasets.tables.table import Frame, Parquet, Table
-from framework.files import PathLike
 
 Paths = PathLike | Mapping[str, PathLike]
 

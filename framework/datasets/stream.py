@@ -12,7 +12,7 @@ from framework.datasets.objects import batch_fields, batch_length, conform_batch
 from framework.datasets.order import Window, batched
 from framework.datasets.prefetch import Prefetcher
 from framework.datasets.source import Field, allocate, row_bytes
-from framework.engine.memory import place
+from framework.engine.run.memory import place
 
 _WINDOW_BATCHES = 64
 _GATHER_SECONDS = 0.25  # A slow stream trains on what has come, and does not wait for a full window.

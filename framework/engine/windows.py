@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from framework import arguments
+import numpy as np
+
+from framework._support import arguments
 
 Ints = tuple[int, ...]
 Sizes = tuple[int | None, ...]
@@ -57,6 +59,34 @@ class Windows:
     def tile(self) -> bool:
         """Whether the windows lie edge to edge."""
         return self.kernel == self.stride and set(self.dilation) == {1}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One convolution with every size known."""
+
+    windows: Windows
+    batch: int
+    channels: int
+    filters: int
+    groups: int
+    dtype: str
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.batch, *self.windows.sizes, self.channels)
+
+    @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        return (*self.windows.kernel, self.channels // self.groups, self.filters)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.batch, *self.windows.counts, self.filters)
+
+    @property
+    def example_bytes(self) -> int:
+        return prod(self.windows.counts) * self.windows.taps * self.channels * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,21 @@
 
 from framework.layers.activations import Activation
 from framework.layers.attention import MultiHeadAttention
-from framework.layers.augmentation import RandomCrop, RandomFlip, RandomShift
-from framework.layers.base import Layer
-from framework.layers.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.containers import Lambda, Parallel, Residual
-from framework.layers.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
+from framework.layers.core.layer import Layer
+from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
-from framework.layers.fitted import ZCA, MinMax, Standardize
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
-from framework.layers.pooling import (
+from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
+from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
+from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
+from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell
+from framework.layers.recurrent.layers import GRU, LSTM, RNN, Bidirectional, Recurrent
+from framework.layers.reshaping import Flatten, Reshape
+from framework.layers.spatial.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
+from framework.layers.spatial.pooling import (
     AveragePool1D,
     AveragePool2D,
     GlobalAveragePool,
@@ -20,12 +24,8 @@ from framework.layers.pooling import (
     MaxPool1D,
     MaxPool2D,
 )
-from framework.layers.preparation import NormalizeContrast, ScalePixels
-from framework.layers.recurrent import GRU, LSTM, RNN, Bidirectional, Recurrent
-from framework.layers.reshaping import Flatten, Reshape
+from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
 from framework.layers.units import Highway, Maxout, PReLU
-from framework.layers.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
-from framework.layers.variables import tied
 
 __all__ = [
     "GRU",

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import pytensor.tensor as T
 
 from framework.engine.types import Tensor
-from framework.layers.base import Layer
+from framework.layers.core.layer import Layer
 
 __all__ = ["elu", "gelu", "leaky_relu", "linear", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
 

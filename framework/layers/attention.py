@@ -7,13 +7,13 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.tensor.special import softmax
 
-from framework.arguments import count, fraction
-from framework.engine.recurrence import where_real
+from framework._support.arguments import count, fraction
+from framework.engine.ops.recurrent.recurrence import where_real
 from framework.engine.types import Tensor
-from framework.layers.base import Layer
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 from framework.layers.dense import Dense
 from framework.layers.masks import real_steps
-from framework.layers.node import describe
 from framework.layers.noise import Dropout
 
 

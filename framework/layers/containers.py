@@ -10,9 +10,9 @@ import pytensor.tensor as T
 
 from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
-from framework.layers.base import Layer
-from framework.layers.node import describe
-from framework.layers.spatial import Temporal
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
+from framework.layers.spatial.base import Temporal
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
 Merge: TypeAlias = Literal["concatenate", "add", "multiply", "mean"] | Callable[[list[Tensor]], Any]

@@ -5,12 +5,12 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.arguments import count
+from framework._support.arguments import count
 from framework.engine.types import Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
-from framework.layers.base import Layer
-from framework.layers.node import describe
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 
 _GLOROT = glorot_uniform()
 

@@ -3,14 +3,14 @@
 from types import SimpleNamespace
 from typing import Any
 
-from framework.arguments import count
-from framework.engine.checks import check_indices
-from framework.engine.recurrence import where_real
+from framework._support.arguments import count
+from framework.engine.ops.checks import check_indices
+from framework.engine.ops.recurrent.recurrence import where_real
 from framework.engine.types import Tensor
 from framework.initializers import normal
-from framework.layers.base import Layer
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 from framework.layers.masks import real_steps
-from framework.layers.node import describe
 
 _NORMAL = normal(std=0.1)
 

@@ -3,7 +3,7 @@
 import pytensor.tensor as T
 
 from framework.engine.types import Tensor
-from framework.layers.node import Node, describe
+from framework.layers.core.tree import Node, describe
 
 
 def real_steps(layer: Node, mask: Tensor, x: Tensor) -> Tensor:

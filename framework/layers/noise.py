@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pytensor.tensor as T
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from framework.arguments import fraction, real
+from framework._support.arguments import fraction, real
 from framework.engine.types import Tensor
-from framework.layers.base import Layer
+from framework.layers.core.layer import Layer
 
 
 class Dropout(Layer):

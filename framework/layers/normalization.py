@@ -5,11 +5,11 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.arguments import fraction, positive
+from framework._support.arguments import fraction, positive
 from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
-from framework.layers.base import Layer
-from framework.layers.node import describe
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 from framework.layers.noise import floating
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import pytensor.tensor as T
 
-from framework.arguments import count
+from framework._support.arguments import count
 from framework.engine.types import Tensor
-from framework.layers.base import Layer
-from framework.layers.node import describe
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 
 
 class Reshape(Layer):

@@ -5,11 +5,11 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.arguments import count
+from framework._support.arguments import count
 from framework.engine.types import Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
-from framework.layers.base import Layer
+from framework.layers.core.layer import Layer
 from framework.layers.dense import Dense
 from framework.layers.noise import floating
 

@@ -5,7 +5,7 @@ from typing import Literal, Unpack, get_args
 import numpy as np
 import pytensor.tensor as T
 
-from framework.arguments import fraction, positive
+from framework._support.arguments import fraction, positive
 from framework.engine.types import Tensor
 from framework.optimizers.base import Optimizer, Options, Rate, State, Step, bias
 from framework.optimizers.rules import moving

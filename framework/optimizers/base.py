@@ -13,7 +13,7 @@ import pytensor.tensor as T
 from pytensor.compile import Mode
 from pytensor.graph import Variable
 
-from framework.arguments import count, positive, real
+from framework._support.arguments import count, positive, real
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import pytensor.tensor as T
 from pytensor.compile import SharedVariable
 
+from framework._support.selection import compile_pattern, select
 from framework.engine.types import Shared, Tensor
-from framework.selection import compile_pattern, select
 
 Params: TypeAlias = Sequence[Shared] | Mapping[str, Shared]
 Grads: TypeAlias = Sequence[Tensor] | Mapping[str, Tensor]

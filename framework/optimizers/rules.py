@@ -5,7 +5,7 @@ from typing import Unpack
 import numpy as np
 import pytensor.tensor as T
 
-from framework.arguments import fraction, positive
+from framework._support.arguments import fraction, positive
 from framework.engine.types import Tensor
 from framework.optimizers.base import Optimizer, Options, Rate, State, Step
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from framework.extras import require
-from framework.files import PathLike
-from framework.selection import compile_pattern
+from framework._support.extras import require
+from framework._support.files import PathLike
+from framework._support.selection import compile_pattern
 
 _COLOURS = {"train": "#1f6fb4", "valid": "#d9701a", "": "#555555"}
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as T
 
-from framework import fields
 from framework.engine.types import Tensor
-from framework.layers.passes import tensors
+from framework.layers.core.passes import tensors
 from framework.metrics import EpochMetric
+from framework.model import fields
 from framework.trainers.pitfalls import refuse_crossed_rows, warn_of_padding
 
 

@@ -7,13 +7,12 @@ from typing import Any
 import pytensor
 import pytensor.tensor as T
 
-from framework import fields
-from framework.engine.graph import shared_in
-from framework.engine.rewrites import before_grad
+from framework.engine.compile.graph import shared_in
+from framework.engine.compile.rewrites import before_grad
 from framework.engine.types import Shared, Tensor
-from framework.layers.node import describe, is_param, join
-from framework.layers.passes import tensors
-from framework.model import Model
+from framework.layers.core.passes import tensors
+from framework.layers.core.tree import describe, is_param, join
+from framework.model import Model, fields
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names, trained_params

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from framework.extras import require
-from framework.files import PathLike
+from framework._support.extras import require
+from framework._support.files import PathLike
 from framework.trainers.curves import draw
 
 

@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from framework.arguments import count
+from framework._support.arguments import count
+from framework._support.selection import Choice, select
 from framework.engine.types import Shared
-from framework.layers.freezing import frozen_variables
-from framework.layers.node import describe, layers_in, needs_build
+from framework.layers.core.freezing import frozen_variables
+from framework.layers.core.tree import describe, layers_in, needs_build
 from framework.model import Model
 from framework.optimizers import Optimizer
-from framework.selection import Choice, select
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 
-from framework import fields
-from framework.engine.probe import ShapeProbe
-from framework.engine.tracing import origin
+from framework.engine.compile.shapes import ShapeProbe
+from framework.engine.compile.tracing import origin
 from framework.engine.types import Shared, Tensor
+from framework.model import fields
 
 
 class CrossedRowsError(ValueError):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from framework.engine import processes
-from framework.engine.compiler import running_time
+from framework.engine.compile.program import running_time
+from framework.engine.run import processes
 from framework.trainers.figures import Totals
 from framework.trainers.interrupts import Interrupts
 from framework.trainers.progress import Progress, say

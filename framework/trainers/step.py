@@ -10,15 +10,15 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.graph.traversal import graph_inputs
 
-from framework import fields
-from framework.engine import processes
-from framework.engine.checks import BadIndexError
-from framework.engine.graph import with_default_updates
-from framework.engine.layout import Layout
-from framework.engine.loop import Branch, Loop, Outcome, batch_on_host
+from framework.engine.compile.graph import with_default_updates
+from framework.engine.ops.checks import BadIndexError
+from framework.engine.run import processes
+from framework.engine.run.devices import Layout
+from framework.engine.run.loop import Branch, Loop, Outcome, batch_on_host
 from framework.engine.types import Shared, Tensor
-from framework.layers.node import variables_in
-from framework.layers.variables import adopt
+from framework.layers.core.tree import variables_in
+from framework.layers.core.variables import adopt
+from framework.model import fields
 from framework.trainers import figures
 from framework.trainers.figures import Totals
 from framework.trainers.graphs import Descent, Forward, Task, in_cheaper_form

@@ -9,20 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from framework import fields
-from framework.arguments import count
+from framework._support.arguments import count
+from framework._support.files import PathLike
 from framework.datasets import Dataset
 from framework.datasets.schema import check_schema
-from framework.engine import memory
-from framework.engine.layout import Layout
+from framework.engine.run import memory
+from framework.engine.run.devices import Layout
 from framework.engine.types import Shared, Tensor
-from framework.files import PathLike
-from framework.fitting import fit_layers
-from framework.layers.node import Outline, describe
-from framework.model import Model
+from framework.layers.core.tree import Outline, describe
+from framework.model import Model, fields
+from framework.model.fitting import fit_layers
 from framework.optimizers import Adam, Optimizer
 from framework.trainers.callbacks.base import Callback
-from framework.trainers.checkpoints import Checkpoints
+from framework.trainers.checkpoints.checkpoints import Checkpoints
 from framework.trainers.figures import Totals
 from framework.trainers.graphs import Task
 from framework.trainers.history import History

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from framework.extras import require
-from framework.files import PathLike
+from framework._support.extras import require
+from framework._support.files import PathLike
 from framework.weights.pickles import Record, read_pickles, unpickle
 
 _ZIP_MAGIC = b"PK\x03\x04"

@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from framework._support.files import PathLike, replacing
 from framework.engine.types import Shared
-from framework.files import PathLike, replacing
 
 VERSIONS = {"weights": 1, "checkpoint": 1}
 

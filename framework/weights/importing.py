@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from framework._support.files import PathLike
 from framework.engine.types import Shared
-from framework.files import PathLike
 from framework.weights.assignment import LoadReport, assign
 from framework.weights.foreign import read_arrays
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from framework.files import PathLike
+from framework._support.files import PathLike
 
 GZIP_MAGIC = b"\x1f\x8b"
 

@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from framework._support.files import PathLike
 from framework.datasets.tables.dialect import detect_encoding, detect_layout, records, trimmed
 from framework.datasets.tables.table import Chunk, Table, arrow
-from framework.files import PathLike
 
 _SAMPLE_LINES = 200
 _BLOCK_CHARACTERS = 4 << 20

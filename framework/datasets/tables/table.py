@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.extras import require
-from framework.files import PathLike
+from framework._support.extras import require
+from framework._support.files import PathLike
 
 _CHUNK_CELLS = 1 << 20
 _LEAST_ROWS = 1024

@@ -16,9 +16,9 @@ from pytensor.tensor.math import Argmax, Dot
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.special import LogSoftmax, Softmax
 
+from framework.engine.compile.tracing import Trace, lower, static
 from framework.engine.lowerings.foreign import lower_foreign
-from framework.engine.ops import XlaOp
-from framework.engine.tracing import Trace, lower, static
+from framework.engine.ops.base import XlaOp
 from framework.engine.types import Value
 
 # Those that take any number of operands, each with its reduction.

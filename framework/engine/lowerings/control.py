@@ -12,8 +12,8 @@ from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 
-from framework.engine.rewrites import rewritten
-from framework.engine.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.compile.rewrites import rewritten
+from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
 from framework.engine.types import Value
 
 # PyTensor moved its conditionals, and added a lazy one, after 3.0.

@@ -17,7 +17,7 @@ from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
 
-from framework.engine.tracing import Trace, Untraceable, is_static, lower, perform, static
+from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, perform, static
 from framework.engine.types import Value
 
 _announced: set[type] = set()

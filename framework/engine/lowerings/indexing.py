@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 
-from framework.engine.tracing import Trace, is_static, lower, static
+from framework.engine.compile.tracing import Trace, is_static, lower, static
 from framework.engine.types import Value
 
 

@@ -10,7 +10,7 @@ from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from framework.engine.tracing import Trace, lower, static
+from framework.engine.compile.tracing import Trace, lower, static
 from framework.engine.types import Value
 
 

@@ -8,9 +8,9 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.engine import processes
-from framework.extras import require
-from framework.files import PathLike, check_writable, replacing
+from framework._support.extras import require
+from framework._support.files import PathLike, check_writable, replacing
+from framework.engine.run import processes
 from framework.trainers.callbacks.base import Callback
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from framework.arguments import count, positive
+from framework._support.arguments import count, positive
 from framework.trainers.callbacks.base import Callback
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
-from framework.arguments import count, fraction, positive, real
-from framework.engine import processes
+from framework._support.arguments import count, fraction, positive, real
+from framework._support.files import PathLike, check_writable
+from framework.engine.run import processes
 from framework.engine.types import Shared
-from framework.files import PathLike, check_writable
 from framework.trainers.callbacks.base import Callback
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History

@@ -1,0 +1,52 @@
+"""Where the names in an earlier release's pickles are now.
+
+A pickle names each class and function by the module that defined it, which was often a private one. A module that
+moves, or a name that leaves its module, gets a line here.
+"""
+
+import importlib
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+# The old module, and the modules that now hold its names. "framework." is left out.
+_MOVED = {
+    "conversions": ["costs.conversions"],
+    "engine.checks": ["engine.ops.checks"],
+    "engine.convolution": ["engine.ops.windowed.convolution"],
+    "engine.gated": ["engine.ops.recurrent.gated"],
+    "engine.pooling": ["engine.ops.windowed.pooling"],
+    "engine.random": ["engine.ops.noise"],
+    "engine.recurrence": ["engine.ops.recurrent.recurrence"],
+    "engine.steps": ["engine.ops.recurrent.steps"],
+    "layers.augmentation": ["layers.preparation.augmentation"],
+    "layers.base": ["layers.core.layer"],
+    "layers.cells": ["layers.recurrent.cells"],
+    "layers.convolution": ["layers.spatial.convolution"],
+    "layers.fitted": ["layers.preparation.fitted"],
+    "layers.node": ["layers.core.tree"],
+    "layers.pooling": ["layers.spatial.pooling"],
+    "layers.preparation": ["layers.preparation.scaling"],
+    "layers.randomness": ["layers.core.randomness"],
+    "layers.recurrent": ["layers.recurrent.layers"],
+    "layers.upsampling": ["layers.spatial.upsampling"],
+    "layers.variables": ["layers.core.variables"],
+    "engine.ops": ["engine.ops.base"],
+    "model": ["model.model"],
+}
+
+
+def keep_old_paths() -> None:
+    """Let `pickle` find each moved name under its old path."""
+    for old, homes in _MOVED.items():
+        module = sys.modules.setdefault(f"framework.{old}", ModuleType(f"framework.{old}"))
+        vars(module)["__getattr__"] = partial(_find, old, homes)
+
+
+def _find(old: str, homes: list[str], name: str) -> Any:
+    for home in homes:
+        names = vars(importlib.import_module(f"framework.{home}"))
+        if name in names and not name.startswith("__"):
+            return names[name]
+    raise AttributeError(f"module 'framework.{old}' has no attribute {name!r}")

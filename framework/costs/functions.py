@@ -1,0 +1,93 @@
+"""The built-in costs."""
+
+import pytensor.tensor as T
+
+from framework._support.arguments import positive
+from framework.costs import targets
+from framework.costs.targets import Values
+from framework.engine.ops.checks import check_indices
+from framework.engine.types import Tensor
+
+
+def cross_entropy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+    """-log softmax(y_pred)[y], for logits with the classes on the last axis.
+
+    `y` holds integer labels, one-hot rows or probabilities. If `y_pred` is a softmax, its logits are used.
+
+    >>> from framework import function
+    >>> y, logits = T.lvector(), T.fmatrix()
+    >>> function([y, logits], cross_entropy(y, logits))([0, 1], [[0.0, 0.0], [0.0, 20.0]]).round(3)
+    array([0.693, 0.   ], dtype=float32)
+    """
+    pair = targets.classes("cross_entropy", y, y_pred, mask, weights)
+    surprise = -T.special.log_softmax(pair.y_pred, axis=-1)
+    # Chosen, not multiplied: a class that is ruled out by a logit of -inf must not give 0 * inf.
+    terms = T.switch(T.neq(pair.y, 0), surprise, 0)
+    return pair.result(targets.total(terms if pair.y.dtype == "bool" else pair.y * terms, -1))
+
+
+def binary_cross_entropy(
+    y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
+) -> Values:
+    """The mean over outputs of -y · log p - (1 - y) · log(1 - p), where p = sigmoid(y_pred) and `y` is in [0, 1].
+
+    If `y_pred` is a sigmoid, its logits are used.
+    """
+    pair = targets.binary("binary_cross_entropy", y, y_pred, mask, weights)
+    return pair.result(T.softplus(pair.y_pred) - pair.y * pair.y_pred)
+
+
+def mse(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+    """The mean over outputs of (y_pred - y)²."""
+    pair = targets.entrywise("mse", y, y_pred, mask, weights)
+    return pair.result(T.square(pair.y_pred - pair.y))
+
+
+def mae(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+    """The mean over outputs of |y_pred - y|."""
+    pair = targets.entrywise("mae", y, y_pred, mask, weights)
+    return pair.result(abs(pair.y_pred - pair.y))
+
+
+def huber(
+    y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, delta: float = 1.0
+) -> Values:
+    """The mean over outputs of e² / 2 where the error |e| is at most `delta`, else of delta · (|e| - delta / 2).
+
+    Huber, 1964. For another `delta`, use `functools.partial(huber, delta=2.0)`.
+    """
+    pair = targets.entrywise("huber", y, y_pred, mask, weights)
+    limit = T.constant(positive(delta, "huber: delta"), dtype=pair.y.dtype)
+    error = abs(pair.y_pred - pair.y)
+    inner = T.switch(error < limit, error, limit)
+    return pair.result(inner * (error - inner / 2))
+
+
+def hinge(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+    """max(0, 1 - the true class's score + the best other score) (Crammer and Singer, 2001).
+
+    With a single output z this is max(0, 1 - z) for the label 1, and max(0, 1 + z) for the label 0 or -1.
+    """
+    y, y_pred = T.as_tensor_variable(y), T.as_tensor_variable(y_pred)
+    if targets.is_single(y_pred):
+        y = T.switch(T.eq(y, -1), 0, y)
+    pair = targets.classes("hinge", y, y_pred, mask, weights)
+    true = pair.y if pair.y.dtype == "bool" else check_indices(pair.y, 2, "hinge: the one-hot entry")
+    best_other = T.max(T.switch(true, -T.constant(float("inf"), dtype=pair.y_pred.dtype), pair.y_pred), axis=-1)
+    shortfall = 1 + best_other - targets.total(T.switch(true, pair.y_pred, 0), -1)
+    return pair.result(T.switch(shortfall < 0, 0, shortfall))
+
+
+def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """KL(N(mean, variance) ‖ N(0, 1)) for each example: sum(mean² + variance - log_variance - 1) / 2.
+
+    Kingma and Welling, 2014. Unlike the other costs it is a sum, over all axes but the first.
+    """
+    mean, log_variance = T.as_tensor_variable(mean), T.as_tensor_variable(log_variance)
+    if mean.ndim != log_variance.ndim:
+        raise ValueError(
+            f"gaussian_kl: the mean has shape {mean.type.shape} and the log-variance {log_variance.type.shape}. "
+            "Give them the same axes."
+        )
+    terms = T.square(mean) + T.expm1(log_variance) - log_variance
+    return targets.total(terms, tuple(range(1, terms.ndim))) / 2

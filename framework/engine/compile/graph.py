@@ -1,0 +1,64 @@
+"""A graph as a pure function of its inputs and shared variables, on XLA or on the host."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.vm import VMLinker
+
+from framework.engine.compile.rewrites import rewritten
+from framework.engine.compile.tracing import Trace
+from framework.engine.types import Shared, Tensor, Value
+
+
+def shared_in(outputs: Sequence[Variable]) -> list[Shared]:
+    return [variable for variable in graph_inputs(outputs) if isinstance(variable, Shared)]
+
+
+def with_default_updates(outputs: Sequence[Variable], updates: dict[Shared, Tensor]) -> dict[Shared, Tensor]:
+    """`updates`, and the `default_update` of every other shared variable that they or the outputs reach."""
+    updates, frontier = dict(updates), [*outputs, *updates.values()]
+    while frontier:
+        found = {v: v.default_update for v in shared_in(frontier) if v.default_update is not None and v not in updates}
+        updates |= found
+        frontier = list(found.values())
+    return updates
+
+
+class Graph:
+    """Computes `outputs` from the values of `inputs` followed by those of `shared`, the shared variables it reads."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.shared = shared_in(self.outputs)
+        self.sources = [*self.inputs, *self.shared]
+        self._float = pytensor.config.floatX
+
+    @cached_property
+    def optimised(self) -> FunctionGraph:
+        with pytensor.config.change_flags(floatX=self._float):
+            return rewritten(self.sources, self.outputs)
+
+    def trace(self, trace: Trace, values: Sequence[Value]) -> tuple[list[Value], Value]:
+        """The outputs, and whether every run-time check held."""
+        return trace.checked(trace.run, self.optimised.inputs, self.optimised.outputs, values)
+
+    def on_host(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs, from PyTensor's Python linker: slow, but it runs any graph and raises each Op's own errors."""
+        return list(self._host_function(*values, *(variable.container.storage[0] for variable in self.shared)))
+
+    @cached_property
+    def _host_function(self) -> Any:
+        plain = [source.type(source.name) for source in self.sources]
+        outputs = clone_replace(self.outputs, dict(zip(self.sources, plain, strict=True)))
+        query = RewriteDatabaseQuery(["fast_run"], exclude=["cxx_only", "fusion", "inplace", "BlasOpt"])
+        with pytensor.config.change_flags(cxx="", floatX=self._float):
+            mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
+            return pytensor.function(plain, outputs, mode=mode, on_unused_input="ignore", accept_inplace=True)

@@ -1,0 +1,75 @@
+"""Run-time checks on labels and other indices, which XLA would clamp or wrap in silence."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pytensor.tensor as T
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+
+from framework.engine.compile.tracing import Trace, lower
+from framework.engine.types import Tensor, Value
+
+
+class BadIndexError(ValueError, IndexError):
+    """A label or an index is negative, too large or not whole. `position` is where it lies in an array of `shape`."""
+
+    def __init__(
+        self, problem: str, position: tuple[int, ...] = (), shape: tuple[int, ...] = (), where: str = ""
+    ) -> None:
+        where = where or (f" in row {position[0]}" if position else "")
+        super().__init__(problem.replace("{where}", where))
+        self.problem, self.position, self.shape = problem, position, shape
+
+    def located(self, rows: np.ndarray, source: str) -> "BadIndexError":
+        """The same error for a batch that was made of these `rows` of `source`."""
+        if self.shape[:1] == rows.shape:
+            where = f" in row {rows[self.position[0]]} of {source}"
+        else:
+            where = f" in the batch of the rows {np.array2string(rows, threshold=8, separator=', ')} of {source}"
+        return BadIndexError(self.problem, self.position, self.shape, where)
+
+
+class CheckIndices(Op):
+    __props__ = ("what",)
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+    def make_node(self, x: Tensor, size: Tensor) -> Apply:
+        x = T.as_tensor(x)
+        return Apply(self, [x, T.as_tensor(size).astype("int64")], [x.type.clone(dtype="int64")()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], output_storage: list[list[Any]]) -> None:
+        x, size = inputs
+        good = _valid(np, x, size)
+        if not good.all():
+            position = tuple(int(i) for i in np.argwhere(~good)[0])
+            problem = f"{self.what} {x[position]}{{where}} is not a whole number from 0 to {size - 1}."
+            fix = f" There are {size} to choose from, counted from 0: correct the data, or the size in the model."
+            raise BadIndexError(problem + fix, position, x.shape)
+        output_storage[0][0] = x.astype("int64")
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False], [False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [DisconnectedType()(), DisconnectedType()()]
+
+
+def _valid(module: Any, x: Value, size: Value) -> Value:
+    inside = (x >= 0) & (x < size)
+    return inside & (x == module.floor(x)) if x.dtype.kind == "f" else inside
+
+
+@lower.register(CheckIndices)
+def _lower(op: CheckIndices, node: Apply, trace: Trace, x: Value, size: Value) -> Value:
+    trace.require(_valid(jnp, x, size))
+    return x.astype("int64")
+
+
+def check_indices(x: Tensor, size: Tensor | int, what: str) -> Tensor:
+    """`x` as int64. At run time, an entry that is not one of 0 .. size - 1 raises an error that calls it `what`."""
+    return CheckIndices(what)(x, size)

@@ -1,0 +1,88 @@
+"""Random numbers as pure functions of a key, which is two uint64: a seed and a count of draws.
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014), addressed by position. It is plain integer arithmetic, so XLA
+fuses it into its consumer, and the numbers are the same on any device, any number of devices and any version of JAX.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytensor.tensor as T
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from pytensor.tensor.basic import infer_static_shape
+
+from framework.engine.compile.tracing import Trace, static
+from framework.engine.ops.base import XlaOp
+from framework.engine.types import Tensor, Value
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+Shape: TypeAlias = int | Tensor | Sequence[int | Tensor]
+
+
+def new_key(seed: object) -> np.ndarray:
+    """A key for a seed: a whole number, or a tuple of numbers and strings."""
+    seed = seed.item() if isinstance(seed, np.generic) else seed
+    digest = hashlib.sha256(repr(seed).encode()).digest()
+    return np.array([int.from_bytes(digest[:8], "little"), 0], "uint64")
+
+
+def advance(key: Tensor, draws: int = 1) -> Tensor:
+    return key + np.array([0, draws], "uint64")
+
+
+def _mix(z: Value) -> Value:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+class Noise(XlaOp):
+    __props__ = ("distribution", "dtype")
+
+    def __init__(self, distribution: str, dtype: str) -> None:
+        self.distribution, self.dtype = distribution, dtype
+
+    def make_node(self, key: Tensor, *shape: Tensor) -> Apply:
+        sizes, known = infer_static_shape(shape)
+        return Apply(self, [T.as_tensor(key), *sizes], [T.tensor(dtype=self.dtype, shape=known)])
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
+        key, shape = jnp.asarray(inputs[0]), [int(static(size)) for size in inputs[1:]]
+        start = _mix(key[0] ^ _mix((key[1] + np.uint64(1)) * _GOLDEN))
+        bits = _mix(start + jnp.arange(math.prod(shape), dtype="uint64").reshape(shape) * _GOLDEN)
+        # The midpoints of 2**kept equal cells: never 0 or 1, so that a logarithm of them is finite.
+        kept, whole, dtype = (
+            (52, "int64", "float64") if trace.dtype(node.outputs[0]) == "float64" else (23, "int32", "float32")
+        )
+        unit = ((bits >> np.uint64(64 - kept)).astype(whole).astype(dtype) + 0.5) * 2.0**-kept
+        return unit if self.distribution == "uniform" else math.sqrt(2) * jax.lax.erf_inv(2 * unit - 1)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] for _ in node.inputs]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [DisconnectedType()() for _ in inputs]
+
+
+def _sizes(shape: Any) -> list[Any]:
+    if isinstance(shape, Tensor):
+        return [shape] if shape.ndim == 0 else [shape[i] for i in range(T.get_vector_length(shape))]
+    sizes = [shape] if isinstance(shape, int | np.integer) else list(shape)
+    if any(size is None for size in sizes):
+        raise ValueError(f"The shape of noise, {shape}, has an unknown size. Use x.shape, not x.type.shape.")
+    return sizes
+
+
+def uniform(key: Tensor, shape: Shape, dtype: str) -> Tensor:
+    """Uniform between 0 and 1, both left out."""
+    return Noise("uniform", str(dtype))(key, *_sizes(shape))
+
+
+def normal(key: Tensor, shape: Shape, dtype: str) -> Tensor:
+    return Noise("normal", str(dtype))(key, *_sizes(shape))

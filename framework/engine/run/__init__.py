@@ -1,0 +1,1 @@
+"""Running programs: one call, a loop of steps, devices and processes."""

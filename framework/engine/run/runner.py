@@ -1,0 +1,157 @@
+"""Running a graph once per call, on XLA as far as it allows."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
+
+from framework.engine.compile.graph import Graph
+from framework.engine.compile.program import Program
+from framework.engine.compile.tracing import Trace, Untraceable, lower
+from framework.engine.lowerings.foreign import SlowPathWarning, lower_foreign
+from framework.engine.run import memory
+from framework.engine.types import Shared, Value
+
+_CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, MakeVector, Reshape, SpecifyShape)
+# A size that is an argument is compiled in, for this many of its values. Further ones run on the host.
+_MOST_VARIANTS = 16
+
+
+class Runner:
+    """Gives the values of `outputs`, as device arrays or NumPy arrays. It changes no shared variable."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], *, narrow: bool = False) -> None:
+        self._narrow = narrow
+        early = _computed_first(outputs)
+        self._first = Graph(inputs, early) if early else None
+        stand_ins = [variable.type() for variable in early]
+        if early:
+            outputs = clone_replace(list(outputs), dict(zip(early, stand_ins, strict=True)))
+        self._graph = Graph([*inputs, *stand_ins], outputs)
+        self._on_xla = all(hasattr(v.type, "broadcastable") and _is_dense(v) for v in [*self._graph.sources, *outputs])
+        self._sizes: list[int] = []
+        self._programs: dict[tuple[int, ...], Program] = {}
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        if self._first:
+            values = [*values, *self._first.on_host(values)]
+        while self._on_xla:
+            arrays = [*map(memory.to_device, values), *map(memory.read, self._graph.shared)]
+            sizes = tuple(int(arrays[position]) for position in self._sizes)
+            if sizes not in self._programs:
+                if len(self._programs) >= _MOST_VARIANTS:
+                    break
+                self._programs[sizes] = self._program(dict(zip(self._sizes, sizes, strict=True)))
+            try:
+                results, ok = self._programs[sizes](*arrays)
+            except Untraceable as error:
+                self._give_way(error)
+                continue
+            if ok is None or np.asarray(ok):
+                return list(results)
+            break
+        return self._graph.on_host(values)
+
+    def shortcut(self, value: np.ndarray) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """For a graph of one input and one output that has just run on `value`: the least work that runs it on another
+        such array. The shortcut gives None whenever the ordinary call is needed."""
+        arrays: list[Any] = [value, *map(memory.read, self._graph.shared)] if self._on_xla else []
+        if self._first or self._sizes or not arrays or any(array.dtype.itemsize > 4 for array in arrays):
+            return None
+        executable, dtype = self._programs[()].executable(*arrays), value.dtype
+        cells = [variable.container.storage for variable in self._graph.shared]
+
+        def call(x: np.ndarray) -> np.ndarray | None:
+            try:
+                values = [cell[0].base.device_array for cell in cells]
+            except AttributeError:  # a variable has been set since
+                return None
+            (result,), ok = executable(x.astype(dtype, copy=False), *values)
+            return np.array(result) if ok is None or np.asarray(ok) else None
+
+        # A variable made by hand may change its shape.
+        return call if all(None not in variable.type.shape for variable in self._graph.shared) else None
+
+    def _program(self, fixed: dict[int, int]) -> Program:
+        graph, narrow = self._graph, self._narrow
+
+        def body(*values: Value) -> Any:
+            results, ok = graph.trace(Trace(narrow=narrow), [fixed.get(i, value) for i, value in enumerate(values)])
+            # A copy, since a result that is just an argument would share its memory.
+            results = [
+                jnp.array(result, None if narrow else variable.type.dtype, copy=True)
+                for result, variable in zip(results, graph.outputs, strict=True)
+            ]
+            return results, None if ok is np.True_ else ok
+
+        return Program(body)
+
+    def _give_way(self, error: Untraceable) -> None:
+        """Compile in the whole numbers that the failing node depends on; if there are no more, leave XLA."""
+        needed = set(ancestors(error.node.inputs)) if error.node else set()
+        more = [
+            position
+            for position, variable in enumerate(self._graph.optimised.inputs)
+            if variable in needed and position not in self._sizes and _is_count(variable)
+        ]
+        self._programs.clear()
+        self._sizes += more
+        if not more:
+            self._on_xla = False
+            warnings.warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning, stacklevel=4)
+
+
+def _is_dense(variable: Variable) -> bool:
+    return not hasattr(variable.type, "format")
+
+
+def _is_count(variable: Variable) -> bool:
+    return bool(variable.type.ndim == 0 and variable.type.dtype.startswith(("int", "uint")))
+
+
+def _computed_first(outputs: Sequence[Variable]) -> list[Variable]:
+    """What the host computes before XLA starts: host-only Ops, feeders, and slices of the data with run-time bounds."""
+    early: list[Variable] = []
+    by_shape: set[Variable] = set()  # known once the shapes are
+    costly: set[Variable] = set()
+    for node in toposort(outputs):
+        known = [isinstance(variable, Constant) or variable in by_shape for variable in node.inputs]
+        if all(known) or isinstance(node.op, Shape | Shape_i):
+            by_shape.update(node.outputs)
+        if not isinstance(node.op, _CHEAP) or not costly.isdisjoint(node.inputs):
+            costly.update(node.outputs)
+        cheap = costly.isdisjoint(node.inputs)
+        if getattr(node.op, "host_only", False) or (cheap and (_slices_late(node, known) or _feeds(node))):
+            early += node.outputs
+    return early
+
+
+def _feeds(node: Apply) -> bool:
+    """A user's Op that makes arrays from scalars or nothing may be reading a stream: it must be called just once."""
+    if not type(node.op).__module__.startswith("pytensor.") and lower.dispatch(type(node.op)) is lower_foreign:
+        return all(getattr(variable.type, "ndim", 1) == 0 for variable in node.inputs)
+    return False
+
+
+def _slices_late(node: Apply, known: list[bool]) -> bool:
+    if not isinstance(node.op, Subtensor):
+        return False
+    bounds = [b for part in node.op.idx_list if isinstance(part, slice) for b in (part.start, part.stop, part.step)]
+    return not all(known[1 + position] for position in bounds if position is not None)
+
+
+def apply_updates(variables: list[Shared], values: list[Any]) -> None:
+    """Store new values, each in its variable's own dtype and declared shape."""
+    for i, (variable, value) in enumerate(zip(variables, values, strict=True)):
+        if hasattr(variable.type, "broadcastable") and _is_dense(variable) and value.dtype != variable.type.dtype:
+            values[i] = np.array(value, variable.type.dtype)
+    memory.write(variables, values)

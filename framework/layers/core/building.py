@@ -1,0 +1,139 @@
+"""Building a layer on first use, and holding later inputs to what it was built for."""
+
+import inspect
+import itertools
+import time
+import warnings
+from typing import Any
+
+import pytensor.tensor as T
+
+from framework.engine.types import Shared, Tensor
+from framework.layers.core.passes import Pass
+from framework.layers.core.tree import Node, contents, describe, in_attributes, join, own_variables
+
+_ties = itertools.count()
+
+
+def moment() -> tuple[int, int]:
+    """Orders events, also across a pickle."""
+    return time.time_ns(), next(_ties)
+
+
+def with_sizes(walk: Pass, x: Tensor) -> Tensor:
+    """`x`, with every size in its type that does not depend on the batch."""
+    if None not in x.type.shape[1:] or (x.owner is None and not isinstance(x, Shared)):
+        return x
+    sizes = (x.type.shape[0], *walk.probe.shape(x)[1:])
+    return x if sizes == x.type.shape else T.specify_shape(x, sizes)
+
+
+def ensure_built(layer: Node, walk: Pass, args: tuple[Any, ...], kwargs: dict[str, Any], forward: bool = False) -> None:
+    """`forward` says that the arguments are those of `forward`, and not of another method."""
+    core = layer._core
+    if core.built_at is not None:
+        _check_width(layer, args or tuple(kwargs.values()))
+        return
+    for variable, _, _ in core.provisional:
+        if variable.dtype.startswith("float") and variable.dtype != core.origin.dtype == "float64":
+            raise TypeError(
+                f"{describe(layer)} made a {variable.dtype} variable in __init__, before it could know that its model "
+                f"is {core.origin.dtype}. Make the variable in build()."
+            )
+    before = len(core.made), len(core.params)
+    core.built_at, core.assembling = moment(), True
+    try:
+        taken_args, taken_kwargs = _accepted(layer, args, kwargs)
+        layer.build(*taken_args, **taken_kwargs)
+        refuse_early_updates(layer, "build")
+    except BaseException:
+        core.built_at = None
+        del core.made[before[0] :], core.params[before[1] :]
+        raise
+    finally:
+        core.assembling = False
+    core.built_for = {"args": encode(args), "kwargs": {name: encode(value) for name, value in kwargs.items()}}
+    core.built_for["forward"] = forward
+    core.provisional.clear()
+    for name, value in contents(layer):
+        if isinstance(value, Shared) and value.name is None and value in core.made:
+            value.name = join(core.origin.path, name)
+
+
+def refuse_early_updates(layer: Node, where: str) -> None:
+    if layer.updates or layer.stats:
+        raise ValueError(
+            f"{describe(layer)} sets updates or stats in {where}, but each pass empties them. Set them in forward."
+        )
+
+
+def refuse_replacing(layer: Node, name: str, value: Any) -> None:
+    """`forward` runs once for each graph, so a layer or variable that it replaces drops out of training."""
+    kept = {id(member) for _, member in in_attributes(layer, vars(layer) | {name: value})}
+    for _, member in in_attributes(layer, {name: vars(layer).get(name)}):
+        if isinstance(member, Node | Shared) and id(member) not in kept:
+            advice = (
+                "Make layers in __init__ or build, or each graph would have new ones."
+                if isinstance(member, Node)
+                else f"To give a variable a new value at each step, write self.updates.append((self.{name}, value))."
+            )
+            raise RuntimeError(f"{describe(layer)} replaces self.{name} in forward. {advice}")
+
+
+def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    names = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
+    first = layer._core.built_for or {"args": [], "kwargs": {}}
+    had_one = (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask")
+    if had_one and "mask" not in (*names[: len(args)], *kwargs):
+        warnings.warn(
+            f"{describe(layer)} was built with a mask and now has none, so any padding counts as data. Give it the "
+            "mask; to predict on rows that have no padding, pass mask=None.",
+            stacklevel=2,
+        )
+
+
+def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a call that `build` has room for. It may name them otherwise than `forward` does."""
+    parameters = inspect.signature(layer.build).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
+    forward = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
+    kwargs = dict(kwargs)
+    while len(args) < len(forward) and forward[len(args)] in kwargs and forward[len(args)] not in parameters:
+        args = (*args, kwargs.pop(forward[len(args)]))
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        args = args[: sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        kwargs = {name: value for name, value in kwargs.items() if name in list(parameters)[len(args) :]}
+    return args, kwargs
+
+
+def _check_width(layer: Node, args: tuple[Any, ...]) -> None:
+    """A width that sized the layer's variables must not change: at best it fails obscurely, at worst it broadcasts."""
+    first = layer._core.built_for and [*layer._core.built_for["args"], *layer._core.built_for["kwargs"].values()][:1]
+    if not (first and args and isinstance(first[0], dict) and isinstance(args[0], Tensor)):
+        return
+    before, now = tuple(first[0]["shape"]), args[0].type.shape
+    if len(before) < 2 or not now or None in (before[-1], now[-1]) or before[-1] == now[-1]:
+        return
+    if not first[0]["dtype"].startswith("float"):  # the last axis of whole numbers is often time
+        return
+    if any(before[-1] in variable.type.shape for variable in own_variables(layer) if isinstance(variable, Tensor)):
+        raise ValueError(
+            f"{describe(layer)} was built for inputs of the shape {before}, which are {before[-1]} wide, but now gets "
+            f"{now}, which are {now[-1]} wide. Give it data of the same width, or make a new model."
+        )
+
+
+def encode(value: Any) -> Any:
+    """An argument as JSON: enough to build the layer again."""
+    if isinstance(value, Tensor):
+        return {"dtype": value.type.dtype, "shape": list(value.type.shape)}
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    return value if isinstance(value, bool | int | float | str) else None
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return T.tensor(dtype=value["dtype"], shape=tuple(value["shape"]))
+    return [decode(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,114 @@
+"""Making a layer's variables, with initial values that follow from the model's seed and the layer's path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor
+
+from framework._support.selection import select
+from framework.engine.ops.noise import new_key
+from framework.engine.types import Shared, Tensor
+from framework.layers.core.tree import Node, Origin, describe, layers_in, needs_build, params_in
+
+
+@dataclass(frozen=True, eq=False)
+class Tie:
+    source: Any
+    transpose: bool
+
+
+def tied(source: Any, *, transpose: bool = False) -> Tie:
+    """In an initializer's place: use another layer's weight, which need not exist yet.
+
+    `source` is a layer, meaning its `W`, or a pattern that matches the path of one param of the model. `transpose`
+    swaps the last two axes.
+
+    >>> from framework.layers import Dense
+    >>> encoder = Dense(8)
+    >>> decoder = Dense(20, W=tied(encoder, transpose=True))
+    """
+    return Tie(source, transpose)
+
+
+def resolve_tie(layer: Node, tie: Tie, root: Node) -> Tensor:
+    source, purpose = tie.source, f"The tied weight of {describe(layer)}"
+    if isinstance(source, Node) and needs_build(source):
+        raise ValueError(f"{purpose} belongs to {describe(source)}, which is not built yet. Call that layer first.")
+    if isinstance(source, Node) and isinstance(getattr(source, "W", None), Tensor):
+        source = source.W  # type: ignore[attr-defined]
+    if not isinstance(source, Tensor):
+        chosen = select(params_in(root), source, purpose)
+        if len(chosen) > 1:
+            raise ValueError(f"{purpose} could be any of {', '.join(chosen)}. Give a pattern that matches one.")
+        (source,) = chosen.values()
+    return source.mT if tie.transpose else source
+
+
+def checked_shape(layer: Node, shape: int | Sequence[int | None]) -> tuple[int, ...]:
+    sizes: tuple[Any, ...] = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        raise ValueError(
+            f"{describe(layer)} cannot make a variable of the shape {sizes}: each size must be a known whole number. "
+            "Take sizes from x.type.shape, and give inputs their sizes, as in T.matrix(shape=(None, 784))."
+        )
+    return tuple(int(size) for size in sizes)
+
+
+def check_fit(layer: Node, variable: Tensor, shape: tuple[int, ...]) -> None:
+    actual = variable.get_value(borrow=True).shape if isinstance(variable, Shared) else variable.type.shape
+    if len(actual) != len(shape) or any(a not in (None, b) for a, b in zip(actual, shape, strict=True)):
+        raise ValueError(f"{describe(layer)} needs a weight of the shape {shape} but was given {variable} of {actual}.")
+
+
+def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
+    core = layer._core
+    value = _draw(layer, len(core.made), shape, init, dtype)
+    variable = pytensor.shared(value, shape=shape, allow_downcast=True)
+    if core.built_at is None:
+        core.provisional.append((variable, init, value))
+    core.made.append(variable)
+    return variable
+
+
+def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str) -> np.ndarray:
+    origin = layer._core.origin
+    if callable(init):
+        init = init(shape, np.random.default_rng(new_key((origin.seed, origin.path, index))))
+    value = np.asarray(init)
+    if value.dtype.kind not in "biuf":
+        raise TypeError(f"{describe(layer)}: an initial value is a number, an array or an initializer, not {init!r}.")
+    if value.shape not in ((), shape):
+        raise ValueError(f"{describe(layer)} needs an initial value of the shape {shape} but was given {value.shape}.")
+    return np.broadcast_to(value, shape).astype(dtype)
+
+
+def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
+    """Tell each layer below `root` its origin, unless it knows of a model further out. Returns the layers by path."""
+    layers = layers_in(root)
+    own = root._core.origin
+    seed: int | None
+    if own.path and not outermost:
+        prefix, seed, dtype = own.path + ".", own.seed, own.dtype
+    else:
+        prefix, seed, dtype = "", getattr(root, "_seed", None), getattr(root, "_dtype", own.dtype)
+    seeds: dict[str, int | None] = {"": seed}
+    for path, layer in layers.items():
+        above = next((found for start, found in seeds.items() if found is not None and path.startswith(start)), None)
+        seeds[path + "."] = seed = getattr(layer, "_seed", None) if above is None else above
+        origin = Origin(seed or 0, (prefix + path).rstrip("."), dtype)
+        if origin != layer._core.origin:
+            layer._core.origin = origin
+            _redraw(layer)
+    return layers
+
+
+def _redraw(layer: Node) -> None:
+    """Variables made in `__init__` were drawn before the seed and the path were known."""
+    core = layer._core
+    for position, (variable, init, drawn) in enumerate(core.provisional):
+        if np.array_equal(variable.get_value(borrow=True), drawn):
+            value = _draw(layer, core.made.index(variable), drawn.shape, init, variable.type.dtype)
+            variable.set_value(value)
+            core.provisional[position] = (variable, init, value)

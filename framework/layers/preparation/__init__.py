@@ -1,0 +1,1 @@
+"""Layers that prepare or augment a model's input."""

@@ -1,0 +1,222 @@
+"""Layers whose state is fitted to the training data once, before training, and saved with the weights."""
+
+import math
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as T
+from numpy.lib.array_utils import normalize_axis_tuple
+from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
+
+from framework._support.arguments import positive, real
+from framework.engine.types import Shared, Tensor
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
+from framework.layers.noise import floating
+from framework.layers.preparation.moments import Moments
+
+_BATCH_VALUES = 1 << 22
+_MOST_ZCA_VALUES = 16384
+
+# While a model is traced for fitting, each fitted layer adds (itself, its input, its mask) to this list.
+applications: ContextVar[list[tuple["Fitted", Tensor, Tensor | None]] | None] = ContextVar("applications", default=None)
+
+
+class Fitted(Layer):
+    """`count`, the number of values that each statistic was taken over, is 0 until the layer is fitted."""
+
+    _covariance = False
+
+    def build(self, x: Tensor) -> None:
+        if x.ndim < 1:
+            raise ValueError(f"{describe(self)} needs a row for each example, but its input is a scalar.")
+        self.count = self.add_state((), 0.0)
+        self._make_state(x.type.shape[1:])
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        if (seen := applications.get()) is not None:
+            seen.append((self, x, mask))
+        return self._transform(self._once_fitted(floating(x, self.dtype)))
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the layer has been fitted, or loaded from a file in which it was."""
+        return hasattr(self, "count") and bool(self.count.get_value())
+
+    def fit(self, data: Any, field: str = "x") -> Self:
+        """Fit to an array, or to a `field` of a Dataset, in one pass. The layer must get that data as it is.
+
+        Inside a model this is seldom needed: the Trainer and `model.prepare` fit each layer to whatever reaches it.
+        """
+        moments = Moments(self._covariance)
+        with closing(_batches(data, field)) as batches:
+            for x, mask, rows in batches:
+                if not moments.count:
+                    self(T.tensor(dtype=self.dtype, shape=(None, *x.shape[1:])))
+                self._observe(moments, x, mask, rows)
+        self._finish(moments)
+        return self
+
+    def _observe(self, moments: Moments, x: np.ndarray, mask: np.ndarray | None, rows: np.ndarray) -> None:
+        kept = np.ones(x.shape, bool)
+        if mask is not None and mask.ndim <= x.ndim and mask.shape == x.shape[: mask.ndim]:
+            kept &= mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)) != 0
+        if (bad := kept & ~np.isfinite(x)).any():
+            row = np.argwhere(bad)[0, 0]
+            where = f"row {rows[row]}" if len(rows) == len(x) else f"the batch from row {rows[0]}"
+            raise ValueError(f"{describe(self)} cannot be fitted: {where} holds {x[bad][0]}. Mend or drop that row.")
+        samples, kept = self._samples(x), self._samples(kept)
+        whole = kept.all(axis=1)
+        if (kept.any(axis=1) & ~whole).any():
+            raise ValueError(f"{describe(self)} keeps statistics for each step, so it cannot leave out masked steps.")
+        moments.add(samples if whole.all() else samples[whole])
+
+    def _finish(self, moments: Moments) -> None:
+        if not moments.count:
+            raise ValueError(f"{describe(self)} cannot be fitted: the data has no rows that are not masked.")
+        for variable, value in self._statistics(moments).items():
+            variable.set_value(np.asarray(value, variable.dtype).reshape(variable.type.shape))
+        self.count.set_value(np.array(moments.count, self.count.dtype))
+
+    def _once_fitted(self, x: Tensor) -> Tensor:
+        return CheckAndRaise(RuntimeError, self._unfitted())(x, self.count > 0)
+
+    def _unfitted(self) -> str:
+        return f"{describe(self)} is not fitted. Train the model, load it, or call model.prepare(train)."
+
+    def _make_state(self, row: tuple[int | None, ...]) -> None:
+        raise NotImplementedError
+
+    def _samples(self, x: np.ndarray) -> np.ndarray:
+        """`x` as a matrix with a column for each statistic."""
+        raise NotImplementedError
+
+    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+        raise NotImplementedError
+
+    def _transform(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _Rescaling(Fitted):
+    """(x - offset) / scale."""
+
+    def __init__(self, *, shared_axes: int | Sequence[int] | None = None) -> None:
+        self.shared_axes = shared_axes
+
+    def inverse(self, y: Any) -> Any:
+        """Undo the layer, on an array or a symbolic tensor: for targets that were scaled for training."""
+        if isinstance(y, Variable) and hasattr(self, "count"):
+            return self._once_fitted(y) * self.scale + self.offset
+        if not self.fitted:
+            raise RuntimeError(self._unfitted())
+        return np.asarray(y) * self.scale.get_value() + self.offset.get_value()
+
+    def _pooled(self, ndim: int) -> tuple[int, ...]:
+        shared = range(1, ndim - 1) if self.shared_axes is None else self.shared_axes
+        return tuple(sorted({0, *normalize_axis_tuple(shared, ndim, "shared_axes")}))
+
+    def _make_state(self, row: tuple[int | None, ...]) -> None:
+        pooled = self._pooled(len(row) + 1)
+        first = next((axis for axis in range(len(row) + 1) if axis not in pooled), len(row) + 1)
+        shape = [1 if axis in pooled else size for axis, size in enumerate(row, 1) if axis >= first]
+        self.offset, self.scale = self.add_state(shape, 0.0), self.add_state(shape, 1.0)
+
+    def _samples(self, x: np.ndarray) -> np.ndarray:
+        pooled = self._pooled(x.ndim)
+        return np.moveaxis(x, pooled, range(len(pooled))).reshape(math.prod(x.shape[axis] for axis in pooled), -1)
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return (x - self.offset) / self.scale
+
+
+class Standardize(_Rescaling):
+    """(x - mean) / standard deviation, of the training data. A feature that never varies is only centred.
+
+    Each feature or channel (the last axis) has its own statistics, taken over all other axes and leaving out masked
+    steps. `shared_axes` names those axes otherwise: with () each pixel has its own.
+
+    >>> layer = Standardize().fit(np.array([[1.0, 10], [3, 30]]))
+    >>> layer.offset.get_value(), layer.scale.get_value()
+    (array([ 2., 20.], dtype=float32), array([ 1., 10.], dtype=float32))
+    """
+
+    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+        return {self.offset: moments.mean, self.scale: np.where(moments.high > moments.low, moments.variance**0.5, 1)}
+
+
+class MinMax(_Rescaling):
+    """Map each feature's least and greatest training value to `low` and `high`, linearly and without clipping.
+
+    A feature that never varies goes to `low`. `shared_axes` is as for `Standardize`.
+    """
+
+    def __init__(self, low: float = 0.0, high: float = 1.0, *, shared_axes: int | Sequence[int] | None = None) -> None:
+        super().__init__(shared_axes=shared_axes)
+        self.low, self.high = real(low, "MinMax: low"), real(high, "MinMax: high")
+        if self.low >= self.high:
+            raise ValueError(f"MinMax: low must be below high, but they are {low} and {high}.")
+
+    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+        scale = np.where(moments.high > moments.low, moments.high - moments.low, 1) / (self.high - self.low)
+        return {self.offset: moments.low - self.low * scale, self.scale: scale}
+
+
+class ZCA(Fitted):
+    """(x - mean) · U (Λ + eps)^(-1/2) Uᵀ over each whole row, where U Λ Uᵀ is the training data's covariance.
+
+    Of all whitenings this stays closest to its input (Bell and Sejnowski, 1997). `eps` keeps directions that hardly
+    vary from being blown up; images want much more than the default, such as 0.1 after `NormalizeContrast`.
+    """
+
+    _covariance = True
+
+    def __init__(self, eps: float = 1e-5) -> None:
+        self.eps = positive(eps, "ZCA: eps")
+
+    def _make_state(self, row: tuple[int | None, ...]) -> None:
+        size = math.prod(length or 0 for length in row)
+        if size > _MOST_ZCA_VALUES:
+            raise ValueError(
+                f"{describe(self)} needs a matrix of {size} x {size} for rows of the shape {row}. It takes rows of up "
+                f"to {_MOST_ZCA_VALUES} values: shrink them first, or use Standardize."
+            )
+        self.mean, self.whitening = self.add_state(row, 0.0), self.add_state((size, size), 0.0)
+
+    def _samples(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(len(x), -1)
+
+    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+        values, vectors = np.linalg.eigh(moments.variance)
+        return {self.mean: moments.mean, self.whitening: vectors / np.sqrt(values.clip(0) + self.eps) @ vectors.T}
+
+    def _transform(self, x: Tensor) -> Tensor:
+        flat = (x - self.mean).reshape((x.shape[0], self.whitening.type.shape[0]))
+        return (flat @ self.whitening).reshape((x.shape[0], *self.mean.type.shape))
+
+
+def rows_per_batch(shapes: Sequence[Sequence[int | None]]) -> int:
+    """How many rows of these shapes to read at once for fitting."""
+    values = sum(math.prod(length or 1 for length in shape) for shape in shapes)
+    return min(max(_BATCH_VALUES // values, 1), 4096)
+
+
+def _batches(data: Any, field: str) -> Generator[tuple[np.ndarray, np.ndarray | None, np.ndarray], None, None]:
+    """Each batch's values, mask and row numbers."""
+    if not hasattr(data, "windows"):
+        data = data if hasattr(data, "dtype") and not hasattr(data, "iloc") else np.asarray(data)
+        step = rows_per_batch([data.shape[1:]])
+        for start in range(0, len(data), step):
+            x = np.asarray(data[start : start + step])
+            yield x, None, start + np.arange(len(x))
+        return
+    if field not in data.fields:
+        raise ValueError(f"The dataset has no field {field!r} to fit to. Pass field= one of: {', '.join(data.fields)}.")
+    with closing(data.windows(rows_per_batch([data.fields[field].shape]), seed=None)) as windows:
+        for window in windows:
+            for rows, numbers in zip(window.rows, window.source_rows, strict=True):
+                yield window.data[field][rows], window.data["mask"][rows] if "mask" in window.data else None, numbers

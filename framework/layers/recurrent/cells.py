@@ -1,0 +1,178 @@
+"""Cells: layers that do one step of a recurrence."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as T
+
+from framework._support.arguments import count
+from framework.engine.ops.recurrent.gates import gru_step, lstm_step
+from framework.engine.types import Tensor
+from framework.initializers import glorot_uniform, orthogonal
+from framework.layers.activations import ActivationLike, resolve
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
+
+State = tuple[Tensor, ...]
+GLOROT, ORTHOGONAL = glorot_uniform(), orthogonal()
+
+
+class Cell(Layer):
+    """One step of a recurrence: `forward(x, state)` returns `(output, new_state)`. `Recurrent` runs it over time.
+
+    A state is a tuple of tensors. Each of `sizes` is the width, or the shape without the batch axis, of one of them.
+
+    >>> from framework.layers import Dense, Recurrent
+    >>> class Leaky(Cell):
+    ...     def __init__(self, units):
+    ...         super().__init__(units)
+    ...         self.drive, self.feedback = Dense(units), Dense(units, bias=False)
+    ...
+    ...     def forward(self, x, state):
+    ...         (h,) = state
+    ...         h = 0.9 * h + 0.1 * T.tanh(self.drive(x) + self.feedback(h))
+    ...         return h, (h,)
+    >>> Recurrent(Leaky(8))(T.tensor3(shape=(None, None, 3))).type.shape
+    (None, 8)
+    """
+
+    state_shapes: tuple[tuple[int, ...], ...] = ()
+
+    def __init__(self, *sizes: int | Sequence[int]) -> None:
+        shapes = [size if isinstance(size, Sequence) else (size,) for size in sizes]
+        what = f"{type(self).__name__}: the size of a state"
+        self.state_shapes = tuple(tuple(count(size, what) for size in shape) for shape in shapes)
+
+    def initial_state(self, x: Tensor) -> State:
+        """The state before the first step, for as many rows as `x` has: zeros, unless a subclass says otherwise."""
+        return tuple(T.zeros((x.shape[0], *shape), self.dtype) for shape in self.state_shapes)
+
+
+class _Weighted(Cell):
+    """A cell with input weights `W`, recurrent weights `U` and a bias `b`, each with one block of columns a gate."""
+
+    _gates = 1
+
+    def __init__(self, units: int, parts: int, **initial: Any) -> None:
+        self.units = count(units, f"{type(self).__name__.removesuffix('Cell')}: units")
+        super().__init__(*[self.units] * parts)
+        self._initial = SimpleNamespace(**initial)
+
+    def build(self, x: Tensor) -> None:
+        self._input(x)
+        width = self._gates * self.units
+        self.W = self.add_param((x.type.shape[-1], width), self._initial.W)
+        self.U = self.add_param((self.units, width), self._initial.U)
+        self.b = self.add_param(width, self._initial.b)
+
+    def _input(self, x: Tensor) -> Tensor:
+        if x.ndim != 2:
+            raise ValueError(
+                f"{describe(self)} needs steps of the shape (batch, features), and so sequences of (batch, time, "
+                f"features), but a step has the shape {x.type.shape}. Put an Embedding before token numbers, "
+                "give an earlier recurrent layer return_sequences=True, or write x[..., None] for one feature a step."
+            )
+        return x.astype(self.dtype)
+
+    def _state(self, state: Any) -> State:
+        return checked_state(self, state, self.initial_state(T.vector()))
+
+
+class RNNCell(_Weighted):
+    """h = activation(x W + h U + b) (Elman, 1990). The state is `(h,)` and the output is h."""
+
+    def __init__(
+        self, units: int, activation: ActivationLike = "tanh", *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = 0.0
+    ) -> None:
+        super().__init__(units, 1, W=W, U=U, b=b)
+        self.activation = resolve(activation)
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        h = self.activation(T.dot(self._input(x), self.W) + T.dot(self._state(state)[0], self.U) + self.b)
+        return h, (h,)
+
+
+class GRUCell(_Weighted):
+    """A gated recurrent unit (Cho et al., 2014), with the reset after the product, as in PyTorch and Keras.
+
+    The columns of `W`, `U` and `b` are in the order r, z, n. The state is `(h,)` and the output is h.
+
+        r = sigmoid(x W_r + h U_r + b_r)
+        z = sigmoid(x W_z + h U_z + b_z)
+        n = tanh(x W_n + b_n + r * (h U_n + b_hidden))
+        h = (1 - z) * n + z * h
+    """
+
+    _gates = 3
+
+    def __init__(self, units: int, *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = 0.0, b_hidden: Any = 0.0) -> None:
+        super().__init__(units, 1, W=W, U=U, b=b, b_hidden=b_hidden)
+
+    def build(self, x: Tensor) -> None:
+        super().build(x)
+        self.b_hidden = self.add_param(self.units, self._initial.b_hidden)
+
+    def _weights(self) -> list[Tensor]:
+        return [self.W, self.U, self.b, self.b_hidden]
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        return gru_step(self._input(x), self._state(state), self._weights())
+
+
+def open_forget_gate(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """An LSTM's bias: 1 for the forget gate, so that it starts out remembering, and 0 for the others."""
+    return np.repeat([0.0, 1.0, 0.0, 0.0], shape[0] // 4)
+
+
+class LSTMCell(_Weighted):
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997) with a forget gate, whose bias starts at 1.
+
+    The columns of `W`, `U` and `b` are in the order i, f, g, o. The state is `(h, c)` and the output is h.
+
+        i, f, g, o = split(x W + h U + b)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+    """
+
+    _gates = 4
+
+    def __init__(self, units: int, *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = open_forget_gate) -> None:
+        super().__init__(units, 2, W=W, U=U, b=b)
+
+    def _weights(self) -> list[Tensor]:
+        return [self.W, self.U, self.b]
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        return lstm_step(self._input(x), self._state(state), self._weights())
+
+
+def as_state(state: Any) -> State:
+    return tuple(T.as_tensor(part) for part in (state if isinstance(state, list | tuple) else [state]))
+
+
+def checked_state(layer: Layer, state: Any, like: State, what: str = "the state given") -> State:
+    """`state` as a tuple with the dtypes and the sizes (but for the batch) of `like`."""
+    parts = as_state(state)
+    shapes, wanted = ([part.type.shape for part in each] for each in (parts, like))
+    fits = len(shapes) == len(wanted) and all(
+        len(shape) == len(other) and all(None in (a, b) or a == b for a, b in zip(shape[1:], other[1:], strict=True))
+        for shape, other in zip(shapes, wanted, strict=True)
+    )
+    if not fits:
+        raise ValueError(
+            f"{describe(layer)} has a state of {len(wanted)} tensor(s) with the shapes {wanted}, "
+            f"but {what} has {len(shapes)}, with the shapes {shapes}."
+        )
+    checked = []
+    for index, (part, other) in enumerate(zip(parts, like, strict=True)):
+        if part.dtype.startswith("float") and not other.dtype.startswith("float"):
+            raise TypeError(
+                f"Part {index} of the state of {describe(layer)} starts as {other.dtype}, but in {what} it is "
+                f"{part.dtype}, whose fractions would be cut off. Start it as a float, or cast it yourself."
+            )
+        sizes = (None, *other.type.shape[1:])[: other.ndim]
+        known = all(size in (None, actual) for size, actual in zip(sizes, part.type.shape, strict=True))
+        checked.append((part if known else T.specify_shape(part, sizes)).astype(other.dtype))
+    return tuple(checked)

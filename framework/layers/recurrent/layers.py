@@ -1,0 +1,206 @@
+"""Recurrent layers: a cell run over the time axis of (batch, time, features)."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import pytensor.tensor as T
+
+from framework.engine.ops.recurrent.gated import gated
+from framework.engine.ops.recurrent.recurrence import recur
+from framework.engine.ops.recurrent.steps import item_of
+from framework.engine.types import Shared, Tensor
+from framework.layers.activations import ActivationLike
+from framework.layers.core.layer import Layer
+from framework.layers.core.passes import loop_body
+from framework.layers.core.tree import describe
+from framework.layers.core.variables import Tie
+from framework.layers.masks import real_steps
+from framework.layers.recurrent.cells import (
+    GLOROT,
+    ORTHOGONAL,
+    Cell,
+    GRUCell,
+    LSTMCell,
+    RNNCell,
+    State,
+    as_state,
+    checked_state,
+    open_forget_gate,
+)
+
+# By exact type: a subclass may compute something else.
+_ENGINE_KINDS: dict[type, str] = {LSTMCell: "lstm", GRUCell: "gru"}
+
+
+class Recurrent(Layer):
+    """Runs `cell` over (batch, time, features), called as `layer(x, mask=None, *, initial_state=None, context=())`.
+
+    It returns each row's last real output, or with `return_sequences` the outputs at all steps. With `return_state`
+    it returns `(output, *final_state)`. With `reverse` it reads from the last step to the first; outputs stay aligned
+    with their inputs. Where `mask` (batch, time) is 0, the state is held and the output is 0. The tensors in `context`
+    are given whole to every step, as `cell(x, state, *context)`.
+    """
+
+    def __init__(
+        self, cell: Cell, *, return_sequences: bool = False, return_state: bool = False, reverse: bool = False
+    ) -> None:
+        if not isinstance(cell, Cell):
+            raise TypeError(f"Recurrent takes an instance of Cell, such as LSTMCell(64), not {cell!r}.")
+        self.cell = cell
+        self.return_sequences, self.return_state, self.reverse = return_sequences, return_state, reverse
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, initial_state: Any = None, context: Sequence[Any] = ()
+    ) -> Any:
+        if x.ndim < 2:
+            raise ValueError(f"{describe(self)} needs sequences (batch, time, features), not the shape {x.type.shape}.")
+        context = context if isinstance(context, list | tuple) else [context]
+        state = self._start(x, initial_state)
+        xs, real = x.swapaxes(0, 1), None if mask is None else real_steps(self, mask, x).T
+
+        def step(item: Tensor, old: State) -> tuple[Tensor, State]:
+            with loop_body():
+                result = self.cell(item, old, *context)
+            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], T.TensorVariable)):
+                raise TypeError(f"{describe(self.cell)}.forward must return (output, state), as in: return h, (h,).")
+            return result[0], checked_state(self.cell, result[1], old, "the state that it returns")
+
+        if kind := _ENGINE_KINDS.get(type(self.cell)):
+            step(item_of(xs), state)  # builds the cell and checks its input
+            weights = self.cell._weights()  # type: ignore[attr-defined]
+            outputs, last, final = gated(kind, xs.astype(self.dtype), real, state, weights, reverse=self.reverse)
+        else:
+            outputs, last, final = recur(step, xs, real, state, reverse=self.reverse)
+        output = outputs.swapaxes(0, 1) if self.return_sequences else last
+        return (output, *final) if self.return_state else output
+
+    def _start(self, x: Tensor, given: Any) -> State:
+        state = as_state(self.cell.initial_state(x))
+        if given is not None:
+            state = checked_state(self, given, state, "initial_state") if state else as_state(given)
+        if not state:
+            raise ValueError(
+                f"{describe(self.cell)} has no state. Give its sizes, as in super().__init__(units), "
+                "or override initial_state(x), or call the layer with initial_state=."
+            )
+        return tuple(_for_each_row(part, x) for part in state)
+
+
+def _for_each_row(part: Tensor, x: Tensor) -> Tensor:
+    """A state that is known to have one row, such as a learned one, serves every row of `x`."""
+    if part.type.broadcastable[:1] == (True,):
+        return T.broadcast_to(part, (x.shape[0], *part.shape[1:]))
+    return T.specify_shape(part, (x.shape[0], *[None] * (part.ndim - 1))) if part.ndim else part
+
+
+class RNN(Recurrent):
+    """`Recurrent` over an `RNNCell`: h = activation(x W + h U + b)."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: ActivationLike = "tanh",
+        *,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        reverse: bool = False,
+        W: Any = GLOROT,
+        U: Any = ORTHOGONAL,
+        b: Any = 0.0,
+    ) -> None:
+        cell = RNNCell(units, activation, W=W, U=U, b=b)
+        super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
+
+
+class GRU(Recurrent):
+    """`Recurrent` over a `GRUCell`.
+
+    >>> GRU(8, return_sequences=True)(T.tensor3(shape=(None, 5, 3))).type.shape
+    (None, 5, 8)
+    """
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        reverse: bool = False,
+        W: Any = GLOROT,
+        U: Any = ORTHOGONAL,
+        b: Any = 0.0,
+        b_hidden: Any = 0.0,
+    ) -> None:
+        cell = GRUCell(units, W=W, U=U, b=b, b_hidden=b_hidden)
+        super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
+
+
+class LSTM(Recurrent):
+    """`Recurrent` over an `LSTMCell`.
+
+    >>> output, h, c = LSTM(8, return_state=True)(T.tensor3(shape=(None, None, 3)))
+    >>> output.type.shape, c.type.shape
+    ((None, 8), (None, 8))
+    """
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        reverse: bool = False,
+        W: Any = GLOROT,
+        U: Any = ORTHOGONAL,
+        b: Any = open_forget_gate,
+    ) -> None:
+        cell = LSTMCell(units, W=W, U=U, b=b)
+        super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
+
+
+class Bidirectional(Layer):
+    """Reads a sequence in both directions and joins the two outputs along the last axis (Schuster and Paliwal, 1997).
+
+    `backwards` is by default a reversed copy of `forwards` with weights of its own. A state, whether given or
+    returned, is that of `forwards` followed by that of `backwards`.
+
+    >>> Bidirectional(GRU(8))(T.tensor3(shape=(None, None, 3))).type.shape
+    (None, 16)
+    """
+
+    def __init__(self, forwards: Recurrent, backwards: Recurrent | None = None) -> None:
+        if not (isinstance(forwards, Recurrent) and isinstance(backwards, Recurrent | None)):
+            raise TypeError(f"Bidirectional takes recurrent layers, such as LSTM(64), not {forwards!r}, {backwards!r}.")
+        backwards = _reversed_copy(forwards) if backwards is None else backwards
+        if forwards.reverse or not backwards.reverse:
+            raise ValueError("Bidirectional needs reverse=False in its first layer and reverse=True in its second.")
+        if (forwards.return_sequences, forwards.return_state) != (backwards.return_sequences, backwards.return_state):
+            raise ValueError("Bidirectional needs the same return_sequences and return_state in both of its layers.")
+        self.forwards, self.backwards = forwards, backwards
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, initial_state: Any = None, context: Sequence[Any] = ()
+    ) -> Any:
+        starts: tuple[Any, Any] = (None, None)
+        if initial_state is not None:
+            parts = as_state(initial_state)
+            count = len(as_state(self.forwards.cell.initial_state(x))) or len(parts) // 2
+            starts = parts[:count], parts[count:]
+        ahead = self.forwards(x, mask, initial_state=starts[0], context=context)
+        back = self.backwards(x, mask, initial_state=starts[1], context=context)
+        if self.forwards.return_state:
+            return (T.concatenate([ahead[0], back[0]], axis=-1), *ahead[1:], *back[1:])
+        return T.concatenate([ahead, back], axis=-1)
+
+
+def _reversed_copy(layer: Recurrent) -> Recurrent:
+    copies: dict[int, Any] = {}
+    twin = copy.deepcopy(layer, copies)
+    if any(isinstance(item, Shared | Tie) for item in copies.values()):
+        raise ValueError(
+            f"Bidirectional cannot copy {describe(layer)}, which has or is tied to weights already. "
+            "Give the second layer yourself, as in Bidirectional(LSTM(64), LSTM(64, reverse=True))."
+        )
+    twin.reverse = True
+    return twin

@@ -1,0 +1,1 @@
+"""Layers over the time of a sequence or the plane of an image."""

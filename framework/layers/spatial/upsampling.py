@@ -1,0 +1,83 @@
+"""Layers that enlarge sequences and images without params."""
+
+from math import prod
+from typing import Literal
+
+import numpy as np
+import pytensor.tensor as T
+
+from framework.engine.ops.windowed.convolution import sizes_of
+from framework.engine.ops.windowed.pooling import Spread, pooling_window
+from framework.engine.types import Tensor
+from framework.engine.windows import PerAxis, per_axis
+from framework.layers.core.tree import describe
+from framework.layers.spatial.base import Spatial
+
+
+class _Upsample(Spatial):
+    def __init__(self, factor: PerAxis, *, mode: Literal["nearest", "linear"] = "nearest") -> None:
+        self.factor = per_axis(factor, self._rank, f"{type(self).__name__}: factor")
+        if mode not in ("nearest", "linear"):
+            raise ValueError(f"{type(self).__name__}: mode must be 'nearest' or 'linear', not {mode!r}.")
+        self.mode = mode
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._checked(x)
+        if self.mode == "nearest":
+            sizes = [size * factor for size, factor in zip(sizes_of(x, slice(1, -1)), self.factor, strict=True)]
+            return Spread(*pooling_window(self._rank, self.factor, None, 0, False), "none")(x, *sizes)
+        for axis, factor in enumerate(self.factor, 1):
+            x = _interpolate(x, axis, factor)
+        return x
+
+
+def _interpolate(x: Tensor, axis: int, factor: int) -> Tensor:
+    lead = (slice(None),) * axis
+    earlier = T.concatenate([x[*lead, :1], x[*lead, :-1]], axis)
+    later = T.concatenate([x[*lead, 1:], x[*lead, -1:]], axis)
+    # Each new sample's distance from the centre of the old one that it lies in.
+    offset = ((np.arange(factor) + 0.5) / factor - 0.5).astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+    terms = [(earlier, np.maximum(-offset, 0)), (x, 1 - abs(offset)), (later, np.maximum(offset, 0))]
+    shape = sizes_of(x, slice(None))
+    shape[axis] *= factor
+    return T.add(*(T.expand_dims(values, axis + 1) * weight for values, weight in terms)).reshape(shape)
+
+
+class Upsample1D(_Upsample):
+    """`Upsample2D` for (batch, time, channels)."""
+
+    _rank = 1
+
+
+class Upsample2D(_Upsample):
+    """Enlarge by a whole `factor`: repeat each pixel, or interpolate between pixel centres, holding the edges.
+
+    >>> Upsample2D((2, 3), mode="linear")(T.tensor4(shape=(None, 4, 4, 1))).type.shape
+    (None, 8, 12, 1)
+    """
+
+    _rank = 2
+
+
+class SubpixelUpsample2D(Spatial):
+    """Turn channels into pixels (Shi et al., 2016). It follows a convolution with factor² times the wanted filters.
+
+    y[:, i·r + p, j·s + q, c] = x[:, i, j, (p·s + q)·C + c], for the factor (r, s) and C output channels.
+
+    >>> SubpixelUpsample2D(2)(T.tensor4(shape=(None, 7, 7, 12))).type.shape
+    (None, 14, 14, 3)
+    """
+
+    _rank = 2
+
+    def __init__(self, factor: PerAxis) -> None:
+        self.factor = per_axis(factor, 2, "SubpixelUpsample2D: factor")
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._checked(x)
+        (batch, height, width, depth), (down, across) = sizes_of(x, slice(None)), self.factor
+        if isinstance(depth, int) and depth % prod(self.factor):
+            raise ValueError(f"{describe(self)} needs a multiple of {prod(self.factor)} channels, but gets {depth}.")
+        channels = depth // prod(self.factor)
+        blocks = x.reshape((batch, height, width, down, across, channels))
+        return blocks.swapaxes(2, 3).reshape((batch, height * down, width * across, channels))

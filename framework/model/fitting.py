@@ -1,0 +1,62 @@
+"""Fitting a model's preparation layers to whatever reaches them from a dataset."""
+
+import itertools
+from contextlib import closing
+
+from pytensor.graph.traversal import graph_inputs
+
+from framework.datasets import Dataset
+from framework.engine.run.function import function
+from framework.engine.types import Tensor
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe, layers_in, needs_build
+from framework.layers.preparation.fitted import Fitted, applications, rows_per_batch
+from framework.layers.preparation.moments import Moments
+from framework.model import fields
+
+_Application = tuple[Fitted, Tensor, Tensor | None]
+
+
+def fit_layers(model: Layer, method: str, data: Dataset, *, refit: bool = False, batches: int | None = None) -> None:
+    """Fit the unfitted layers that `method` calls. One pass over the data serves all that do not feed each other."""
+    # A layer that is not built yet may still make such layers, in its build().
+    if not any(isinstance(layer, Fitted) or needs_build(layer) for layer in layers_in(model).values()):
+        return
+    inputs = {name: fields.symbolic(name, *field) for name, field in data.fields.items()}
+    seen: list[_Application] = []
+    token = applications.set(seen)
+    try:
+        model.trace(method=method, **fields.chosen(getattr(model, method), inputs | data.static))
+    finally:
+        applications.reset(token)
+    pending = {layer for layer, _, _ in seen if refit or not layer.fitted}
+    while seen := [application for application in seen if application[0] in pending]:
+        if data.size is None and batches is None:
+            raise ValueError(
+                f"{describe(seen[0][0])} must be fitted before training, and a stream may never end. "
+                "Say how much of it to read, as in model.prepare(train, batches=100)."
+            )
+        unfitted = {layer.count for layer, _, _ in seen}
+        ready = [application for application in seen if unfitted.isdisjoint(graph_inputs([application[1]]))]
+        pending -= _fit(ready, inputs, data, batches)
+
+
+def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, batches: int | None) -> set[Fitted]:
+    wanted = list(dict.fromkeys(tensor for _, x, mask in ready for tensor in (x, mask) if tensor is not None))
+    roots = set(graph_inputs(wanted))
+    used = {name: variable for name, variable in inputs.items() if variable in roots}
+    # A first layer gets the fields as they are, and then there is nothing to compile.
+    computed = [tensor for tensor in wanted if tensor not in used.values()]
+    run = function(list(used.values()), computed, on_unused_input="ignore") if computed else None
+    moments = {layer: Moments(layer._covariance) for layer, _, _ in ready}
+    size = rows_per_batch([tensor.type.shape[1:] for tensor in [*used.values(), *wanted]])
+    with closing(data.windows(size, seed=None)) as windows:
+        pairs = ((w, *pair) for w in windows for pair in zip(w.rows, w.source_rows, strict=True))
+        for window, rows, numbers in itertools.islice(pairs, batches):
+            arrays = [window.data[name][rows].astype(variable.dtype, copy=False) for name, variable in used.items()]
+            values = dict(zip([*used.values(), *computed], arrays + (run(*arrays) if run else []), strict=True))
+            for layer, x, mask in ready:
+                layer._observe(moments[layer], values[x], values.get(mask), numbers)
+    for layer, gathered in moments.items():
+        layer._finish(gathered)
+    return set(moments)
