@@ -30,6 +30,18 @@ class Columns(Source):
     def narrowed(self, name: str) -> Source:
         return Columns({name: self.columns[name]})
 
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        contents, arrays = {}, {}
+        for name, column in self.columns.items():
+            if isinstance(column, _SparseRows):
+                part = column.matrix[rows]
+                contents[f"{name} lengths"] = np.diff(part.indptr).astype(np.int64)
+                contents[f"{name} columns"] = part.indices.astype(np.int64)
+                contents[name] = part.data
+            elif isinstance(column, np.ndarray) or _is_chunked(column):
+                arrays[name] = column
+        return contents | Columns(arrays).take(rows)
+
     def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
         column, field = self.columns[name], self.fields[name]
         if isinstance(column, np.ndarray):

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import zlib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -64,6 +65,8 @@ class Dataset(Readers):
         if strange := [name for name in self.fields if not isinstance(name, str)]:
             raise TypeError(f"Fields are named by strings, not by {strange[0]!r}.")
         self.static = {name: self._static(name, values) for name, values in (static or {}).items()}
+        self._static_crcs = _crcs([{name: array.get_value(borrow=True) for name, array in self.static.items()}])
+        self._checksum: str | None = None
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -126,6 +129,7 @@ class Dataset(Readers):
         assert isinstance(self._source, Source)
         part = copy.copy(self)
         vars(part).pop("store", None)
+        part._checksum = None
         part._source, part._parent = Subset(self._source, index), self
         return part
 
@@ -170,6 +174,25 @@ class Dataset(Readers):
         layout = json.dumps([self.size, sorted(self.fields.items())]).encode()
         return hashlib.sha256(layout + self._source.identity()).hexdigest()[:32]
 
+    def checksum(self) -> str:
+        """A hash of all the rows and static arrays as first given. It is computed once, and the same in either store.
+
+        Images count by their names, file sizes and labels. Streams and other libraries' objects, which may be slow
+        or random, count only by their size and fields.
+
+        >>> x = np.zeros((1000, 4))
+        >>> Dataset(x, np.arange(1000) == 500).checksum() == Dataset(x, np.arange(1000) == 501).checksum()
+        False
+        """
+        if self._checksum is None:
+            crcs = {}
+            if isinstance(self._source, Source):
+                rows, step = np.arange(len(self)), max((8 << 20) // row_bytes(self.fields), 1)
+                crcs = _crcs(self._source.contents(rows[start : start + step]) for start in rows[::step])
+            summary = json.dumps([self.size, self.fields, crcs, self._static_crcs], sort_keys=True)
+            self._checksum = hashlib.sha256(summary.encode()).hexdigest()[:32]
+        return self._checksum
+
     def _current(self) -> Source:
         """The rows as they are now: a MemoryStore's may have been replaced. This never makes a store."""
         source, store = self._source, vars(self).get("store")
@@ -186,6 +209,15 @@ class Dataset(Readers):
         array = np.asarray(values)
         array = array.astype(numeric_dtype(name, array.dtype))
         return pytensor.shared(place(array), name=name, borrow=True, shape=array.shape)
+
+
+def _crcs(pieces: Iterable[Mapping[str, np.ndarray]]) -> dict[str, int]:
+    """The CRC-32 of each name's bytes, which does not depend on where they were cut into pieces."""
+    crcs: dict[str, int] = {}
+    for piece in pieces:
+        for name, values in piece.items():
+            crcs[name] = zlib.crc32(np.ascontiguousarray(values).data, crcs.get(name, 0))
+    return crcs
 
 
 def _source(x: Any, y: Any, schema: Schema | None) -> tuple[Source | Stream, Schema | None]:

@@ -59,6 +59,13 @@ class Images(Source):
     def identity(self) -> bytes:
         return hashlib.sha256(b"\0".join(map(os.fsencode, self.files))).digest() + super().identity()
 
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        files = [self.files[row] for row in rows]
+        names = b"".join(os.fsencode(file.as_posix()) + b"\0" for file in files)
+        sizes = [(self.folder / file).stat().st_size for file in files]
+        labels = {"y": self.labels[rows]} if "y" in self.fields else {}
+        return {"names": np.frombuffer(names, np.uint8), "sizes": np.array(sizes)} | labels
+
     def _decode(self, file: Path) -> np.ndarray:
         pillow, operations = (require(f"PIL.{name}", "Reading images", "Pillow") for name in ("Image", "ImageOps"))
         try:

@@ -74,6 +74,9 @@ class Examples(Source):
     def identity(self) -> bytes:
         return b""  # Such objects often augment at random, so their rows say nothing of which data this is.
 
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {"rows": rows}
+
     def _example(self, row: int) -> dict[str, Any]:
         return {
             name: [np.asarray(value)] for name, value in named(self.examples[row], self.names, f"Row {row}").items()
@@ -105,6 +108,9 @@ class Batches(Source):
 
     def identity(self) -> bytes:
         return b""
+
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {"rows": rows}
 
     def _fetch(self, number: int) -> dict[str, np.ndarray]:
         where = f"Batch {number}"

@@ -47,6 +47,10 @@ class Source(ABC):
         sample = self.read(rows)
         return b"".join(hashlib.sha256(sample[name].tobytes()).digest() for name in sorted(sample))
 
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Arrays that stand for these rows in a checksum: the rows themselves, unless reading is slow or random."""
+        return self.take(rows)
+
 
 class Subset(Source):
     """Some rows of another source."""
@@ -63,6 +67,9 @@ class Subset(Source):
 
     def identity(self) -> bytes:
         return self.whole.identity() + hashlib.sha256(self.index.tobytes()).digest()
+
+    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return self.whole.contents(self.index[rows])
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:

@@ -86,6 +86,26 @@ def test_the_fingerprint_follows_the_data_and_not_the_store(xy):
     assert Dataset(x.copy(), y, mem_size=0).fingerprint() == prints[0].fingerprint()
 
 
+def test_the_checksum_notices_any_one_value():
+    x, y = np.zeros((3000, 1024), "float32"), np.zeros(3000, int)
+    relabelled, edited = y.copy(), x.copy()
+    relabelled[100], edited[2900, 5] = 1, 1
+    datasets = [Dataset(x, y), Dataset(x, relabelled), Dataset(edited, y)]
+    assert len({data.fingerprint() for data in datasets}) == 1
+    datasets += [Dataset(x, y, static={"table": [number]}) for number in (1, 2)]
+    datasets += [Dataset(scipy.sparse.csr_matrix(values), y) for values in (x, edited, edited[::-1])]
+    assert len({data.checksum() for data in datasets}) == len(datasets)
+    assert Dataset({"y": y, "x": np.asfortranarray(x)}, mem_size=0).checksum() == datasets[0].checksum()
+
+
+def test_the_checksum_is_of_a_datasets_own_rows_as_first_given(xy):
+    x, y = xy
+    data, same = (Dataset(x, y, static={"table": [1, 2]}) for _ in range(2))
+    data.store.replace(y=y[::-1], table=[3, 4])
+    assert data.checksum() == same.checksum()
+    assert data.subset([7, 2]).checksum() == Dataset(x[[7, 2]], y[[7, 2]], static={"table": [1, 2]}).checksum()
+
+
 def test_splits_are_seeded_and_hold_every_row_once(xy):
     parts = [part["y"].tolist() for part in Dataset(*xy).split(0.2, 10, seed=3)]
     assert [len(part) for part in parts] == [72, 21, 10]

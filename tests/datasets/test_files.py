@@ -168,6 +168,18 @@ def test_a_stratified_split_decodes_no_image(pets):
     assert [part["y"].tolist() for part in Dataset.from_images(pets).split(0.5, stratify="y")] == [[0, 1], [0, 1]]
 
 
+def test_the_checksum_of_images_follows_names_sizes_and_labels_and_decodes_none(pets):
+    checksums = [Dataset.from_images(pets).checksum()]
+    for text in ("no picture", "still no picture"):
+        (pets / "dog/z.png").write_text(text)
+        checksums.append(Dataset.from_images(pets).checksum())
+    (pets / "dog/z.png").rename(pets / "dog/y.png")
+    checksums.append(Dataset.from_images(pets).checksum())
+    checksums.append(Dataset.from_images(pets, like={"classes": ["dog", "cat"]}).checksum())
+    assert len(set(checksums)) == 5
+    assert Dataset.from_images(pets, mem_size=0).checksum() == checksums[3]
+
+
 def test_files_that_are_left_out_are_reported(pets):
     (pets / "dog/photo.heic").touch()
     with pytest.warns(UserWarning, match=r"photo\.heic"):

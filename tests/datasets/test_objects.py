@@ -77,6 +77,13 @@ def test_uneven_batches_are_refused(lengths):
         Dataset(Batches(lengths))[:]
 
 
+def test_objects_that_augment_at_random_keep_their_checksum():
+    noisy = Examples(lambda row: np.random.default_rng().random(2))
+    for make in (lambda: Dataset(noisy), lambda: Dataset(noisy, np.arange(10)), lambda: Dataset(stream())):
+        assert make().checksum() == make().checksum()
+    assert Dataset(noisy, np.arange(10)).checksum() != Dataset(noisy, np.arange(10)[::-1]).checksum()
+
+
 def test_a_stream_gives_its_batches_as_they_come(epoch):
     data = Dataset(lambda: stream(last=1))
     assert (data.size, data.batches(7), data.resumes_exactly) == (None, None, False)
