@@ -17,13 +17,19 @@ def static_shape(pattern: Iterable[Any]) -> tuple[int | None, ...]:
     return tuple(1 if flag else None for flag in pattern)
 
 
-class _AnyTensorType(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, pt.TensorType)
+class StandsFor(type):
+    """The metaclass of a Theano class whose instances include those of its `successor` in PyTensor."""
+
+    successor: type
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.successor) or super().__instancecheck__(instance)
 
 
-class TensorType(metaclass=_AnyTensorType):
+class TensorType(metaclass=StandsFor):
     """Makes PyTensor's own TensorType, which would read the 0 of a pattern `(0, 1)` as a size."""
+
+    successor = pt.TensorType
 
     def __new__(
         cls, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False

@@ -94,8 +94,9 @@ class Config:
             warnings.warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", stacklevel=2)
 
     def __str__(self) -> str:
-        values = {**{flag: getattr(self, flag) for flag in _HONOURED if not self._prefix}, **self._values}
-        return "\n".join(f"{flag} = {value}" for flag, value in values.items() if flag.startswith(self._prefix))
+        return "\n".join(
+            f"{flag} = {value}" for flag, value in self._current().items() if flag.startswith(self._prefix)
+        )
 
     def read_environment(self) -> None:
         """Apply the files that `THEANORC` lists (by default `~/.theanorc`), then `THEANO_FLAGS` over them."""
@@ -114,22 +115,25 @@ class Config:
             is_switch = isinstance(_DEFAULTS.get(flag), bool)
             setattr(self, flag.strip(), text in ("True", "true", "1") if is_switch else text)
 
+    @contextmanager
+    def change_flags(self, /, flags: Mapping[str, Any] | tuple[()] = (), **more: Any) -> Iterator[None]:
+        """Set flags within a `with` block, or during each call of a decorated function."""
+        before, changes = self._current(), dict(flags, **more)
+        try:
+            for flag, value in changes.items():
+                setattr(self, flag, value)
+            yield
+        finally:
+            for flag in changes:
+                if flag in before:
+                    setattr(self, flag, before[flag])
+                else:
+                    self._values.pop(flag, None)
+
+    def _current(self) -> dict[str, Any]:
+        """The flags of all sections, by their whole names."""
+        return {flag: getattr(pytensor.config, flag) for flag in _HONOURED} | self._values
+
 
 config = Config(dict(_DEFAULTS))
-
-
-@contextmanager
-def change_flags(flags: Mapping[str, Any] | tuple[()] = (), **more: Any) -> Iterator[None]:
-    """Set flags within a `with` block, or during each call of a decorated function."""
-    before = {**config._values, **{flag: getattr(config, flag) for flag in _HONOURED}}
-    changes = dict(flags, **more)
-    try:
-        for flag, value in changes.items():
-            setattr(config, flag, value)
-        yield
-    finally:
-        for flag in changes:
-            if flag in before:
-                setattr(config, flag, before[flag])
-            else:
-                config._values.pop(flag, None)
+change_flags = config.change_flags

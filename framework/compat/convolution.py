@@ -1,6 +1,6 @@
 """Theano's convolutions (channels first, kernels flipped) on the engine's (channels last, not flipped)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -125,6 +125,17 @@ def _grad_wrt_weights(
     return _configured(rank, input_shape, None, *rest, **named).to_weights(input, output_grad, filter_shape)
 
 
+def _as_op(method: Callable[..., Tensor], rank: int, *options: Any, **named: Any) -> Callable[..., Tensor]:
+    """Libraries made an abstract Op and then called it: `AbstractConv2d(imshp, kshp, ...)(x, w)`."""
+    return partial(method, Convolution(rank, *options, **named))
+
+
+AbstractConv2d = partial(_as_op, Convolution.forward, 2)
+AbstractConv2d_gradInputs = partial(_as_op, Convolution.to_inputs, 2)
+AbstractConv2d_gradWeights = partial(_as_op, Convolution.to_weights, 2)
+AbstractConv3d = partial(_as_op, Convolution.forward, 3)
+AbstractConv3d_gradInputs = partial(_as_op, Convolution.to_inputs, 3)
+AbstractConv3d_gradWeights = partial(_as_op, Convolution.to_weights, 3)
 conv3d = partial(_convolve, 3)
 conv2d_grad_wrt_inputs = partial(_grad_wrt_inputs, 2)
 conv3d_grad_wrt_inputs = partial(_grad_wrt_inputs, 3)
@@ -156,9 +167,7 @@ def conv2d(
     return Convolution(2, shape, filter_shape, *options).forward(input, filters)
 
 
-def first_conv2d(input: Any, filters: Any, image_shape: Shape = None, *rest: Any, **named: Any) -> Tensor:
-    """`theano.tensor.nnet.conv.conv2d`."""
-    return conv2d(input, filters, image_shape, *rest, **named)
+first_conv2d = conv2d  # A layer that the first release pickled may hold the function under this name.
 
 
 def conv2d_transpose(

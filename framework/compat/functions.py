@@ -17,8 +17,6 @@ from framework.engine.compile.graph import shared_in
 from framework.engine.run import function as engine
 from framework.engine.types import Shared
 
-__all__ = ["Function", "In", "Out", "Param", "function"]
-
 
 class In(pytensor.In):
     """An input with options. PyTensor takes a default value only as a shared variable, so this puts it in one."""
@@ -51,9 +49,9 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._compiled(*args, **kwargs)
         if isinstance(self._mode, NanGuardMode):
-            outputs = results.values() if isinstance(results, dict) else _listed(results)
             updated = (variable.get_value(borrow=True) for variable, _ in self._options["updates"])
-            self._mode.check({"an input": [*args, *kwargs.values()], "an output": outputs, "an update": updated})
+            given = [*args, *kwargs.values()]
+            self._mode.check({"an input": given, "an output": _listed(results), "an update": updated})
         return results
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,10 +90,7 @@ class Function:
 
     @property
     def _results(self) -> list[Variable]:
-        outputs = self._outputs.values() if isinstance(self._outputs, dict) else _listed(self._outputs)
-        results = [output.variable if isinstance(output, Out) else output for output in outputs]
-        updates = [old.type.filter_variable(new) for old, new in self._options["updates"]]
-        return clone([*results, *updates], self._options["givens"])
+        return clone(_computed(self._outputs, self._options["updates"]), self._options["givens"])
 
     def free(self) -> None:
         """Theano kept intermediate results between calls; XLA does not."""
@@ -132,7 +127,16 @@ def _cut_at(inputs: list[Any]) -> tuple[list[Any], list[tuple[Variable, Variable
 
 
 def _listed(values: Any) -> list[Any]:
-    return [] if values is None else list(values) if isinstance(values, list | tuple) else [values]
+    """A function's outputs or results, which may be None, one, a list or a dict."""
+    if isinstance(values, dict | list | tuple):
+        return list(values.values() if isinstance(values, dict) else values)
+    return [] if values is None else [values]
+
+
+def _computed(outputs: Any, updates: list[tuple[Any, Any]]) -> list[Variable]:
+    """All that a function computes: its outputs, then the new values of its updates."""
+    plain = [output.variable if isinstance(output, Out) else output for output in _listed(outputs)]
+    return [*plain, *(old.type.filter_variable(new) for old, new in updates)]
 
 
 def _as_input(given: Any) -> Any:
@@ -146,10 +150,8 @@ def _as_input(given: Any) -> Any:
 
 def _rebuilt(outputs: Any, updates: list[tuple[Any, Any]], givens: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     """The outputs and updates, built again on givens that may have other types."""
-    wanted = outputs.values() if isinstance(outputs, dict) else _listed(outputs)
-    plain = [output.variable if isinstance(output, Out) else output for output in wanted]
-    results = clone([*plain, *(old.type.filter_variable(new) for old, new in updates)], givens, strict=False)
-    rebuilt, values = results[: len(plain)], results[len(plain) :]
+    results, count = clone(_computed(outputs, updates), givens, strict=False), len(_listed(outputs))
+    rebuilt, values = results[:count], results[count:]
     if isinstance(outputs, dict):
         rebuilt = dict(zip(outputs, rebuilt, strict=True))
     elif isinstance(outputs, Variable | Out):

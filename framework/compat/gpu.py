@@ -24,21 +24,9 @@ def refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise RuntimeError(explain("the Ops of theano.sandbox.cuda"))
 
 
-class CudaNdarray:
-    """For `isinstance` checks, as are the classes below: nothing is one."""
-
-
 class GpuOp:
-    pass
+    """The base of a library's own CUDA Ops, which it defines whether it uses them or not."""
 
 
-class CudaNdarrayType:
-    pass
-
-
-class CudaNdarrayVariable:
-    pass
-
-
-class CudaNdarraySharedVariable:
-    pass
+class Nothing:
+    """Stands for each class of CUDA arrays, types and variables in `isinstance` checks: nothing is one."""

@@ -1,15 +1,12 @@
-"""The parts of `theano.gradient` that PyTensor has renamed or dropped."""
+"""The parts of `theano.gradient` that PyTensor gave other arguments."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pytensor import gradient
-from pytensor.gradient import grad, hessian, jacobian, subgraph_grad
 
-__all__ = ["Lop", "Rop", "consider_constant", "grad", "hessian", "jacobian", "subgraph_grad", "verify_grad"]
-
-consider_constant = gradient.zero_grad
+__all__ = ["Lop", "Rop", "verify_grad"]
 
 
 def Rop(f: Any, wrt: Any, eval_points: Any, *rest: Any, **named: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -29,7 +30,7 @@ class _TheanoModule(ModuleType):
         for source in MODULES[self.__name__]:
             offered = _offered(source)
             if name in offered:
-                setattr(self, name, value := _resolve(offered[name]))
+                setattr(self, name, value := resolve_name(offered[name]))
                 return value
         raise AttributeError(explain(f"{self.__name__}.{name}"), name=name)
 
@@ -51,11 +52,6 @@ def _offered(source: str) -> dict[str, str]:
     ours = module_name.startswith("framework.") or isinstance(module, _TheanoModule)
     names = module.__all__ if ours else [name for name in vars(module) if not name.startswith("_")]
     return {name: f"{module_name}:{name}" for name in names}
-
-
-def _resolve(reference: str) -> Any:
-    module_name, _, attribute = reference.partition(":")
-    return getattr(importlib.import_module(module_name), attribute)
 
 
 def _names(module_name: str) -> list[str]:

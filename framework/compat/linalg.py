@@ -1,7 +1,7 @@
 """The functions of `theano.tensor.nlinalg` and `slinalg` that PyTensor dropped, or gave other defaults."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import pytensor.tensor as pt
@@ -9,15 +9,10 @@ from pytensor.tensor import linalg
 
 from framework.engine.types import Tensor
 
-__all__ = [
-    *("ExtractDiag", "alloc_diag", "diag", "eigh", "extract_diag", "matrix_dot", "qr", "solve_lower_triangular"),
-    *("solve_symmetric", "solve_upper_triangular", "trace"),
-]
+__all__ = ["ExtractDiag", "eigh", "matrix_dot", "qr", "solve_lower_triangular", "solve_upper_triangular"]
 
-alloc_diag = diag = pt.diag
-extract_diag = pt.diagonal
-solve_symmetric = linalg.solve
-trace = pt.trace
+solve_lower_triangular = partial(linalg.solve_triangular, lower=True)
+solve_upper_triangular = partial(linalg.solve_triangular, lower=False)
 
 
 def ExtractDiag(offset: int = 0, axis1: int = 0, axis2: int = 1, view: bool = False) -> Callable[[Any], Tensor]:
@@ -39,11 +34,3 @@ def eigh(a: Any, UPLO: str = "L") -> list[Tensor]:
     # Made symmetric here, since JAX would average the two triangles.
     lower = pt.tril(a if UPLO == "L" else pt.transpose(a))
     return linalg.eigh(lower + pt.tril(lower, -1).T)
-
-
-def solve_lower_triangular(a: Any, b: Any) -> Tensor:
-    return linalg.solve_triangular(a, b, lower=True)
-
-
-def solve_upper_triangular(a: Any, b: Any) -> Tensor:
-    return linalg.solve_triangular(a, b, lower=False)

@@ -47,5 +47,4 @@ def get_mode(mode: Any = None) -> Mode:
     return FAST_RUN
 
 
-def get_default_mode() -> Mode:
-    return FAST_RUN
+get_default_mode = get_mode

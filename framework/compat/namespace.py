@@ -32,8 +32,17 @@ _ASSERT = "pytensor.raise_op: Assert assert_op assert_=assert_op"
 _STREAMS = f"{_HERE}.random_streams: RandomStreams"
 _TENSOR = (f"{_HERE}.tensor", f"{_HERE}.broadcasting", f"{_HERE}.constructors", "pytensor.tensor")
 _VARIABLES = (f"{_HERE}.variables: TensorVariable", "pytensor.tensor.variable: TensorConstant _tensor_py_operators")
-_NNET = (f"{_HERE}.nnet", f"{_HERE}.normalization: batch_normalization")
-_LINALG = (f"{_HERE}.linalg", "pytensor.tensor.linalg")
+_SIGMOIDS = ("pytensor.tensor: sigmoid softplus", "pytensor.scalar: scalar_sigmoid=sigmoid")
+_NNET = (f"{_HERE}.nnet", *_SIGMOIDS, f"{_HERE}.normalization: batch_normalization")
+_LINALG = (
+    f"{_HERE}.linalg",
+    "pytensor.tensor: alloc_diag=diag diag extract_diag=diagonal trace",
+    *("pytensor.tensor.linalg: solve_symmetric=solve", "pytensor.tensor.linalg"),
+)
+_ABSTRACT_CONVS = (
+    f"{_HERE}.convolution: AbstractConv2d AbstractConv2d_gradInputs AbstractConv2d_gradWeights",
+    f"{_HERE}.convolution: AbstractConv3d AbstractConv3d_gradInputs AbstractConv3d_gradWeights",
+)
 _NEIGHBOURS = (f"{_HERE}.pooling: images2neibs neibs2images",)
 _POOLING = (f"{_HERE}.pooling", f"{_HERE}.pooling_ops")
 
@@ -47,7 +56,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         *(_CONFIG, _FLAGS, _GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, _FUNCTION, _MODES, _BUILDERS, _CLONE),
         *(_UPDATES, f"{_HERE}.scans", f"{_HERE}.variables: shared _asarray=asarray", f"{_HERE}.ops: as_op"),
         f"{_HERE}.config: __version__=VERSION",
-        f"{_HERE}.gradient: grad Rop Lop subgraph_grad",
+        "theano.gradient: grad Rop Lop subgraph_grad",
         "pytensor.printing: pp pprint",
         "pytensor.tensor: dot get_scalar_constant_value=get_underlying_scalar_constant_value",
     ),
@@ -81,7 +90,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof.op": (_OP,),
     "theano.gof.type": (_TYPES, _GENERIC),
     "theano.gof.utils": (_ERRORS, "pytensor.graph.utils: scratchpad=Scratchpad"),
-    "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient"),
+    "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient: consider_constant=zero_grad", "pytensor.gradient"),
     "theano.ifelse": ("pytensor: ifelse", f"{_HERE}.ops: IfElse"),
     "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing"),
     "theano.updates": (_UPDATES,),
@@ -96,8 +105,10 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.scan_module.scan_utils": (_UNTIL, _CLONE, "pytensor.graph.basic: equal_computations"),
     "theano.sparse": ("pytensor.sparse: SparseType=SparseTensorType", "pytensor.sparse"),
     "theano.tensor": (
-        f"{_HERE}.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
+        "theano.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
         f"{_HERE}.variables: _shared=shared",
+        "pytensor.tensor: abs_=abs div_proxy=true_div extract_diag=diagonal inv=reciprocal sgn=sign",
+        "pytensor.tensor: get_scalar_constant_value=get_underlying_scalar_constant_value",
         "pytensor.tensor.elemwise: CAReduce DimShuffle Elemwise",
         "pytensor.tensor.exceptions: NotScalarConstantError ShapeError",
         "pytensor.gradient: DisconnectedType grad_not_implemented grad_undefined numeric_grad",
@@ -128,8 +139,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.tensor.nnet.nnet": _NNET,
     "theano.tensor.nnet.sigm": _NNET,
     "theano.tensor.nnet.bn": (f"{_HERE}.normalization",),
-    "theano.tensor.nnet.abstract_conv": (f"{_HERE}.convolution", f"{_HERE}.convolution_ops"),
-    "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d=first_conv2d",),
+    "theano.tensor.nnet.abstract_conv": (f"{_HERE}.convolution", *_ABSTRACT_CONVS),
+    "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d",),
     "theano.tensor.nnet.conv3d2d": (f"{_HERE}.convolution: conv3d=time_first_conv3d",),
     "theano.tensor.nnet.neighbours": _NEIGHBOURS,
     "theano.tensor.signal": (),
@@ -144,9 +155,9 @@ MODULES: dict[str, tuple[str, ...]] = {
     # Old code imports these and then asks whether they work.
     "theano.sandbox.cuda": (
         f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT dnn_available use",
-        f"{_HERE}.gpu: CudaNdarray CudaNdarrayType GpuOp",
+        f"{_HERE}.gpu: CudaNdarray=Nothing CudaNdarrayType=Nothing GpuOp",
     ),
-    "theano.sandbox.cuda.type": (f"{_HERE}.gpu: CudaNdarrayType",),
+    "theano.sandbox.cuda.type": (f"{_HERE}.gpu: CudaNdarrayType=Nothing",),
     "theano.sandbox.cuda.basic_ops": (
         _refused("as_cuda_ndarray_variable gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"),
         _refused("GpuAllocEmpty GpuContiguous GpuFromHost HostFromGpu"),
@@ -158,7 +169,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         _refused("GpuDnnConv GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"),
     ),
     "theano.sandbox.cuda.fftconv": (_refused("conv2d_fft"),),
-    "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable CudaNdarrayVariable",),
+    "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable=Nothing CudaNdarrayVariable=Nothing",),
     "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use",),
     "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available", "theano.sandbox.cuda.dnn"),
     "theano.sandbox.gpuarray": ("theano.gpuarray",),

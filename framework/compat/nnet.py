@@ -6,6 +6,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.tensor import special
 
+from framework.compat.broadcasting import StandsFor
 from framework.compat.tensor import log
 from framework.engine.ops.checks import check_indices
 from framework.engine.types import Tensor
@@ -13,14 +14,11 @@ from framework.engine.types import Tensor
 __all__ = [
     *("binary_crossentropy", "categorical_crossentropy", "confusion_matrix", "crossentropy_categorical_1hot"),
     *("crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias", "elu", "h_softmax", "hard_sigmoid"),
-    *("logsoftmax", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_graph"),
-    *("softmax_with_bias", "softplus", "softsign", "ultra_fast_sigmoid", "LogSoftmax", "ScalarSigmoid", "Softmax"),
-    *("crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "scalar_sigmoid", "softmax_op"),
+    *("logsoftmax", "relu", "selu", "sigmoid_binary_crossentropy", "softmax", "softmax_graph"),
+    *("softmax_with_bias", "softsign", "ultra_fast_sigmoid", "LogSoftmax", "ScalarSigmoid", "Softmax"),
+    *("crossentropy_softmax_argmax_1hot_with_bias", "logsoftmax_op", "softmax_op"),
 ]
 
-sigmoid = pt.sigmoid
-softplus = pt.softplus
-scalar_sigmoid = ps.sigmoid
 ScalarSigmoid = type(ps.sigmoid)
 
 
@@ -40,21 +38,13 @@ def logsoftmax(c: Any) -> Tensor:
     return special.log_softmax(_rows(c, "logsoftmax"), axis=-1)
 
 
-class _StandsForOp(type):
-    """Costs found their logits by asking `isinstance(y.owner.op, Softmax)`."""
-
-    successor: type
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls.successor) or super().__instancecheck__(instance)
-
-
-class Softmax(metaclass=_StandsForOp):
+# Costs found their logits by asking `isinstance(y.owner.op, Softmax)`.
+class Softmax(metaclass=StandsFor):
     successor = special.Softmax
     __call__ = staticmethod(softmax)
 
 
-class LogSoftmax(metaclass=_StandsForOp):
+class LogSoftmax(metaclass=StandsFor):
     successor = special.LogSoftmax
     __call__ = staticmethod(logsoftmax)
 

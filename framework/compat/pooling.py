@@ -25,7 +25,17 @@ _MODES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def either(rank: int, **spellings: Any) -> Any:
+def window_options(
+    rank: int, ws: Any, stride: Any, pad: Any, ds: Any = None, st: Any = None, padding: Any = None
+) -> tuple[Any, Any, Any]:
+    """A window's size, stride and padding, each given under its last name or the one that it had before."""
+    size = _either(rank, ws=ws, ds=ds)
+    if size is None:
+        raise ValueError("Pooling needs a window size, ws.")
+    return size, _either(rank, stride=stride, st=st) or size, _either(rank, pad=pad, padding=padding) or (0,) * rank
+
+
+def _either(rank: int, **spellings: Any) -> Any:
     """The sizes given under one of an argument's names: Python ints, or variables where they are not constant."""
     given = [value for value in spellings.values() if value is not None]
     if len(given) > 1:
@@ -65,7 +75,10 @@ def _gathered(
         lowest = -np.inf if x.dtype.startswith("float") else np.iinfo(x.dtype).min
         return pt.switch(inside, values, np.array(lowest, x.dtype)).max(axis)
     total = pt.switch(inside, values, 0).sum(axis, dtype=x.dtype)
-    return total if mode == "sum" else total / (padded if "inc" in mode else inside).sum(axis).astype(x.dtype)
+    if mode == "sum":
+        return total
+    counted = padded if mode == "average_inc_pad" else inside
+    return total / counted.sum(axis).astype(x.dtype)
 
 
 def pool(
@@ -76,15 +89,11 @@ def pool(
     stride: Any = None,
     pad: Any = None,
     mode: str = "max",
-    ds: Any = None,
-    st: Any = None,
-    padding: Any = None,
+    *old: Any,
+    **old_named: Any,
 ) -> Tensor:
     x = pt.as_tensor_variable(input)
-    size = either(rank, ws=ws, ds=ds)
-    stride, pad = either(rank, stride=stride, st=st) or size, either(rank, pad=pad, padding=padding) or (0,) * rank
-    if size is None:
-        raise ValueError("Pooling needs a window size, ws.")
+    size, stride, pad = window_options(rank, ws, stride, pad, *old, **old_named)
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
     if x.ndim < rank:

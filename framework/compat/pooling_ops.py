@@ -5,7 +5,7 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.gradient import grad
 
-from framework.compat.pooling import either, pool, window_count
+from framework.compat.pooling import pool, window_count, window_options
 from framework.engine.types import Tensor
 
 __all__ = ["AveragePoolGrad", "DownsampleFactorMax", "DownsampleFactorMaxGrad", "MaxPoolGrad", "Pool"]
@@ -32,14 +32,11 @@ class Pool:
         stride: Any = None,
         pad: Any = None,
         ndim: int = 2,
-        ds: Any = None,
-        st: Any = None,
-        padding: Any = None,
+        *old: Any,
+        **old_named: Any,
     ) -> list[Any]:
-        shape, window = list(imgshape), either(ndim, ws=ws, ds=ds)
-        stride = either(ndim, stride=stride, st=st) or window
-        pad = either(ndim, pad=pad, padding=padding) or [0] * ndim
-        axes = zip(shape[-ndim:], window, stride, pad, strict=True)
+        shape = list(imgshape)
+        axes = zip(shape[-ndim:], *window_options(ndim, ws, stride, pad, *old, **old_named), strict=True)
         return [*shape[:-ndim], *(window_count(*axis, ignore_border) for axis in axes)]
 
 

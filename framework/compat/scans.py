@@ -1,5 +1,6 @@
 """`theano.scan` and its short forms, which return their updates beside their outputs."""
 
+import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
@@ -57,35 +58,14 @@ def _as_state(output: Any, info: Any) -> Any:
     return patternbroadcast(output, pattern) if len(pattern) == output.ndim else output
 
 
-def scan(
-    fn: Callable[..., Any],
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
-    n_steps: Any = None,
-    truncate_gradient: int = -1,
-    go_backwards: bool = False,
-    mode: Any = None,
-    name: str | None = None,
-    profile: bool = False,
-    allow_gc: bool | None = None,
-    strict: bool = False,
-    return_list: bool = False,
-) -> Result:
+def scan(*arguments: Any, **named: Any) -> Result:
+    """PyTensor's `scan`, which still has Theano's arguments, less those that tuned the compiling of the loop."""
+    given = inspect.signature(pytensor.scan).bind(*arguments, **named).arguments
+    options = {name: value for name, value in given.items() if name not in ("mode", "profile", "allow_gc")}
+    options["fn"] = _keeping_patterns(given["fn"], given.get("outputs_info"))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Scan return signature will change")
-        outputs, updates = pytensor.scan(
-            _keeping_patterns(fn, outputs_info),
-            sequences,
-            outputs_info,
-            non_sequences,
-            n_steps,
-            truncate_gradient,
-            go_backwards,
-            name=name,
-            strict=strict,
-            return_list=return_list,
-        )
+        outputs, updates = pytensor.scan(**options)
     return outputs, OrderedUpdates(updates)
 
 

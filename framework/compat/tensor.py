@@ -1,4 +1,4 @@
-"""The functions of `theano.tensor` that PyTensor renamed, dropped, or gave other arguments."""
+"""The functions of `theano.tensor` that PyTensor dropped, or gave other arguments. `namespace` has the renamed."""
 
 from typing import Any
 
@@ -9,17 +9,9 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from framework.engine.types import Tensor
 
 __all__ = [
-    *("abs_", "argtopk", "batched_dot", "batched_tensordot", "choose", "div_proxy", "dot", "extract_constant"),
-    *("extract_diag", "flatten", "get_scalar_constant_value", "inv", "log", "mean", "repeat", "reshape", "sgn"),
-    *("split", "stack", "tile", "topk", "topk_and_argtopk", "unravel_index"),
+    *("argtopk", "batched_dot", "batched_tensordot", "choose", "dot", "extract_constant", "flatten", "log", "mean"),
+    *("repeat", "reshape", "split", "stack", "tile", "topk", "topk_and_argtopk", "unravel_index"),
 ]
-
-abs_ = pt.abs
-div_proxy = pt.true_div
-extract_diag = pt.diagonal
-get_scalar_constant_value = pt.get_underlying_scalar_constant_value
-inv = pt.reciprocal
-sgn = pt.sign
 
 
 def log(x: Any) -> Tensor:
