@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pytensor.tensor as T
 
@@ -15,56 +15,132 @@ ActivationLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 
 
 def linear(x: Tensor) -> Tensor:
-    """x."""
+    """The identity: x itself.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> linear(T.constant([-2.0, 3.0])).eval(mode="FAST_COMPILE").tolist()
+    [-2.0, 3.0]
+    """
     return x
 
 
 def relu(x: Tensor) -> Tensor:
-    """max(x, 0), whose slope at 0 is 0."""
+    """The rectifier max(x, 0) of each entry. Its slope at 0 is 0.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> relu(T.constant([-2.0, 3.0])).eval(mode="FAST_COMPILE").tolist()
+    [0.0, 3.0]
+    """
     return T.switch(T.le(x, 0), 0, x)
 
 
 def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
-    """x above 0, and slope · x below (Maas et al., 2013)."""
+    """For each entry, x above 0 and slope · x below (Maas et al., 2013).
+
+    Args:
+        x: A tensor of any shape.
+        slope: The factor on the entries below 0.
+
+    >>> leaky_relu(T.constant([-2.0, 3.0]), slope=0.25).eval(mode="FAST_COMPILE").tolist()
+    [-0.5, 3.0]
+    """
     return T.switch(x > 0, x, slope * x)
 
 
 def elu(x: Tensor) -> Tensor:
-    """x above 0, and exp(x) - 1 below (Clevert et al., 2016)."""
+    """For each entry, x above 0 and exp(x) - 1 below (Clevert et al., 2016).
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> elu(T.constant([-50.0, 3.0])).eval(mode="FAST_COMPILE").tolist()
+    [-1.0, 3.0]
+    """
     return T.switch(x > 0, x, T.expm1(T.minimum(x, 0)))
 
 
 def gelu(x: Tensor) -> Tensor:
-    """x · Φ(x), with the exact normal distribution function Φ (Hendrycks and Gimpel, 2016)."""
+    """For each entry, x · Φ(x), with the exact normal distribution function Φ (Hendrycks and Gimpel, 2016).
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> gelu(T.constant([0.0, 1.0])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.0, 0.841]
+    """
     return 0.5 * x * (1 + T.erf(x * math.sqrt(0.5)))
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    """1 / (1 + exp(-x))."""
+    """The logistic function 1 / (1 + exp(-x)) of each entry.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> sigmoid(T.constant([0.0, 2.0])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.5, 0.881]
+    """
     return T.sigmoid(x)
 
 
 def silu(x: Tensor) -> Tensor:
-    """x · sigmoid(x)."""
+    """For each entry, x · sigmoid(x), which is also called swish.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> silu(T.constant([0.0, 2.0])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.0, 1.762]
+    """
     return x * T.sigmoid(x)
 
 
 def softplus(x: Tensor) -> Tensor:
-    """log(1 + exp(x))."""
+    """The smooth rectifier log(1 + exp(x)) of each entry.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> softplus(T.constant([0.0, 50.0])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.693, 50.0]
+    """
     return T.softplus(x)
 
 
 def tanh(x: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of each entry.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> tanh(T.constant([0.0, 1.0])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.0, 0.762]
+    """
     return T.tanh(x)
 
 
 def softmax(x: Tensor) -> Tensor:
-    """exp(x) / sum(exp(x)) over the last axis."""
+    """The probabilities exp(x) / sum(exp(x)) over the last axis.
+
+    Args:
+        x: Logits, with the classes on the last axis.
+
+    >>> softmax(T.log(T.constant([[1.0, 3.0]]))).eval(mode="FAST_COMPILE").round(3).tolist()
+    [[0.25, 0.75]]
+    """
     return T.special.softmax(x, axis=-1)
 
 
-def resolve(activation: Any) -> Callable[[Tensor], Tensor]:
+def resolve(activation: ActivationLike) -> Callable[[Tensor], Tensor]:
+    """The function that a layer's `activation` argument stands for.
+
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+    """
     if activation is None:
         return linear
     if isinstance(activation, str) and activation in __all__:
@@ -76,10 +152,22 @@ def resolve(activation: Any) -> Callable[[Tensor], Tensor]:
 
 
 class Activation(Layer):
-    """An activation function as a layer of its own."""
+    """An activation function as a layer of its own.
+
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+
+    >>> Activation("relu")(T.constant([[-2.0, 3.0]])).eval(mode="FAST_COMPILE").tolist()
+    [[0.0, 3.0]]
+    """
 
     def __init__(self, activation: ActivationLike) -> None:
         self.activation = resolve(activation)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The activation of `x`.
+
+        Args:
+            x: A tensor of any shape.
+        """
         return self.activation(x)

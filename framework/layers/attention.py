@@ -1,7 +1,6 @@
 """Multi-head attention."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as T
@@ -13,17 +12,19 @@ from framework.engine.types import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import Dense
-from framework.layers.masks import real_steps
+from framework.layers.inputs import real_steps, require_shape
 from framework.layers.noise import Dropout
 
 
 class MultiHeadAttention(Layer):
     """softmax(Q Kᵀ / √head_size) V in each head, joined and projected to the width of `x` (Vaswani et al., 2017).
 
-    Called as `layer(x, mask=None, *, memory=None, return_weights=False)`. Queries come from `x`, (batch, time,
-    features); keys and values from `memory`, or without it from `x`. `mask` marks the real steps of whichever gives
-    the keys. With `causal`, a query sees no later key; the last query is aligned with the last key.
-    `head_size` is by default the width of `x` over `heads`. `dropout` drops attention weights in training.
+    Args:
+        heads: The number of heads.
+        head_size: The width of each head. By default it is the width of `x` over `heads`.
+        causal: Whether to hide later keys from each query. The last query is aligned with the last key.
+        dropout: The probability that training drops an attention weight.
+        bias: Whether the projections `query`, `value` and `output` have biases.
 
     >>> MultiHeadAttention(4, causal=True)(T.tensor3(shape=(None, 10, 32))).type.shape
     (None, 10, 32)
@@ -38,6 +39,11 @@ class MultiHeadAttention(Layer):
         self.causal, self.bias = causal, bias
 
     def build(self, x: Tensor) -> None:
+        """Make the dense layers `query`, `key`, `value` and `output`.
+
+        Args:
+            x: The first input, whose last size is the output's width.
+        """
         width = self._width(x, "x")
         if self.head_size is None and width % self.heads:
             raise ValueError(
@@ -51,16 +57,26 @@ class MultiHeadAttention(Layer):
         self.output = Dense(width, bias=self.bias)
 
     def _width(self, x: Tensor, name: str) -> int:
-        if x.ndim != 3 or x.type.shape[-1] is None:
-            raise ValueError(
-                f"{describe(self)} needs {name} as (batch, time, features) with a known number of features, "
-                f"not the shape {x.type.shape}. For one query a row, write x[:, None]."
-            )
+        fits = x.ndim == 3 and x.type.shape[-1] is not None
+        needed = f"{name} as (batch, time, features) with a known number of features"
+        require_shape(self, x, fits, needed, "For one query a row, write x[:, None].")
         return x.type.shape[-1]
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, *, memory: Tensor | None = None, return_weights: bool = False
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Let each step of `x` attend to `x` itself, or to `memory`.
+
+        Args:
+            x: (batch, time, features), which gives the queries.
+            mask: (batch, time), with 1 for the real steps of the sequence that gives the keys.
+            memory: (batch, time, features), which gives the keys and the values. By default `x` gives them.
+            return_weights: Whether to return the attention weights too.
+
+        Returns:
+            The output, in the shape of `x`. With `return_weights`, the pair (output, weights), with the weights as
+            (batch, heads, queries, keys), before dropout.
+        """
         source = x if memory is None else T.as_tensor(memory)
         self._width(x, "x")
         self._width(source, "memory")

@@ -12,6 +12,7 @@ from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
+from framework.layers.inputs import sizes_agree
 from framework.layers.spatial.base import Temporal
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
@@ -21,11 +22,15 @@ _MERGES = ("concatenate", "add", "multiply", "mean")
 
 def apply_branch(branch: Branch, x: Any, mask: Tensor | None) -> Any:
     """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask, as it then is."""
-    for step in branch if isinstance(branch, Sequence) else [branch]:
+    for step in _steps(branch):
         x = step(x, mask=mask) if mask is not None and _takes_mask(step) else step(x)
         if mask is not None and isinstance(step, Temporal):
-            mask = step._mask_after(mask, x)
+            mask = step.mask_after_windows(mask, x)
     return x
+
+
+def _steps(branch: Branch) -> Sequence[Callable[..., Any]]:
+    return branch if isinstance(branch, Sequence) else [branch]
 
 
 def _takes_mask(step: Callable[..., Any]) -> bool:
@@ -33,7 +38,7 @@ def _takes_mask(step: Callable[..., Any]) -> bool:
 
 
 def _checked(branch: Branch, what: str) -> Branch:
-    for step in branch if isinstance(branch, Sequence) else [branch]:
+    for step in _steps(branch):
         if not callable(step) or isinstance(step, type):
             raise TypeError(f"{what} must be a layer, such as Dense(8), or a list of layers, not {step!r}.")
     return branch
@@ -41,15 +46,21 @@ def _checked(branch: Branch, what: str) -> Branch:
 
 def _require_same_shapes(layer: Layer, outputs: Sequence[Tensor], remedy: str, *, but_last: bool = False) -> None:
     shapes = [output.type.shape for output in outputs]
-    axes = zip(*(shape[:-1] if but_last else shape for shape in shapes), strict=False)
-    if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {None}) > 1 for sizes in axes):
+    compared = [shape[:-1] for shape in shapes] if but_last else shapes
+    if len(set(map(len, shapes))) > 1 or not sizes_agree(*compared):
         raise ValueError(f"{describe(layer)} cannot join the shapes {' and '.join(map(str, shapes))}. {remedy}")
 
 
 class Lambda(Layer):
-    """A layer from a function of one tensor, which also gets the mask if it has an argument of that name.
+    """A layer made from a function of one tensor.
 
     The layer can be pickled if the function can: one defined with `def` at the top of a module, not a `lambda`.
+
+    Args:
+        function: Takes the layer's input, and also its mask if it has an argument named `mask`.
+
+    >>> Lambda(lambda x: x.mean(axis=1))(T.tensor3(shape=(None, 7, 3))).type.shape
+    (None, 3)
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -58,13 +69,26 @@ class Lambda(Layer):
         self.function = function
 
     def forward(self, x: Any, mask: Tensor | None = None) -> Any:
+        """What the function returns for `x`.
+
+        Args:
+            x: The function's first argument.
+            mask: Given to the function if it has a `mask` argument.
+        """
         return apply_branch(self.function, x, mask)
 
 
 class Residual(Layer):
-    """activation(body(x) + shortcut(x)), where the shortcut is x itself unless given (He et al., 2016).
+    """A skip connection: activation(body(x) + shortcut(x)) (He et al., 2016).
 
-    `body` and `shortcut` are each a layer, or a list of layers that are applied in turn.
+    Args:
+        body: A layer, or a list of layers that are applied in turn.
+        shortcut: Likewise. The default, an empty list, passes on `x` itself.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+
+    >>> from framework.layers import Dense
+    >>> Residual([Dense(16, "relu"), Dense(4)])(T.matrix(shape=(None, 4))).type.shape
+    (None, 4)
     """
 
     def __init__(self, body: Branch, *, shortcut: Branch = (), activation: ActivationLike = None) -> None:
@@ -72,6 +96,12 @@ class Residual(Layer):
         self.activation = resolve(activation)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The activation of the sum of the body's and the shortcut's outputs, which must have one shape.
+
+        Args:
+            x: The input of both the body and the shortcut.
+            mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
+        """
         change, kept = apply_branch(self.body, x, mask), apply_branch(self.shortcut, x, mask)
         _require_same_shapes(self, [change, kept], "Keep the shape in the body, or give a shortcut= that changes it.")
         return self.activation(change + kept)
@@ -80,8 +110,14 @@ class Residual(Layer):
 class Parallel(Layer):
     """Apply each branch to the same input, and merge their outputs.
 
-    A branch is a layer or a list of layers; the empty list passes the input on. `merge` is "concatenate" (along the
-    last axis), "add", "multiply", "mean", or a function of the list of outputs: `tuple` keeps them apart.
+    Args:
+        branches: Each is a layer or a list of layers that are applied in turn. The empty list passes the input on.
+        merge: "concatenate" (along the last axis), "add", "multiply", "mean", or a function of the list of outputs,
+            such as `tuple` to keep them apart.
+
+    >>> from framework.layers import Dense
+    >>> Parallel([Dense(2), []])(T.matrix(shape=(None, 4))).type.shape
+    (None, 6)
     """
 
     def __init__(self, branches: Sequence[Branch], *, merge: Merge = "concatenate") -> None:
@@ -92,6 +128,12 @@ class Parallel(Layer):
         self.branches, self.merge = [_checked(branch, "Parallel: each branch") for branch in branches], merge
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Any:
+        """The branches' outputs, merged.
+
+        Args:
+            x: The input of every branch.
+            mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
+        """
         outputs = [apply_branch(branch, x, mask) for branch in self.branches]
         if callable(self.merge):
             return self.merge(outputs)

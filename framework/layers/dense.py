@@ -1,31 +1,41 @@
 """The fully connected layer."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeAlias
 
+import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework.engine.types import Tensor
-from framework.initializers import glorot_uniform
+from framework.initializers import Initializer, glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
+from framework.layers.core.variables import Tie
+from framework.layers.inputs import floating, require_shape, sizes_agree
 
-_GLOROT = glorot_uniform()
+# What `add_param` takes. A layer stands for `tied(layer)`.
+Init: TypeAlias = float | np.ndarray | Initializer | Tensor | Tie | Layer
+GLOROT = glorot_uniform()
 
 
 class Dense(Layer):
-    """activation(x W + b), over the last axis. `W` has the shape (inputs, units).
+    """A fully connected layer: activation(x W + b), over the last axis. `W` has the shape (inputs, units).
 
-    `W` and `b` each take a number, an array, an initializer, an existing variable or `tied(...)`.
+    Args:
+        units: The number of outputs.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        bias: Whether to add the bias `b`.
+        W: The initial weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
 
     >>> Dense(4, "relu")(T.tensor3(shape=(None, 7, 3))).type.shape
     (None, 7, 4)
     """
 
     def __init__(
-        self, units: int, activation: ActivationLike = None, *, bias: bool = True, W: Any = _GLOROT, b: Any = 0.0
+        self, units: int, activation: ActivationLike = None, *, bias: bool = True, W: Init = GLOROT, b: Init = 0.0
     ) -> None:
         self.units = count(units, "Dense: units")
         self.activation = resolve(activation)
@@ -33,23 +43,33 @@ class Dense(Layer):
         self._initial = SimpleNamespace(W=W, b=b if bias else None)
 
     def build(self, x: Tensor) -> None:
+        """Make `W` and `b`.
+
+        Args:
+            x: The first input, whose last size is the number of rows of `W`.
+        """
         self._check(x)
         self.W = self.add_param((x.type.shape[-1], self.units), self._initial.W)
         self.b = None if self._initial.b is None else self.add_param(self.units, self._initial.b)
 
     def _check(self, x: Tensor) -> None:
-        if x.ndim < 2:
-            raise ValueError(
-                f"{describe(self)} needs rows of features, but its input has the shape {x.type.shape}. "
-                "For one feature a row, reshape the data with x[:, None]; for one row, with x[None]."
-            )
+        remedy = "For one feature a row, reshape the data with x[:, None]; for one row, with x[None]."
+        require_shape(self, x, x.ndim >= 2, "rows of features", remedy)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map the last axis of `x` to the layer's units.
+
+        Args:
+            x: (batch, ..., inputs). Integers are cast to the layer's dtype.
+
+        Returns:
+            (batch, ..., units).
+        """
         self._check(x)
         width = self.W.type.shape[0]
-        if None not in (width, x.type.shape[-1]) and width != x.type.shape[-1]:
+        if not sizes_agree([width], x.type.shape[-1:]):
             raise ValueError(f"{describe(self)} was built for inputs {width} wide, but gets the shape {x.type.shape}.")
-        x = x if x.dtype.startswith("float") else x.astype(self.dtype)
+        x = floating(x, self.dtype)
         # As one matrix product, so that the gradient of W is one product too and not a sum over a batch of them.
         y = T.dot(x if x.ndim == 2 else x.reshape((-1, x.shape[-1])), self.W)
         if x.ndim > 2:

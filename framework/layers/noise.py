@@ -8,14 +8,21 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from framework._support.arguments import fraction, real
 from framework.engine.types import Tensor
 from framework.layers.core.layer import Layer
+from framework.layers.inputs import floating
 
 
 class Dropout(Layer):
-    """In training, set each entry to 0 with the probability `drop_probability` (Srivastava et al., 2014).
+    """In training, set entries to 0 at random (Srivastava et al., 2014).
 
-    The rest are divided by 1 - drop_probability, and testing changes nothing. With `inverted=False` they stay as they
-    are, and testing multiplies by 1 - drop_probability. Along `shared_axes` one draw serves all entries: (1,) drops
-    the same features at every step of a sequence, and (1, 2) drops whole channels of an image.
+    Args:
+        drop_probability: The probability p that an entry is set to 0: at least 0 and below 1.
+        inverted: If true, training divides the other entries by 1 - p, and testing changes nothing. If false, training
+            leaves them as they are, and testing multiplies by 1 - p.
+        shared_axes: The axes along which one draw serves all entries. (1,) drops the same features at every step of a
+            sequence, and (1, 2) drops whole channels of an image.
+
+    >>> Dropout(0.25, inverted=False)(T.constant([[4.0, 8.0]])).eval(mode="FAST_COMPILE").tolist()  # in testing
+    [[3.0, 6.0]]
     """
 
     def __init__(
@@ -25,6 +32,11 @@ class Dropout(Layer):
         self.inverted, self.shared_axes = inverted, shared_axes
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x` as floats, with entries dropped in training.
+
+        Args:
+            x: A tensor of any shape.
+        """
         shared = normalize_axis_tuple(self.shared_axes, x.ndim, "shared_axes")
         x, keep = floating(x, self.dtype), 1 - self.drop_probability
         if not self.drop_probability:
@@ -36,15 +48,24 @@ class Dropout(Layer):
 
 
 class GaussianNoise(Layer):
-    """In training, add normal noise with the standard deviation `std` to each entry."""
+    """In training, add normal noise to each entry.
+
+    Args:
+        std: The standard deviation of the noise.
+
+    >>> import pytensor.tensor as T
+    >>> GaussianNoise(0.1)(T.constant([[4.0, 8.0]])).eval(mode="FAST_COMPILE").tolist()  # in testing
+    [[4.0, 8.0]]
+    """
 
     def __init__(self, std: float) -> None:
         self.std = real(std, "GaussianNoise: std", least=0)
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x` as floats, with noise added in training.
+
+        Args:
+            x: A tensor of any shape.
+        """
         x = floating(x, self.dtype)
         return x + self.rng.normal(x.shape, std=self.std) if self.training and self.std else x
-
-
-def floating(x: Tensor, dtype: str) -> Tensor:
-    return x if x.dtype.startswith("float") else x.astype(dtype)

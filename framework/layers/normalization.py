@@ -1,7 +1,6 @@
 """Batch and layer normalization."""
 
 from types import SimpleNamespace
-from typing import Any
 
 import pytensor.tensor as T
 
@@ -9,8 +8,8 @@ from framework._support.arguments import fraction, positive
 from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe
-from framework.layers.noise import floating
+from framework.layers.dense import Init
+from framework.layers.inputs import floating, real_positions, require_shape
 
 
 class _Normalization(Layer):
@@ -21,16 +20,20 @@ class _Normalization(Layer):
         gain: bool = True,
         bias: bool = True,
         eps: float = 1e-5,
-        gamma: Any = 1.0,
-        beta: Any = 0.0,
+        gamma: Init = 1.0,
+        beta: Init = 0.0,
     ) -> None:
         self.activation = resolve(activation)
         self.eps = positive(eps, f"{type(self).__name__}: eps")
         self._initial = SimpleNamespace(gamma=gamma if gain else None, beta=beta if bias else None)
 
     def build(self, x: Tensor) -> None:
-        if x.ndim < 2:
-            raise ValueError(f"{describe(self)} needs rows of features, but its input has the shape {x.type.shape}.")
+        """Make `gamma` and `beta`.
+
+        Args:
+            x: The first input, whose last size is the number of channels.
+        """
+        require_shape(self, x, x.ndim >= 2, "rows of features")
         width, initial = x.type.shape[-1:], self._initial
         self.gamma = None if initial.gamma is None else self.add_param(width, initial.gamma)
         self.beta = None if initial.beta is None else self.add_param(width, initial.beta)
@@ -43,10 +46,25 @@ class _Normalization(Layer):
 class BatchNorm(_Normalization):
     """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), for each channel (Ioffe and Szegedy, 2015).
 
-    Training takes the mean and the variance over all axes but the last, leaving out the steps where `mask` is 0, and
-    updates `running = momentum · running + (1 - momentum) · batch's`, with the unbiased variance. The running values
-    are used, and held, in testing, when the layer is frozen, and for a batch with a single value in each channel.
-    `gain=False` leaves out `gamma`, and `bias=False` leaves out `beta`.
+    Training takes the mean and the variance over all axes but the last, and updates a running value of each, with the
+    variance unbiased. The running values are used, and left unchanged, in testing, when the layer is frozen, and for a
+    batch with a single value in each channel.
+
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        gain: Whether to multiply by the param `gamma`.
+        bias: Whether to add the param `beta`.
+        momentum: The share of a running value that a step keeps: running = momentum · running + (1 - momentum) ·
+            batch's.
+        eps: Added to the variance, to keep the division finite.
+        gamma: The initial gain: a number, an array, an initializer, an existing variable or `tied(...)`.
+        beta: The initial bias, in any form that `gamma` takes.
+
+    >>> layer = BatchNorm("relu")
+    >>> layer(T.tensor4(shape=(None, 8, 8, 3))).type.shape
+    (None, 8, 8, 3)
+    >>> sorted(layer.named_variables())
+    ['beta', 'gamma', 'mean', 'variance']
     """
 
     def __init__(
@@ -57,18 +75,30 @@ class BatchNorm(_Normalization):
         bias: bool = True,
         momentum: float = 0.9,
         eps: float = 1e-5,
-        gamma: Any = 1.0,
-        beta: Any = 0.0,
+        gamma: Init = 1.0,
+        beta: Init = 0.0,
     ) -> None:
         super().__init__(activation, gain=gain, bias=bias, eps=eps, gamma=gamma, beta=beta)
         self.momentum = fraction(momentum, "BatchNorm: momentum")
 
     def build(self, x: Tensor) -> None:
+        """Make `gamma` and `beta`, and the running `mean` and `variance`.
+
+        Args:
+            x: The first input, whose last size is the number of channels.
+        """
         super().build(x)
         self.mean = self.add_state(x.type.shape[-1:], 0.0)
         self.variance = self.add_state(x.type.shape[-1:], 1.0)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`x` with each channel normalized.
+
+        Args:
+            x: (batch, ..., channels).
+            mask: Has the leading axes of `x`, and is 0 where `x` is left out of the statistics. It is ignored if it has
+                as many axes as `x`, as after a recurrent layer has taken out the time axis.
+        """
         x = floating(x, self.dtype)
         if not self.training or self.frozen:
             return self._scaled(x - self.mean, self.variance)
@@ -90,21 +120,30 @@ class BatchNorm(_Normalization):
         """The mask with the axes of `x`, or None if `x` no longer has the axes that it is over."""
         if mask is None or mask.ndim >= x.ndim:
             return None
-        if any(None not in pair and pair[0] != pair[1] for pair in zip(mask.type.shape, x.type.shape, strict=False)):
-            raise ValueError(
-                f"{describe(self)} gets a mask of the shape {mask.type.shape} for an input of {x.type.shape}. "
-                "The mask must have the input's leading axes."
-            )
-        return T.shape_padright(T.neq(mask, 0), x.ndim - mask.ndim)
+        return T.shape_padright(real_positions(self, mask, x, mask.ndim), x.ndim - mask.ndim)
 
 
 class LayerNorm(_Normalization):
     """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), over each row's last axis (Ba et al., 2016).
 
-    `gain=False` leaves out `gamma`, and `bias=False` leaves out `beta`.
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        gain: Whether to multiply by the param `gamma`.
+        bias: Whether to add the param `beta`.
+        eps: Added to the variance, to keep the division finite.
+        gamma: The initial gain: a number, an array, an initializer, an existing variable or `tied(...)`.
+        beta: The initial bias, in any form that `gamma` takes.
+
+    >>> LayerNorm()(T.constant([[10.0, 30.0]])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [[-1.0, 1.0]]
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x` normalized over its last axis.
+
+        Args:
+            x: (batch, ..., features).
+        """
         x = floating(x, self.dtype)
         centred = x - x.mean(axis=-1, keepdims=True)
         return self._scaled(centred, T.square(centred).mean(axis=-1, keepdims=True))

@@ -12,7 +12,10 @@ from framework.layers.core.tree import describe
 
 
 class Reshape(Layer):
-    """Give each example the shape `shape`, in which one size may be -1. The batch axis is not part of it.
+    """Give each example another shape.
+
+    Args:
+        shape: The sizes without the batch axis. One of them may be -1, for what the others leave.
 
     >>> Reshape((-1, 4, 2))(T.matrix(shape=(None, 24))).type.shape
     (None, 3, 4, 2)
@@ -25,6 +28,11 @@ class Reshape(Layer):
             raise ValueError(f"Reshape: the sizes must be above 0, with -1 for at most one of them, not {self.shape}.")
 
     def forward(self, x: Tensor) -> Tensor:
+        """The entries of `x` in the same order, as (batch, *shape).
+
+        Args:
+            x: (batch, ...), with as many entries in each example as `shape` holds.
+        """
         row, given = x.type.shape[1:], abs(math.prod(self.shape))
         entries = T.prod(x.shape[1:]) if None in row else math.prod(row)
         if None not in row and (entries % given if -1 in self.shape else entries != given):
@@ -34,7 +42,11 @@ class Reshape(Layer):
 
 
 class Flatten(Reshape):
-    """Make each example a vector, with the last axis (an image's channels) changing fastest."""
+    """Make each example a vector, with the last axis (an image's channels) changing fastest.
+
+    >>> Flatten()(T.tensor4(shape=(None, 4, 4, 3))).type.shape
+    (None, 48)
+    """
 
     def __init__(self) -> None:
         super().__init__(-1)

@@ -1,63 +1,113 @@
 """Units whose non-linearity is learned."""
 
 from types import SimpleNamespace
-from typing import Any
 
 import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework.engine.types import Tensor
-from framework.initializers import glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
-from framework.layers.dense import Dense
-from framework.layers.noise import floating
-
-_GLOROT = glorot_uniform()
+from framework.layers.dense import GLOROT, Dense, Init
+from framework.layers.inputs import floating
 
 
 class Maxout(Dense):
     """Each of `units` outputs is the largest of `pieces` affine functions of the input (Goodfellow et al., 2013).
 
     `W` has the shape (inputs, units · pieces), with a unit's pieces side by side.
+
+    Args:
+        units: The number of outputs.
+        pieces: The number of affine functions for each output.
+        bias: Whether to add the bias `b`.
+        W: The initial weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
+
+    >>> Maxout(4, pieces=3)(T.matrix(shape=(None, 10))).type.shape
+    (None, 4)
     """
 
-    def __init__(self, units: int, pieces: int = 2, *, bias: bool = True, W: Any = _GLOROT, b: Any = 0.0) -> None:
+    def __init__(self, units: int, pieces: int = 2, *, bias: bool = True, W: Init = GLOROT, b: Init = 0.0) -> None:
         self.pieces = count(pieces, "Maxout: pieces")
         super().__init__(count(units, "Maxout: units") * self.pieces, bias=bias, W=W, b=b)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The largest piece of each unit.
+
+        Args:
+            x: (batch, ..., inputs).
+
+        Returns:
+            (batch, ..., units).
+        """
         y = super().forward(x)
         return y.reshape((*y.shape[:-1], self.units // self.pieces, self.pieces)).max(axis=-1)
 
 
 class PReLU(Layer):
-    """x above 0, and alpha · x below, with a learned alpha for each channel (He et al., 2015), or one if `shared`."""
+    """A rectifier with a learned slope: x above 0, and alpha · x below (He et al., 2015).
 
-    def __init__(self, alpha: Any = 0.25, *, shared: bool = False) -> None:
+    Args:
+        alpha: The initial slope: a number, an array, an initializer, an existing variable or `tied(...)`.
+        shared: Whether one slope serves all channels. By default each channel (the last axis) has its own.
+
+    >>> PReLU(0.5)(T.constant([[-2.0, 3.0]])).eval(mode="FAST_COMPILE").tolist()
+    [[-1.0, 3.0]]
+    """
+
+    def __init__(self, alpha: Init = 0.25, *, shared: bool = False) -> None:
         self.shared, self._initial = shared, SimpleNamespace(alpha=alpha)
 
     def build(self, x: Tensor) -> None:
+        """Make `alpha`.
+
+        Args:
+            x: The first input, whose last size is the number of channels.
+        """
         self.alpha = self.add_param(() if self.shared else x.type.shape[-1:], self._initial.alpha)
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x`, with its negative entries multiplied by `alpha`.
+
+        Args:
+            x: (batch, ..., channels).
+        """
         x = floating(x, self.dtype)
         return T.switch(x > 0, x, self.alpha * x)
 
 
 class Highway(Layer):
-    """t · transform(x) + (1 - t) · x with t = gate(x), two dense layers of the input's width (Srivastava et al., 2015).
+    """A gated layer: t · activation(transform(x)) + (1 - t) · x, with t = gate(x) (Srivastava et al., 2015).
 
-    `W` is for the transform. The negative `gate_bias` makes a new layer pass on most of its input.
+    `transform` and `gate` are dense layers of the input's width, and the gate ends in a sigmoid.
+
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        W: The transform's initial weights, as for `Dense`.
+        gate_bias: The gate's initial bias. A negative one makes a new layer pass on most of its input.
+
+    >>> Highway()(T.matrix(shape=(None, 6))).type.shape
+    (None, 6)
     """
 
-    def __init__(self, activation: ActivationLike = "relu", *, W: Any = _GLOROT, gate_bias: Any = -2.0) -> None:
+    def __init__(self, activation: ActivationLike = "relu", *, W: Init = GLOROT, gate_bias: Init = -2.0) -> None:
         self.activation, self._initial = resolve(activation), SimpleNamespace(W=W, gate_bias=gate_bias)
 
     def build(self, x: Tensor) -> None:
+        """Make the layers `transform` and `gate`.
+
+        Args:
+            x: The first input, whose last size is their width.
+        """
         self.transform = Dense(x.type.shape[-1], W=self._initial.W)
         self.gate = Dense(x.type.shape[-1], "sigmoid", b=self._initial.gate_bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The gate's blend of `x` and its transform, in the shape of `x`.
+
+        Args:
+            x: (batch, ..., features).
+        """
         x = floating(x, self.dtype)
         return x + self.gate(x) * (self.activation(self.transform(x)) - x)

@@ -10,8 +10,7 @@ from framework.engine.run.function import function
 from framework.engine.types import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in, needs_build
-from framework.layers.preparation.fitted import Fitted, applications, rows_per_batch
-from framework.layers.preparation.moments import Moments
+from framework.layers.preparation.fitted import Fitted, applications, dataset_batches, rows_per_batch
 from framework.model import fields
 
 _Application = tuple[Fitted, Tensor, Tensor | None]
@@ -48,15 +47,14 @@ def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, ba
     # A first layer gets the fields as they are, and then there is nothing to compile.
     computed = [tensor for tensor in wanted if tensor not in used.values()]
     run = function(list(used.values()), computed, on_unused_input="ignore") if computed else None
-    moments = {layer: Moments(layer._covariance) for layer, _, _ in ready}
+    moments = {layer: layer.start_fitting() for layer, _, _ in ready}
     size = rows_per_batch([tensor.type.shape[1:] for tensor in [*used.values(), *wanted]])
-    with closing(data.windows(size, seed=None)) as windows:
-        pairs = ((w, *pair) for w in windows for pair in zip(w.rows, w.source_rows, strict=True))
-        for window, rows, numbers in itertools.islice(pairs, batches):
-            arrays = [window.data[name][rows].astype(variable.dtype, copy=False) for name, variable in used.items()]
+    with closing(dataset_batches(data, list(used), size)) as read:
+        for batch, numbers in itertools.islice(read, batches):
+            arrays = [batch[name].astype(variable.dtype, copy=False) for name, variable in used.items()]
             values = dict(zip([*used.values(), *computed], arrays + (run(*arrays) if run else []), strict=True))
             for layer, x, mask in ready:
-                layer._observe(moments[layer], values[x], values.get(mask), numbers)
+                layer.add_fitting_batch(moments[layer], values[x], values.get(mask), numbers)
     for layer, gathered in moments.items():
-        layer._finish(gathered)
+        layer.finish_fitting(gathered)
     return set(moments)

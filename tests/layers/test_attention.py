@@ -71,7 +71,7 @@ def test_attention_names_its_mistakes():
         MultiHeadAttention(4)(X)
     with pytest.raises(ValueError, match=r"needs x as \(batch, time, features\)"):
         MultiHeadAttention(2)(X[:, 0])
-    with pytest.raises(ValueError, match=r"\(3, 4\) and its sequence \(3, 5, 2\)"):
+    with pytest.raises(ValueError, match=r"\(3, 4\) and its input \(3, 5, 2\)"):
         MultiHeadAttention(2)(X, MASK[:, :4], memory=MEMORY)
 
 

@@ -68,7 +68,7 @@ def test_padding_never_enters_the_statistics():
 def test_a_mask_over_an_axis_that_is_gone_is_left_out():
     x = data((6, 3))
     close(compiled(BatchNorm(), x.shape, T.matrix(dtype="bool"))(x, x > 0).mean(0), 0)
-    with pytest.raises(ValueError, match=r"mask of the shape \(None, 5\)"):
+    with pytest.raises(ValueError, match=r"mask has the shape \(None, 5\)"):
         compiled(BatchNorm(), (2, 4, 3), T.matrix(shape=(None, 5)))
 
 

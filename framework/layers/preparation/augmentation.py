@@ -3,19 +3,35 @@
 import numpy as np
 import pytensor.tensor as T
 
-from framework._support.arguments import count, real
+from framework._support.arguments import real
 from framework.engine.types import Tensor
+from framework.engine.windows import PerAxis, per_axis
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
+from framework.layers.inputs import require_shape
 
 
 class RandomFlip(Layer):
-    """In training, mirror half of the images left to right, and with `vertical` half of them top to bottom."""
+    """In training, mirror each image with the probability 1/2.
+
+    Args:
+        horizontal: Whether to mirror left to right.
+        vertical: Whether to mirror top to bottom, by a draw of its own.
+
+    >>> images = T.tensor4(shape=(None, 8, 8, 3), dtype="uint8")
+    >>> RandomFlip().trace(images, training=True).output.type
+    TensorType(uint8, shape=(None, 8, 8, 3))
+    """
 
     def __init__(self, *, horizontal: bool = True, vertical: bool = False) -> None:
         self.horizontal, self.vertical = horizontal, vertical
 
     def forward(self, x: Tensor) -> Tensor:
+        """The images, some of them mirrored in training.
+
+        Args:
+            x: (batch, height, width, channels), of any dtype.
+        """
         _check_images(self, x)
         for axis, wanted in ((2, self.horizontal), (1, self.vertical)):
             if wanted and self.training:
@@ -24,15 +40,28 @@ class RandomFlip(Layer):
 
 
 class RandomShift(Layer):
-    """In training, move each image by up to `pixels` along each axis, and put `fill` in what is uncovered.
+    """In training, move each image by a random number of pixels along each axis.
 
-    `pixels` is a number, or (down, across). RandomShift(4) is the usual "pad by 4 and crop" of CIFAR-10.
+    `RandomShift(4)` is the usual "pad by 4 and crop" of CIFAR-10.
+
+    Args:
+        pixels: The greatest move in either direction: one integer, or (down, across).
+        fill: The value of the pixels that the move uncovers.
+
+    >>> RandomShift(4).trace(T.tensor4(shape=(None, 32, 32, 3)), training=True).output.type.shape
+    (None, 32, 32, 3)
     """
 
-    def __init__(self, pixels: int | tuple[int, int], *, fill: float = 0) -> None:
-        self.pixels, self.fill = _pair(pixels, "RandomShift: pixels", 0), real(fill, "RandomShift: fill")
+    def __init__(self, pixels: PerAxis, *, fill: float = 0) -> None:
+        self.pixels = per_axis(pixels, 2, "RandomShift: pixels", least=0)
+        self.fill = real(fill, "RandomShift: fill")
 
     def forward(self, x: Tensor) -> Tensor:
+        """The images, moved in training.
+
+        Args:
+            x: (batch, height, width, channels), of any dtype.
+        """
         _check_images(self, x)
         fill = np.array(self.fill).astype(x.dtype)
         if fill.dtype.kind != "f" and fill != self.fill:
@@ -49,12 +78,24 @@ class RandomShift(Layer):
 
 
 class RandomCrop(Layer):
-    """Cut a patch of `size`, a number or (height, width), from each image: anywhere in training, else at its centre."""
+    """Cut a patch from each image: from a random place in training, and else from its centre.
 
-    def __init__(self, size: int | tuple[int, int]) -> None:
-        self.size = _pair(size, "RandomCrop: size", 1)
+    Args:
+        size: The patch's size: one integer, or (height, width).
+
+    >>> RandomCrop(24)(T.tensor4(shape=(None, 32, 32, 3))).type.shape
+    (None, 24, 24, 3)
+    """
+
+    def __init__(self, size: PerAxis) -> None:
+        self.size = per_axis(size, 2, "RandomCrop: size")
 
     def forward(self, x: Tensor) -> Tensor:
+        """The patches, as (batch, *size, channels).
+
+        Args:
+            x: (batch, height, width, channels), with a known height and width.
+        """
         _check_images(self, x)
         sizes = x.type.shape[1:3]
         if any(size is None or size < patch for size, patch in zip(sizes, self.size, strict=True)):
@@ -67,19 +108,9 @@ class RandomCrop(Layer):
         return T.specify_shape(patches, (x.type.shape[0], *self.size, x.type.shape[3]))
 
 
-def _pair(value: int | tuple[int, int], what: str, least: int) -> tuple[int, int]:
-    parts = value if isinstance(value, tuple | list) else (value, value)
-    if len(parts) != 2:
-        raise ValueError(f"{what} must be one number or two, not {value!r}.")
-    return count(parts[0], what, least=least), count(parts[1], what, least=least)
-
-
 def _check_images(layer: Layer, x: Tensor) -> None:
-    if x.ndim != 4:
-        raise ValueError(
-            f"{describe(layer)} needs images of the shape (batch, height, width, channels), not {x.type.shape}. "
-            "Grey images need a last axis of 1."
-        )
+    needed = "images of the shape (batch, height, width, channels)"
+    require_shape(layer, x, x.ndim == 4, needed, "Grey images need a last axis of 1.")
 
 
 def _offsets(layer: Layer, x: Tensor, choices: int) -> Tensor:

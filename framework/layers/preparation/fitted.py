@@ -16,28 +16,44 @@ from framework._support.arguments import positive, real
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
-from framework.layers.noise import floating
+from framework.layers.inputs import floating, require_shape
 from framework.layers.preparation.moments import Moments
 
 _BATCH_VALUES = 1 << 22
 _MOST_ZCA_VALUES = 16384
+
+# Arrays by field, and the numbers of their rows in the data.
+Batches = Generator[tuple[dict[str, np.ndarray], np.ndarray], None, None]
 
 # While a model is traced for fitting, each fitted layer adds (itself, its input, its mask) to this list.
 applications: ContextVar[list[tuple["Fitted", Tensor, Tensor | None]] | None] = ContextVar("applications", default=None)
 
 
 class Fitted(Layer):
-    """`count`, the number of values that each statistic was taken over, is 0 until the layer is fitted."""
+    """The base of the layers that are fitted to data.
+
+    The state `count`, the number of values that each statistic was taken over, is 0 until the layer is fitted.
+    """
 
     _covariance = False
 
     def build(self, x: Tensor) -> None:
-        if x.ndim < 1:
-            raise ValueError(f"{describe(self)} needs a row for each example, but its input is a scalar.")
+        """Make the state that fitting fills.
+
+        Args:
+            x: The first input, whose shape gives that of the state.
+        """
+        require_shape(self, x, x.ndim >= 1, "a row for each example")
         self.count = self.add_state((), 0.0)
         self._make_state(x.type.shape[1:])
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`x` as floats, transformed by the fitted statistics. Running this graph before fitting is an error.
+
+        Args:
+            x: (batch, ...).
+            mask: Has the leading axes of `x`, and is 0 for the steps that fitting leaves out.
+        """
         if (seen := applications.get()) is not None:
             seen.append((self, x, mask))
         return self._transform(self._once_fitted(floating(x, self.dtype)))
@@ -48,20 +64,39 @@ class Fitted(Layer):
         return hasattr(self, "count") and bool(self.count.get_value())
 
     def fit(self, data: Any, field: str = "x") -> Self:
-        """Fit to an array, or to a `field` of a Dataset, in one pass. The layer must get that data as it is.
+        """Fit the layer in one pass over data that is its input as it stands.
 
         Inside a model this is seldom needed: the Trainer and `model.prepare` fit each layer to whatever reaches it.
+
+        Args:
+            data: An array or a Dataset. The steps where a Dataset's field `mask` is 0 are left out.
+            field: The field of a Dataset to fit to.
+
+        Returns:
+            The layer itself.
         """
-        moments = Moments(self._covariance)
+        moments = self.start_fitting()
         with closing(_batches(data, field)) as batches:
-            for x, mask, rows in batches:
+            for batch, rows in batches:
                 if not moments.count:
-                    self(T.tensor(dtype=self.dtype, shape=(None, *x.shape[1:])))
-                self._observe(moments, x, mask, rows)
-        self._finish(moments)
+                    self(T.tensor(dtype=self.dtype, shape=(None, *batch[field].shape[1:])))
+                self.add_fitting_batch(moments, batch[field], batch.get("mask"), rows)
+        self.finish_fitting(moments)
         return self
 
-    def _observe(self, moments: Moments, x: np.ndarray, mask: np.ndarray | None, rows: np.ndarray) -> None:
+    def start_fitting(self) -> Moments:
+        """Empty moments for one pass over the data: the first of the three steps of `fit` and `model.prepare`."""
+        return Moments(self._covariance)
+
+    def add_fitting_batch(self, moments: Moments, x: np.ndarray, mask: np.ndarray | None, rows: np.ndarray) -> None:
+        """Add one batch of the layer's input to the moments.
+
+        Args:
+            moments: What `start_fitting` gave.
+            x: The batch. A value that is neither finite nor masked is an error.
+            mask: 0 for the steps to leave out, or None.
+            rows: Each row's number in the data, for errors.
+        """
         kept = np.ones(x.shape, bool)
         if mask is not None and mask.ndim <= x.ndim and mask.shape == x.shape[: mask.ndim]:
             kept &= mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)) != 0
@@ -75,7 +110,12 @@ class Fitted(Layer):
             raise ValueError(f"{describe(self)} keeps statistics for each step, so it cannot leave out masked steps.")
         moments.add(samples if whole.all() else samples[whole])
 
-    def _finish(self, moments: Moments) -> None:
+    def finish_fitting(self, moments: Moments) -> None:
+        """Set the layer's state from the moments.
+
+        Args:
+            moments: What `start_fitting` gave, with every batch added.
+        """
         if not moments.count:
             raise ValueError(f"{describe(self)} cannot be fitted: the data has no rows that are not masked.")
         for variable, value in self._statistics(moments).items():
@@ -108,8 +148,15 @@ class _Rescaling(Fitted):
     def __init__(self, *, shared_axes: int | Sequence[int] | None = None) -> None:
         self.shared_axes = shared_axes
 
-    def inverse(self, y: Any) -> Any:
-        """Undo the layer, on an array or a symbolic tensor: for targets that were scaled for training."""
+    def inverse(self, y: np.ndarray | Tensor) -> np.ndarray | Tensor:
+        """Undo the layer, as for targets that were scaled for training: y · scale + offset.
+
+        Args:
+            y: An array or a symbolic tensor.
+
+        Returns:
+            An array or a tensor, as `y` is.
+        """
         if isinstance(y, Variable) and hasattr(self, "count"):
             return self._once_fitted(y) * self.scale + self.offset
         if not self.fitted:
@@ -137,8 +184,9 @@ class _Rescaling(Fitted):
 class Standardize(_Rescaling):
     """(x - mean) / standard deviation, of the training data. A feature that never varies is only centred.
 
-    Each feature or channel (the last axis) has its own statistics, taken over all other axes and leaving out masked
-    steps. `shared_axes` names those axes otherwise: with () each pixel has its own.
+    Args:
+        shared_axes: The axes, beside the batch axis, that the statistics are taken over. By default these are all but
+            the last, so each feature or channel has its own; with () each pixel has its own.
 
     >>> layer = Standardize().fit(np.array([[1.0, 10], [3, 30]]))
     >>> layer.offset.get_value(), layer.scale.get_value()
@@ -152,7 +200,14 @@ class Standardize(_Rescaling):
 class MinMax(_Rescaling):
     """Map each feature's least and greatest training value to `low` and `high`, linearly and without clipping.
 
-    A feature that never varies goes to `low`. `shared_axes` is as for `Standardize`.
+    Args:
+        low: What the least value becomes. A feature that never varies goes here too.
+        high: What the greatest value becomes.
+        shared_axes: The axes, beside the batch axis, that the statistics are taken over. By default these are all but
+            the last, so each feature or channel has its own; with () each pixel has its own.
+
+    >>> MinMax(-1, 1).fit(np.array([[10.0], [30.0]])).inverse([[-1.0], [0.0], [1.0]]).tolist()
+    [[10.0], [20.0], [30.0]]
     """
 
     def __init__(self, low: float = 0.0, high: float = 1.0, *, shared_axes: int | Sequence[int] | None = None) -> None:
@@ -169,8 +224,15 @@ class MinMax(_Rescaling):
 class ZCA(Fitted):
     """(x - mean) · U (Λ + eps)^(-1/2) Uᵀ over each whole row, where U Λ Uᵀ is the training data's covariance.
 
-    Of all whitenings this stays closest to its input (Bell and Sejnowski, 1997). `eps` keeps directions that hardly
-    vary from being blown up; images want much more than the default, such as 0.1 after `NormalizeContrast`.
+    Of all whitenings this stays closest to its input (Bell and Sejnowski, 1997).
+
+    Args:
+        eps: Keeps directions that hardly vary from being magnified. Images need much more than the default, such as 0.1
+            after `NormalizeContrast`.
+
+    >>> layer = ZCA().fit(np.array([[2.0, 4.0], [2.0, -4.0], [-2.0, 4.0], [-2.0, -4.0]]))
+    >>> layer.whitening.get_value().diagonal().round(3).tolist()
+    [0.5, 0.25]
     """
 
     _covariance = True
@@ -205,18 +267,24 @@ def rows_per_batch(shapes: Sequence[Sequence[int | None]]) -> int:
     return min(max(_BATCH_VALUES // values, 1), 4096)
 
 
-def _batches(data: Any, field: str) -> Generator[tuple[np.ndarray, np.ndarray | None, np.ndarray], None, None]:
-    """Each batch's values, mask and row numbers."""
-    if not hasattr(data, "windows"):
-        data = data if hasattr(data, "dtype") and not hasattr(data, "iloc") else np.asarray(data)
-        step = rows_per_batch([data.shape[1:]])
-        for start in range(0, len(data), step):
-            x = np.asarray(data[start : start + step])
-            yield x, None, start + np.arange(len(x))
-        return
-    if field not in data.fields:
-        raise ValueError(f"The dataset has no field {field!r} to fit to. Pass field= one of: {', '.join(data.fields)}.")
-    with closing(data.windows(rows_per_batch([data.fields[field].shape]), seed=None)) as windows:
+def dataset_batches(data: Any, fields: Sequence[str], size: int) -> Batches:
+    """Some fields of a Dataset in its own order. Layers do not import the datasets, so the type is not named."""
+    with closing(data.windows(size, seed=None)) as windows:
         for window in windows:
             for rows, numbers in zip(window.rows, window.source_rows, strict=True):
-                yield window.data[field][rows], window.data["mask"][rows] if "mask" in window.data else None, numbers
+                yield {name: window.data[name][rows] for name in fields if name in window.data}, numbers
+
+
+def _batches(data: Any, field: str) -> Batches:
+    if hasattr(data, "windows"):
+        if field not in data.fields:
+            known = ", ".join(data.fields)
+            raise ValueError(f"The dataset has no field {field!r} to fit to. Pass field= one of: {known}.")
+        yield from dataset_batches(data, [field, "mask"], rows_per_batch([data.fields[field].shape]))
+        return
+    # An array on disk is read a batch at a time; a list or a pandas object is converted first.
+    data = data if hasattr(data, "dtype") and not hasattr(data, "iloc") else np.asarray(data)
+    step = rows_per_batch([data.shape[1:]])
+    for start in range(0, len(data), step):
+        x = np.asarray(data[start : start + step])
+        yield {field: x}, start + np.arange(len(x))

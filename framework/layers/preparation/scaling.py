@@ -1,6 +1,6 @@
 """Preparation of images that needs no fitting."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pytensor.tensor as T
@@ -10,7 +10,7 @@ from framework._support.arguments import positive, real
 from framework.engine.types import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
-from framework.layers.noise import floating
+from framework.layers.inputs import floating, require_shape
 
 # The centre and the half-width of each channel's range.
 _RANGES = {"rgb": (127.5, 127.5), "lab": ([50, 0.5, -0.5], [50, 127.5, 127.5])}
@@ -19,7 +19,9 @@ _RANGES = {"rgb": (127.5, 127.5), "lab": ([50, 0.5, -0.5], [50, 127.5, 127.5])}
 class ScalePixels(Layer):
     """Map pixels to [-1, 1] on the device, so that the dataset can keep them as uint8.
 
-    "rgb", which serves grey too, is (x - 127.5) / 127.5. "lab" is (x - [50, 0.5, -0.5]) / [50, 127.5, 127.5].
+    Args:
+        space: "rgb", which serves grey too, is (x - 127.5) / 127.5. "lab" is (x - [50, 0.5, -0.5]) / [50, 127.5,
+            127.5].
 
     >>> ScalePixels().inverse(np.array([-1.2, 0.0, 1.0]))
     array([  0, 128, 255], dtype=uint8)
@@ -31,15 +33,29 @@ class ScalePixels(Layer):
         self.space = space
 
     def forward(self, x: Tensor) -> Tensor:
+        """The pixels as floats from -1 to 1.
+
+        Args:
+            x: Pixels in any shape. For "lab", the last axis holds L, a and b.
+        """
         x = floating(x, self.dtype)
         centre, half = self._range(x.type.shape, x.dtype)
         return (x - centre) / half
 
-    def inverse(self, y: Any) -> Any:
-        """Back to pixels, from an array or a symbolic tensor. RGB is rounded and clipped to uint8; Lab stays float."""
+    def inverse(self, y: np.ndarray | Tensor) -> np.ndarray | Tensor:
+        """Map values from [-1, 1] back to pixels.
+
+        Args:
+            y: An array or a symbolic tensor.
+
+        Returns:
+            An array or a tensor, as `y` is. RGB is rounded and clipped to uint8; Lab stays float.
+        """
         symbolic = isinstance(y, Variable)
         y = y if symbolic else np.asarray(y)
-        centre, half = self._range(y.type.shape if symbolic else y.shape, np.result_type(y.dtype, "float32"))
+        centre, half = self._range(
+            y.type.shape if isinstance(y, Variable) else y.shape, np.result_type(y.dtype, "float32")
+        )
         x = y * half + centre
         if self.space == "lab":
             return x
@@ -47,7 +63,7 @@ class ScalePixels(Layer):
             raise ValueError(f"{describe(self)}.inverse got NaN, which no pixel can hold.")
         return (T if symbolic else np).round(x).clip(0, 255).astype("uint8")
 
-    def _range(self, shape: tuple[int | None, ...], dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _range(self, shape: tuple[int | None, ...], dtype: str | np.dtype) -> tuple[np.ndarray, np.ndarray]:
         if self.space == "lab" and shape[-1:] not in ((3,), (None,)):
             raise ValueError(f"{describe(self)} needs L, a and b in the last axis, but gets the shape {shape}.")
         centre, half = _RANGES[self.space]
@@ -58,7 +74,15 @@ class NormalizeContrast(Layer):
     """Global contrast normalization: scale · (x - mean) / max(sqrt(bias + variance), eps).
 
     The mean and the variance are each example's own, over all of its pixels and channels (Goodfellow, Bengio and
-    Courville, Deep Learning, section 12.2.1). For pixels from 0 to 255, Coates et al. (2011) use a bias of 10.
+    Courville, Deep Learning, section 12.2.1).
+
+    Args:
+        scale: The standard deviation of each output, where `bias` is 0.
+        bias: Added to the variance. For pixels from 0 to 255, Coates et al. (2011) use 10.
+        eps: The least divisor.
+
+    >>> NormalizeContrast(2.0)(T.constant([[10.0, 30.0]])).eval(mode="FAST_COMPILE").tolist()
+    [[-2.0, 2.0]]
     """
 
     def __init__(self, scale: float = 1.0, *, bias: float = 0.0, eps: float = 1e-8) -> None:
@@ -67,8 +91,12 @@ class NormalizeContrast(Layer):
         self.eps = positive(eps, "NormalizeContrast: eps")
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim < 2:
-            raise ValueError(f"{describe(self)} needs several values in each row, but gets the shape {x.type.shape}.")
+        """`x` as floats, with each example centred and scaled.
+
+        Args:
+            x: (batch, ...), with at least two axes.
+        """
+        require_shape(self, x, x.ndim >= 2, "several values in each row")
         x, axes = floating(x, self.dtype), tuple(range(1, x.ndim))
         # Measured from one of its own pixels, a flat image is exactly 0 and leaves no rounding error to blow up.
         x = x - x[(slice(None), *[slice(1)] * len(axes))].max(axes, keepdims=True)

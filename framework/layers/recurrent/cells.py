@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pytensor.tensor as T
@@ -10,19 +10,23 @@ import pytensor.tensor as T
 from framework._support.arguments import count
 from framework.engine.ops.recurrent.gates import gru_step, lstm_step
 from framework.engine.types import Tensor
-from framework.initializers import glorot_uniform, orthogonal
+from framework.initializers import orthogonal
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
+from framework.layers.dense import GLOROT, Init
+from framework.layers.inputs import sizes_agree
 
 State = tuple[Tensor, ...]
-GLOROT, ORTHOGONAL = glorot_uniform(), orthogonal()
+StateLike: TypeAlias = Tensor | Sequence[Tensor] | None
+ORTHOGONAL = orthogonal()
 
 
 class Cell(Layer):
     """One step of a recurrence: `forward(x, state)` returns `(output, new_state)`. `Recurrent` runs it over time.
 
-    A state is a tuple of tensors. Each of `sizes` is the width, or the shape without the batch axis, of one of them.
+    Args:
+        *sizes: For each tensor of the state, which is a tuple, its width or its shape without the batch axis.
 
     >>> from framework.layers import Dense, Recurrent
     >>> class Leaky(Cell):
@@ -46,7 +50,14 @@ class Cell(Layer):
         self.state_shapes = tuple(tuple(count(size, what) for size in shape) for shape in shapes)
 
     def initial_state(self, x: Tensor) -> State:
-        """The state before the first step, for as many rows as `x` has: zeros, unless a subclass says otherwise."""
+        """The state before the first step: zeros, unless a subclass overrides this method.
+
+        Args:
+            x: A tensor whose first size is the number of rows.
+
+        Returns:
+            A tuple with a tensor for each of `state_shapes`.
+        """
         return tuple(T.zeros((x.shape[0], *shape), self.dtype) for shape in self.state_shapes)
 
 
@@ -55,12 +66,17 @@ class _Weighted(Cell):
 
     _gates = 1
 
-    def __init__(self, units: int, parts: int, **initial: Any) -> None:
+    def __init__(self, units: int, parts: int, **initial: Init) -> None:
         self.units = count(units, f"{type(self).__name__.removesuffix('Cell')}: units")
         super().__init__(*[self.units] * parts)
         self._initial = SimpleNamespace(**initial)
 
     def build(self, x: Tensor) -> None:
+        """Make `W`, `U` and `b`.
+
+        Args:
+            x: The first step's input, whose last size is the number of rows of `W`.
+        """
         self._input(x)
         width = self._gates * self.units
         self.W = self.add_param((x.type.shape[-1], width), self._initial.W)
@@ -76,20 +92,43 @@ class _Weighted(Cell):
             )
         return x.astype(self.dtype)
 
-    def _state(self, state: Any) -> State:
+    def _state(self, state: StateLike) -> State:
         return checked_state(self, state, self.initial_state(T.vector()))
 
 
 class RNNCell(_Weighted):
-    """h = activation(x W + h U + b) (Elman, 1990). The state is `(h,)` and the output is h."""
+    """One step of a plain recurrent network: h = activation(x W + h U + b) (Elman, 1990).
+
+    The state is `(h,)` and the output is h.
+
+    Args:
+        units: The width of the state and of the output.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes.
+
+    >>> output, (h,) = RNNCell(8)(T.matrix(shape=(None, 3)), (T.matrix(shape=(None, 8)),))
+    >>> output.type.shape
+    (None, 8)
+    """
 
     def __init__(
-        self, units: int, activation: ActivationLike = "tanh", *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = 0.0
+        self, units: int, activation: ActivationLike = "tanh", *, W: Init = GLOROT, U: Init = ORTHOGONAL, b: Init = 0.0
     ) -> None:
         super().__init__(units, 1, W=W, U=U, b=b)
         self.activation = resolve(activation)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        """Do one step.
+
+        Args:
+            x: (batch, features).
+            state: `(h,)`, with h as (batch, units).
+
+        Returns:
+            The output h, and the new state `(h,)`.
+        """
         h = self.activation(T.dot(self._input(x), self.W) + T.dot(self._state(state)[0], self.U) + self.b)
         return h, (h,)
 
@@ -103,22 +142,46 @@ class GRUCell(_Weighted):
         z = sigmoid(x W_z + h U_z + b_z)
         n = tanh(x W_n + b_n + r * (h U_n + b_hidden))
         h = (1 - z) * n + z * h
+
+    Args:
+        units: The width of the state and of the output.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes.
+        b_hidden: The initial bias inside the reset gate's product, in any form that `W` takes.
+
+    >>> output, (h,) = GRUCell(8)(T.matrix(shape=(None, 3)), (T.matrix(shape=(None, 8)),))
+    >>> output.type.shape
+    (None, 8)
     """
 
     _gates = 3
 
-    def __init__(self, units: int, *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = 0.0, b_hidden: Any = 0.0) -> None:
+    def __init__(
+        self, units: int, *, W: Init = GLOROT, U: Init = ORTHOGONAL, b: Init = 0.0, b_hidden: Init = 0.0
+    ) -> None:
         super().__init__(units, 1, W=W, U=U, b=b, b_hidden=b_hidden)
 
     def build(self, x: Tensor) -> None:
+        """Make `W`, `U`, `b` and `b_hidden`.
+
+        Args:
+            x: The first step's input, whose last size is the number of rows of `W`.
+        """
         super().build(x)
         self.b_hidden = self.add_param(self.units, self._initial.b_hidden)
 
-    def _weights(self) -> list[Tensor]:
-        return [self.W, self.U, self.b, self.b_hidden]
-
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        return gru_step(self._input(x), self._state(state), self._weights())
+        """Do one step.
+
+        Args:
+            x: (batch, features).
+            state: `(h,)`, with h as (batch, units).
+
+        Returns:
+            The output h, and the new state `(h,)`.
+        """
+        return gru_step(self._input(x), self._state(state), step_weights(self))
 
 
 def open_forget_gate(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -134,33 +197,53 @@ class LSTMCell(_Weighted):
         i, f, g, o = split(x W + h U + b)
         c = sigmoid(f) * c + sigmoid(i) * tanh(g)
         h = sigmoid(o) * tanh(c)
+
+    Args:
+        units: The width of the state and of the output.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes.
+
+    >>> cell, x = LSTMCell(2), T.matrix(shape=(None, 3))
+    >>> output, (h, c) = cell(x, cell.initial_state(x))
+    >>> cell.b.get_value().tolist()
+    [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]
     """
 
     _gates = 4
 
-    def __init__(self, units: int, *, W: Any = GLOROT, U: Any = ORTHOGONAL, b: Any = open_forget_gate) -> None:
+    def __init__(self, units: int, *, W: Init = GLOROT, U: Init = ORTHOGONAL, b: Init = open_forget_gate) -> None:
         super().__init__(units, 2, W=W, U=U, b=b)
 
-    def _weights(self) -> list[Tensor]:
-        return [self.W, self.U, self.b]
-
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        return lstm_step(self._input(x), self._state(state), self._weights())
+        """Do one step.
+
+        Args:
+            x: (batch, features).
+            state: `(h, c)`, each as (batch, units).
+
+        Returns:
+            The output h, and the new state `(h, c)`.
+        """
+        return lstm_step(self._input(x), self._state(state), step_weights(self))
 
 
-def as_state(state: Any) -> State:
+def step_weights(cell: Cell) -> list[Tensor]:
+    """The params of a GRU's or an LSTM's cell, in the order that the engine's steps take them."""
+    names = ["W", "U", "b", "b_hidden"] if isinstance(cell, GRUCell) else ["W", "U", "b"]
+    return [getattr(cell, name) for name in names]
+
+
+def as_state(state: StateLike) -> State:
     return tuple(T.as_tensor(part) for part in (state if isinstance(state, list | tuple) else [state]))
 
 
-def checked_state(layer: Layer, state: Any, like: State, what: str = "the state given") -> State:
+def checked_state(layer: Layer, state: StateLike, like: State, what: str = "the state given") -> State:
     """`state` as a tuple with the dtypes and the sizes (but for the batch) of `like`."""
     parts = as_state(state)
     shapes, wanted = ([part.type.shape for part in each] for each in (parts, like))
-    fits = len(shapes) == len(wanted) and all(
-        len(shape) == len(other) and all(None in (a, b) or a == b for a, b in zip(shape[1:], other[1:], strict=True))
-        for shape, other in zip(shapes, wanted, strict=True)
-    )
-    if not fits:
+    same_axes = [len(shape) for shape in shapes] == [len(shape) for shape in wanted]
+    if not same_axes or not all(sizes_agree(a[1:], b[1:]) for a, b in zip(shapes, wanted, strict=True)):
         raise ValueError(
             f"{describe(layer)} has a state of {len(wanted)} tensor(s) with the shapes {wanted}, "
             f"but {what} has {len(shapes)}, with the shapes {shapes}."

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import pytensor.tensor as T
 
@@ -15,31 +14,26 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.passes import loop_body
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
-from framework.layers.masks import real_steps
-from framework.layers.recurrent.cells import (
-    GLOROT,
-    ORTHOGONAL,
-    Cell,
-    GRUCell,
-    LSTMCell,
-    RNNCell,
-    State,
-    as_state,
-    checked_state,
-    open_forget_gate,
-)
+from framework.layers.dense import GLOROT, Init
+from framework.layers.inputs import real_steps, require_shape
+from framework.layers.recurrent import cells
+from framework.layers.recurrent.cells import ORTHOGONAL, Cell, State, StateLike, as_state, checked_state
 
 # By exact type: a subclass may compute something else.
-_ENGINE_KINDS: dict[type, str] = {LSTMCell: "lstm", GRUCell: "gru"}
+_ENGINE_KINDS: dict[type, str] = {cells.LSTMCell: "lstm", cells.GRUCell: "gru"}
 
 
 class Recurrent(Layer):
-    """Runs `cell` over (batch, time, features), called as `layer(x, mask=None, *, initial_state=None, context=())`.
+    """Run a cell over the time axis of a sequence.
 
-    It returns each row's last real output, or with `return_sequences` the outputs at all steps. With `return_state`
-    it returns `(output, *final_state)`. With `reverse` it reads from the last step to the first; outputs stay aligned
-    with their inputs. Where `mask` (batch, time) is 0, the state is held and the output is 0. The tensors in `context`
-    are given whole to every step, as `cell(x, state, *context)`.
+    Args:
+        cell: The `Cell` that does one step.
+        return_sequences: Whether to return the output at every step, in place of each row's last real output.
+        return_state: Whether to return `(output, *final_state)`, in place of the output alone.
+        reverse: Whether to read from the last step to the first. Outputs stay aligned with their inputs.
+
+    >>> Recurrent(cells.GRUCell(8), return_sequences=True)(T.tensor3(shape=(None, 5, 3))).type.shape
+    (None, 5, 8)
     """
 
     def __init__(
@@ -51,13 +45,26 @@ class Recurrent(Layer):
         self.return_sequences, self.return_state, self.reverse = return_sequences, return_state, reverse
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, *, initial_state: Any = None, context: Sequence[Any] = ()
-    ) -> Any:
-        if x.ndim < 2:
-            raise ValueError(f"{describe(self)} needs sequences (batch, time, features), not the shape {x.type.shape}.")
+        self, x: Tensor, mask: Tensor | None = None, *, initial_state: StateLike = None, context: Sequence[Tensor] = ()
+    ) -> Tensor | tuple[Tensor, ...]:
+        """Read the sequence, step by step.
+
+        Args:
+            x: (batch, time, features).
+            mask: (batch, time). Where it is 0, the state is held and the output is 0.
+            initial_state: A tuple with a tensor for each part of the state, or the tensor alone where there is one. By
+                default it is the cell's `initial_state(x)`.
+            context: Tensors that every step gets whole, as in `cell(x, state, *context)`.
+
+        Returns:
+            Each row's last real output, or with `return_sequences` all outputs as (batch, time, ...). With
+            `return_state`, the tuple `(output, *final_state)`.
+        """
+        require_shape(self, x, x.ndim >= 2, "sequences (batch, time, features)")
         context = context if isinstance(context, list | tuple) else [context]
         state = self._start(x, initial_state)
-        xs, real = x.swapaxes(0, 1), None if mask is None else real_steps(self, mask, x).T
+        xs = x.swapaxes(0, 1)
+        real = None if mask is None else real_steps(self, mask, x).T
 
         def step(item: Tensor, old: State) -> tuple[Tensor, State]:
             with loop_body():
@@ -68,14 +75,14 @@ class Recurrent(Layer):
 
         if kind := _ENGINE_KINDS.get(type(self.cell)):
             step(item_of(xs), state)  # builds the cell and checks its input
-            weights = self.cell._weights()  # type: ignore[attr-defined]
+            weights = cells.step_weights(self.cell)
             outputs, last, final = gated(kind, xs.astype(self.dtype), real, state, weights, reverse=self.reverse)
         else:
             outputs, last, final = recur(step, xs, real, state, reverse=self.reverse)
         output = outputs.swapaxes(0, 1) if self.return_sequences else last
         return (output, *final) if self.return_state else output
 
-    def _start(self, x: Tensor, given: Any) -> State:
+    def _start(self, x: Tensor, given: StateLike) -> State:
         state = as_state(self.cell.initial_state(x))
         if given is not None:
             state = checked_state(self, given, state, "initial_state") if state else as_state(given)
@@ -95,7 +102,21 @@ def _for_each_row(part: Tensor, x: Tensor) -> Tensor:
 
 
 class RNN(Recurrent):
-    """`Recurrent` over an `RNNCell`: h = activation(x W + h U + b)."""
+    """A plain recurrent layer, h = activation(x W + h U + b): `Recurrent` over an `RNNCell`.
+
+    Args:
+        units: The width of the state and of the output.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        return_sequences: Whether to return the output at every step, in place of each row's last real output.
+        return_state: Whether to return `(output, *final_state)`, in place of the output alone.
+        reverse: Whether to read from the last step to the first. Outputs stay aligned with their inputs.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes.
+
+    >>> RNN(8)(T.tensor3(shape=(None, 5, 3))).type.shape
+    (None, 8)
+    """
 
     def __init__(
         self,
@@ -105,16 +126,26 @@ class RNN(Recurrent):
         return_sequences: bool = False,
         return_state: bool = False,
         reverse: bool = False,
-        W: Any = GLOROT,
-        U: Any = ORTHOGONAL,
-        b: Any = 0.0,
+        W: Init = GLOROT,
+        U: Init = ORTHOGONAL,
+        b: Init = 0.0,
     ) -> None:
-        cell = RNNCell(units, activation, W=W, U=U, b=b)
+        cell = cells.RNNCell(units, activation, W=W, U=U, b=b)
         super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
 
 
 class GRU(Recurrent):
-    """`Recurrent` over a `GRUCell`.
+    """A layer of gated recurrent units: `Recurrent` over a `GRUCell`, whose docstring has the formulas.
+
+    Args:
+        units: The width of the state and of the output.
+        return_sequences: Whether to return the output at every step, in place of each row's last real output.
+        return_state: Whether to return `(output, *final_state)`, in place of the output alone.
+        reverse: Whether to read from the last step to the first. Outputs stay aligned with their inputs.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes.
+        b_hidden: The initial bias inside the reset gate's product, in any form that `W` takes.
 
     >>> GRU(8, return_sequences=True)(T.tensor3(shape=(None, 5, 3))).type.shape
     (None, 5, 8)
@@ -127,17 +158,26 @@ class GRU(Recurrent):
         return_sequences: bool = False,
         return_state: bool = False,
         reverse: bool = False,
-        W: Any = GLOROT,
-        U: Any = ORTHOGONAL,
-        b: Any = 0.0,
-        b_hidden: Any = 0.0,
+        W: Init = GLOROT,
+        U: Init = ORTHOGONAL,
+        b: Init = 0.0,
+        b_hidden: Init = 0.0,
     ) -> None:
-        cell = GRUCell(units, W=W, U=U, b=b, b_hidden=b_hidden)
+        cell = cells.GRUCell(units, W=W, U=U, b=b, b_hidden=b_hidden)
         super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
 
 
 class LSTM(Recurrent):
-    """`Recurrent` over an `LSTMCell`.
+    """A long short-term memory layer: `Recurrent` over an `LSTMCell`, whose docstring has the formulas.
+
+    Args:
+        units: The width of the state and of the output.
+        return_sequences: Whether to return the output at every step, in place of each row's last real output.
+        return_state: Whether to return `(output, *final_state)`, in place of the output alone.
+        reverse: Whether to read from the last step to the first. Outputs stay aligned with their inputs.
+        W: The initial input weights: a number, an array, an initializer, an existing variable or `tied(...)`.
+        U: The initial recurrent weights, in any form that `W` takes.
+        b: The initial bias, in any form that `W` takes. By default it is 1 for the forget gate and 0 for the others.
 
     >>> output, h, c = LSTM(8, return_state=True)(T.tensor3(shape=(None, None, 3)))
     >>> output.type.shape, c.type.shape
@@ -151,19 +191,21 @@ class LSTM(Recurrent):
         return_sequences: bool = False,
         return_state: bool = False,
         reverse: bool = False,
-        W: Any = GLOROT,
-        U: Any = ORTHOGONAL,
-        b: Any = open_forget_gate,
+        W: Init = GLOROT,
+        U: Init = ORTHOGONAL,
+        b: Init = cells.open_forget_gate,
     ) -> None:
-        cell = LSTMCell(units, W=W, U=U, b=b)
+        cell = cells.LSTMCell(units, W=W, U=U, b=b)
         super().__init__(cell, return_sequences=return_sequences, return_state=return_state, reverse=reverse)
 
 
 class Bidirectional(Layer):
-    """Reads a sequence in both directions and joins the two outputs along the last axis (Schuster and Paliwal, 1997).
+    """Read a sequence in both directions, and join the outputs along the last axis (Schuster and Paliwal, 1997).
 
-    `backwards` is by default a reversed copy of `forwards` with weights of its own. A state, whether given or
-    returned, is that of `forwards` followed by that of `backwards`.
+    Args:
+        forwards: A recurrent layer that reads from the first step to the last.
+        backwards: A recurrent layer with `reverse=True`. By default it is a reversed copy of `forwards`, with weights
+            of its own.
 
     >>> Bidirectional(GRU(8))(T.tensor3(shape=(None, None, 3))).type.shape
     (None, 16)
@@ -180,9 +222,21 @@ class Bidirectional(Layer):
         self.forwards, self.backwards = forwards, backwards
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, *, initial_state: Any = None, context: Sequence[Any] = ()
-    ) -> Any:
-        starts: tuple[Any, Any] = (None, None)
+        self, x: Tensor, mask: Tensor | None = None, *, initial_state: StateLike = None, context: Sequence[Tensor] = ()
+    ) -> Tensor | tuple[Tensor, ...]:
+        """Read the sequence with both layers.
+
+        Args:
+            x: (batch, time, features).
+            mask: (batch, time). Where it is 0, the state is held and the output is 0.
+            initial_state: The state of `forwards` followed by that of `backwards`, in one tuple.
+            context: Tensors that every step gets whole, as in `cell(x, state, *context)`.
+
+        Returns:
+            The joined outputs. With `return_state`, a tuple of them, the final state of `forwards` and that of
+            `backwards`.
+        """
+        starts: tuple[State | None, State | None] = (None, None)
         if initial_state is not None:
             parts = as_state(initial_state)
             count = len(as_state(self.forwards.cell.initial_state(x))) or len(parts) // 2
@@ -195,7 +249,7 @@ class Bidirectional(Layer):
 
 
 def _reversed_copy(layer: Recurrent) -> Recurrent:
-    copies: dict[int, Any] = {}
+    copies: dict[int, object] = {}
     twin = copy.deepcopy(layer, copies)
     if any(isinstance(item, Shared | Tie) for item in copies.values()):
         raise ValueError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import pytensor.tensor as T
 
@@ -10,12 +9,10 @@ from framework._support.arguments import count
 from framework.engine.ops.windowed.convolution import Convolution, InputGradient, convolve, sizes_of
 from framework.engine.types import Tensor
 from framework.engine.windows import Padding, PerAxis, Sliding, per_axis
-from framework.initializers import glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.tree import describe
+from framework.layers.dense import GLOROT, Init
 from framework.layers.spatial.base import Spatial, Temporal
-
-_GLOROT = glorot_uniform()
 
 
 class _Conv(Spatial):
@@ -30,8 +27,8 @@ class _Conv(Spatial):
         dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
-        W: Any = _GLOROT,
-        b: Any = 0.0,
+        W: Init = GLOROT,
+        b: Init = 0.0,
     ) -> None:
         name = type(self).__name__
         self.filters = count(filters, f"{name}: filters")
@@ -44,15 +41,27 @@ class _Conv(Spatial):
         self._initial = SimpleNamespace(W=W, b=b if bias else None)
 
     def build(self, x: Tensor) -> None:
+        """Make `W` and `b`.
+
+        Args:
+            x: The first input, whose last size is the number of channels.
+        """
         channels = self._checked(x).type.shape[-1]
         if channels is not None and channels % self.groups:
             raise ValueError(f"{describe(self)}: groups ({self.groups}) must divide the input's {channels} channels.")
-        self.W = self.add_param(
-            (*self.kernel_size, channels and channels // self.groups, self.filters), self._initial.W
-        )
+        inputs = channels and channels // self.groups
+        self.W = self.add_param((*self.kernel_size, inputs, self.filters), self._initial.W)
         self.b = None if self._initial.b is None else self.add_param(self.filters, self._initial.b)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolve `x` with the kernel, add the bias and apply the activation.
+
+        Args:
+            x: (batch, *spatial axes, channels). Integers are cast to the layer's dtype.
+
+        Returns:
+            (batch, *spatial axes, filters).
+        """
         x = self._checked(x)
         # A hand-made shared variable does not know its shape, and the output's follows from it.
         kernel = T.specify_shape(self.W, (*self.kernel_size, None, self.filters))
@@ -64,7 +73,22 @@ class _Conv(Spatial):
 
 
 class Conv1D(Temporal, _Conv):
-    """`Conv2D` for (batch, time, channels). With `padding="causal"`, no output depends on a later step.
+    """A convolution over the time axis of (batch, time, channels), with the formula of `Conv2D`.
+
+    With `padding="causal"`, no output depends on a later step. `W` is (kernel_size, channels // groups, filters).
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size: one integer, or one for each spatial axis.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        stride: The step between windows: one integer, or one for each spatial axis.
+        padding: The zeros around the input: "valid" (none), "same" (for ceil(size / stride) outputs), "half", "full",
+            "causal", an integer, or for each axis an integer or a pair (before, after).
+        dilation: The step between the kernel's taps: one integer, or one for each spatial axis.
+        groups: The number of runs that channels and filters are cut into. Each run is convolved alone.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
 
     >>> Conv1D(8, 3, padding="causal", dilation=4)(T.tensor3(shape=(None, 50, 2))).type.shape
     (None, 50, 8)
@@ -75,11 +99,23 @@ class Conv1D(Temporal, _Conv):
 
 
 class Conv2D(_Conv):
-    """activation(b + Σ x[i·stride + k·dilation] W[k]) over the taps k, for (batch, height, width, channels).
+    """A convolution over images of the shape (batch, height, width, channels).
 
-    The kernel is not flipped. `padding` adds zeros: "valid" (none), "same" (for ceil(size / stride) outputs), "full",
-    an integer, or for each axis an integer or a pair (before, after). With `groups`, channels and filters are cut into
-    that many runs, each convolved alone. `W` is (*kernel_size, channels // groups, filters).
+    y[i] = activation(b + Σ x[i·stride + k·dilation] W[k]) over the taps k, so the kernel is not flipped. `W` is
+    (*kernel_size, channels // groups, filters).
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size: one integer, or one for each spatial axis.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        stride: The step between windows: one integer, or one for each spatial axis.
+        padding: The zeros around the input: "valid" (none), "same" (for ceil(size / stride) outputs), "half", "full",
+            "causal", an integer, or for each axis an integer or a pair (before, after).
+        dilation: The step between the kernel's taps: one integer, or one for each spatial axis.
+        groups: The number of runs that channels and filters are cut into. Each run is convolved alone.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
 
     >>> Conv2D(16, 3, "relu", stride=2, padding="same")(T.tensor4(shape=(None, 28, 28, 1))).type.shape
     (None, 14, 14, 16)
@@ -101,11 +137,11 @@ class _ConvTranspose(_Conv):
         dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
-        W: Any = _GLOROT,
-        b: Any = 0.0,
+        W: Init = GLOROT,
+        b: Init = 0.0,
     ) -> None:
-        options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        super().__init__(filters, kernel_size, activation, **options, bias=bias, W=W, b=b)
+        super().__init__(filters, kernel_size, activation, groups=groups, bias=bias, W=W, b=b)
+        self._sliding = Sliding.of(self._rank, stride, padding, dilation)
         what = f"{type(self).__name__}: output_padding"
         self._extra = per_axis(output_padding, self._rank, what, least=0)
         if padding == "same" and any(self._extra):
@@ -115,7 +151,7 @@ class _ConvTranspose(_Conv):
 
     def _convolve(self, x: Tensor, kernel: Tensor) -> Tensor:
         # The Op takes the kernel of the convolution that goes the other way.
-        per_group, (*_, inputs, _) = self.filters // self.groups, sizes_of(kernel, slice(None))
+        inputs, per_group = sizes_of(kernel, slice(None))[-2], self.filters // self.groups
         kernel = kernel.reshape((*self.kernel_size, inputs, self.groups, per_group)).swapaxes(-1, -3)
         kernel = kernel.reshape((*self.kernel_size, per_group, self.groups * inputs))
         sizes = [self._output_size(axis, size) for axis, size in enumerate(sizes_of(x, slice(1, -1)))]
@@ -130,7 +166,24 @@ class _ConvTranspose(_Conv):
 
 
 class ConvTranspose1D(_ConvTranspose):
-    """`ConvTranspose2D` for (batch, time, channels)."""
+    """The transpose of `Conv1D`, for (batch, time, channels). `ConvTranspose2D` gives the formula and the sizes.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size: one integer, or one for each spatial axis.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        stride: The step in the output between neighbouring inputs.
+        padding: What is cropped from the output, in any form that `Conv1D` takes.
+        output_padding: How many entries to add at the end of each axis. It must be less than `stride`.
+        dilation: The step between the kernel's taps: one integer, or one for each spatial axis.
+        groups: The number of runs that channels and filters are cut into. Each run is convolved alone.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
+
+    >>> ConvTranspose1D(4, 3, stride=2)(T.tensor3(shape=(None, 5, 2))).type.shape
+    (None, 11, 4)
+    """
 
     _rank = 1
 
@@ -138,9 +191,22 @@ class ConvTranspose1D(_ConvTranspose):
 class ConvTranspose2D(_ConvTranspose):
     """The transpose of `Conv2D` with the same arguments: input i adds x[i] W[k] to output i·stride + k·dilation.
 
-    `padding` is cropped from the result. An axis of n becomes n·stride with "same", and otherwise
-    (n - 1)·stride + (kernel_size - 1)·dilation + 1 - padding on both sides + output_padding.
-    `W` is (*kernel_size, channels // groups, filters), as in `Conv2D`. See Dumoulin and Visin (2016).
+    An axis of n becomes n·stride with `padding="same"`, and otherwise (n - 1)·stride + (kernel_size - 1)·dilation + 1 -
+    padding on both sides + output_padding. `W` is (*kernel_size, channels // groups, filters), as in `Conv2D`. See
+    Dumoulin and Visin (2016).
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size: one integer, or one for each spatial axis.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        stride: The step in the output between neighbouring inputs: one integer, or one for each spatial axis.
+        padding: What is cropped from the output, in any form that `Conv2D` takes.
+        output_padding: How many entries to add at the end of each axis. It must be less than `stride`.
+        dilation: The step between the kernel's taps: one integer, or one for each spatial axis.
+        groups: The number of runs that channels and filters are cut into. Each run is convolved alone.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
 
     >>> ConvTranspose2D(3, 4, stride=2, padding="same")(T.tensor4(shape=(None, 7, 7, 8))).type.shape
     (None, 14, 14, 3)
@@ -152,9 +218,17 @@ class ConvTranspose2D(_ConvTranspose):
 class MultiscaleConv2D(_Conv):
     """One kernel applied at dilation 1 and at each of `scales`, and summed (Brock et al., 2017, Neural Photo Editing).
 
-    y = activation(b + Σ coefficients[s] · conv(x, W, dilation s)), with the size of `x`. `coefficients` is
-    (1 + len(scales), filters), learned, and starts at 1 / (1 + len(scales)). A scale of 0 is a 1 x 1 convolution with
-    the mean of the kernel's taps.
+    y = activation(b + Σ coefficients[s] · conv(x, W, dilation s)), with the height and width of `x`. The param
+    `coefficients` is (1 + len(scales), filters), and starts at 1 / (1 + len(scales)).
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size, which must be odd: one integer, or one for each spatial axis.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        scales: The dilations other than 1. A scale of 0 is a 1 x 1 convolution with the mean of the kernel's taps.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel: a number, an array, an initializer, an existing variable or `tied(...)`.
+        b: The initial bias, in any form that `W` takes.
 
     >>> MultiscaleConv2D(8, 3, scales=(2, 4))(T.tensor4(shape=(None, 16, 16, 3))).type.shape
     (None, 16, 16, 8)
@@ -170,8 +244,8 @@ class MultiscaleConv2D(_Conv):
         *,
         scales: Sequence[int] = (2,),
         bias: bool = True,
-        W: Any = _GLOROT,
-        b: Any = 0.0,
+        W: Init = GLOROT,
+        b: Init = 0.0,
     ) -> None:
         super().__init__(filters, kernel_size, activation, bias=bias, W=W, b=b)
         if not all(size % 2 for size in self.kernel_size):
@@ -181,6 +255,11 @@ class MultiscaleConv2D(_Conv):
             raise ValueError(f"MultiscaleConv2D: scales must differ, and leave out 1, which is always used: {scales}.")
 
     def build(self, x: Tensor) -> None:
+        """Make `W`, `b` and `coefficients`.
+
+        Args:
+            x: The first input, whose last size is the number of channels.
+        """
         super().build(x)
         self.coefficients = self.add_param((1 + len(self.scales), self.filters), 1 / (1 + len(self.scales)))
 

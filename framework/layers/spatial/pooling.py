@@ -10,21 +10,36 @@ from framework.engine.ops.windowed.pooling import MaxPool, SumPool, pooling_wind
 from framework.engine.types import Tensor
 from framework.engine.windows import Padding, PerAxis, Sliding
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe
+from framework.layers.inputs import floating, real_positions, require_shape
 from framework.layers.spatial.base import Spatial, Temporal
 
 
-class _MaxPool(Spatial):
+class _Pool(Spatial):
+    _op: MaxPool | SumPool
+
+    def _window(self) -> tuple[int, Sliding]:
+        return self._op.size[0], self._op.sliding
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Reduce each window to one value in each channel.
+
+        Args:
+            x: (batch, *spatial axes, channels).
+
+        Returns:
+            (batch, *windows along each axis, channels).
+        """
+        return self._op(self._checked(x))
+
+
+class _MaxPool(_Pool):
     def __init__(
         self, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = "valid", partial: bool = False
     ) -> None:
         self._op = MaxPool(*pooling_window(self._rank, size, stride, padding, partial), "first")
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._op(self._checked(x))
 
-
-class _AveragePool(Spatial):
+class _AveragePool(_Pool):
     def __init__(
         self,
         size: PerAxis,
@@ -38,25 +53,36 @@ class _AveragePool(Spatial):
         self._count_padding = count_padding
         self._op = SumPool(*window, "padded" if count_padding else "input")
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._op(self._checked(x))
-
 
 class MaxPool1D(Temporal, _MaxPool):
-    """`MaxPool2D` for (batch, time, channels)."""
+    """The maximum of each window along the time axis of (batch, time, channels).
 
-    def _window(self) -> tuple[int, Sliding]:
-        return self._op.size[0], self._op.sliding
+    Padding is never the maximum. Of equal maxima, the first gets the gradient.
+
+    Args:
+        size: The window's size: one integer, or one for each spatial axis.
+        stride: The step between windows, which is `size` by default.
+        padding: As for the convolutions, and less than `size`.
+        partial: Whether to keep a last window that the input does not fill.
+
+    >>> MaxPool1D(3, stride=1)(T.tensor3(shape=(None, 10, 4))).type.shape
+    (None, 8, 4)
+    """
 
     def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
         return self._op(T.switch(real, x, np.finfo(x.dtype).min))
 
 
 class MaxPool2D(_MaxPool):
-    """The maximum of each window of `size`, in each channel of (batch, height, width, channels).
+    """The maximum of each window, in each channel of (batch, height, width, channels).
 
-    `stride` defaults to `size`. `padding` is as in `Conv2D`, but is never the maximum. Rows and columns that do not
-    fill a last window are left out, unless `partial` is set. Of equal maxima, the first gets the gradient.
+    Padding is never the maximum. Of equal maxima, the first gets the gradient.
+
+    Args:
+        size: The window's size: one integer, or one for each spatial axis.
+        stride: The step between windows, which is `size` by default.
+        padding: As for the convolutions, and less than `size`.
+        partial: Whether to keep a last window that the input does not fill.
 
     >>> MaxPool2D(2)(T.tensor4(shape=(None, 7, 7, 3))).type.shape
     (None, 3, 3, 3)
@@ -68,10 +94,18 @@ class MaxPool2D(_MaxPool):
 
 
 class AveragePool1D(Temporal, _AveragePool):
-    """`AveragePool2D` for (batch, time, channels)."""
+    """The mean of each window along the time axis of (batch, time, channels).
 
-    def _window(self) -> tuple[int, Sliding]:
-        return self._op.size[0], self._op.sliding
+    Args:
+        size: The window's size: one integer, or one for each spatial axis.
+        stride: The step between windows, which is `size` by default.
+        padding: As for the convolutions, and less than `size`.
+        partial: Whether to keep a last window that the input does not fill.
+        count_padding: Whether padding counts in the mean, as zeros.
+
+    >>> AveragePool1D(2)(T.tensor3(shape=(None, 10, 4))).type.shape
+    (None, 5, 4)
+    """
 
     def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
         means, share = self._op(T.switch(real, x, 0)), self._op(real.astype(x.dtype))
@@ -79,7 +113,18 @@ class AveragePool1D(Temporal, _AveragePool):
 
 
 class AveragePool2D(_AveragePool):
-    """The mean of each window, placed as in `MaxPool2D`. Padding counts, as zeros, only with `count_padding`."""
+    """The mean of each window, in each channel of (batch, height, width, channels).
+
+    Args:
+        size: The window's size: one integer, or one for each spatial axis.
+        stride: The step between windows, which is `size` by default.
+        padding: As for the convolutions, and less than `size`.
+        partial: Whether to keep a last window that the input does not fill.
+        count_padding: Whether padding counts in the mean, as zeros.
+
+    >>> AveragePool2D(3, stride=2, padding="same")(T.tensor4(shape=(None, 7, 7, 3))).type.shape
+    (None, 4, 4, 3)
+    """
 
     _rank = 2
 
@@ -87,28 +132,27 @@ class AveragePool2D(_AveragePool):
 class _GlobalPool(Layer):
     def _flat(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`x` as (batch, positions, channels), and which positions are real as (batch, positions, 1)."""
-        if x.ndim < 3:
-            raise ValueError(f"{describe(self)} needs (batch, *spatial axes, channels), not the shape {x.type.shape}.")
-        pairs = () if mask is None else zip(mask.type.shape, x.type.shape, strict=False)
-        if mask is not None and (mask.ndim != x.ndim - 1 or any(a and b and a != b for a, b in pairs)):
-            raise ValueError(
-                f"{describe(self)} needs a mask of the shape {x.type.shape[:-1]}, one value for each position, "
-                f"not of {mask.type.shape}."
-            )
+        require_shape(self, x, x.ndim >= 3, "(batch, *spatial axes, channels)")
         batch, *sizes, channels = sizes_of(x, slice(None))
-        x = x if x.dtype.startswith("float") else x.astype(self.dtype)
-        real = None if mask is None else T.neq(mask, 0).reshape((batch, prod(sizes), 1))
+        x = floating(x, self.dtype)
+        real = None if mask is None else real_positions(self, mask, x, x.ndim - 1).reshape((batch, prod(sizes), 1))
         return x.reshape((batch, prod(sizes), channels)), real
 
 
 class GlobalAveragePool(_GlobalPool):
-    """Each channel's mean over all spatial axes, or over the positions that `mask` marks (0 if there are none).
+    """Each channel's mean over all spatial axes.
 
     >>> GlobalAveragePool()(T.tensor4(shape=(None, 7, 7, 3))).type.shape
     (None, 3)
     """
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The means, as (batch, channels). A row that is wholly masked gives 0.
+
+        Args:
+            x: (batch, *spatial axes, channels).
+            mask: (batch, *spatial axes), with 0 for the positions to leave out.
+        """
         x, real = self._flat(x, mask)
         if real is None:
             return x.sum(axis=1) / x.shape[1].astype(x.dtype)
@@ -116,9 +160,19 @@ class GlobalAveragePool(_GlobalPool):
 
 
 class GlobalMaxPool(_GlobalPool):
-    """Each channel's maximum over all spatial axes, or over the positions that `mask` marks (0 if there are none)."""
+    """Each channel's maximum over all spatial axes.
+
+    >>> GlobalMaxPool()(T.tensor3(shape=(None, 10, 4))).type.shape
+    (None, 4)
+    """
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The maxima, as (batch, channels). A row that is wholly masked gives 0.
+
+        Args:
+            x: (batch, *spatial axes, channels).
+            mask: (batch, *spatial axes), with 0 for the positions to leave out.
+        """
         x, real = self._flat(x, mask)
         ranked = x if real is None else T.switch(real, x, np.array(-np.inf, x.dtype))
         # Not x.max, which would give the whole gradient to each of several equal maxima.

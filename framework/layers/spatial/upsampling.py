@@ -22,6 +22,11 @@ class _Upsample(Spatial):
         self.mode = mode
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x` with each spatial axis `factor` times as long.
+
+        Args:
+            x: (batch, *spatial axes, channels).
+        """
         x = self._checked(x)
         if self.mode == "nearest":
             sizes = [size * factor for size, factor in zip(sizes_of(x, slice(1, -1)), self.factor, strict=True)]
@@ -44,13 +49,25 @@ def _interpolate(x: Tensor, axis: int, factor: int) -> Tensor:
 
 
 class Upsample1D(_Upsample):
-    """`Upsample2D` for (batch, time, channels)."""
+    """Lengthen the time axis of (batch, time, channels) by a whole factor.
+
+    Args:
+        factor: How many times as long each spatial axis becomes: one integer, or one for each axis.
+        mode: "nearest" repeats each entry. "linear" interpolates between the entries' centres, and holds the edges.
+
+    >>> Upsample1D(3)(T.tensor3(shape=(None, 4, 2))).type.shape
+    (None, 12, 2)
+    """
 
     _rank = 1
 
 
 class Upsample2D(_Upsample):
-    """Enlarge by a whole `factor`: repeat each pixel, or interpolate between pixel centres, holding the edges.
+    """Enlarge images of the shape (batch, height, width, channels) by a whole factor.
+
+    Args:
+        factor: How many times as long each spatial axis becomes: one integer, or one for each axis.
+        mode: "nearest" repeats each entry. "linear" interpolates between the entries' centres, and holds the edges.
 
     >>> Upsample2D((2, 3), mode="linear")(T.tensor4(shape=(None, 4, 4, 1))).type.shape
     (None, 8, 12, 1)
@@ -64,6 +81,9 @@ class SubpixelUpsample2D(Spatial):
 
     y[:, i·r + p, j·s + q, c] = x[:, i, j, (p·s + q)·C + c], for the factor (r, s) and C output channels.
 
+    Args:
+        factor: How many times as long each spatial axis becomes: one integer, or one for each axis.
+
     >>> SubpixelUpsample2D(2)(T.tensor4(shape=(None, 7, 7, 12))).type.shape
     (None, 14, 14, 3)
     """
@@ -74,8 +94,17 @@ class SubpixelUpsample2D(Spatial):
         self.factor = per_axis(factor, 2, "SubpixelUpsample2D: factor")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Spread each pixel's channels over a block of r x s pixels.
+
+        Args:
+            x: (batch, height, width, r·s·C).
+
+        Returns:
+            (batch, height·r, width·s, C).
+        """
         x = self._checked(x)
-        (batch, height, width, depth), (down, across) = sizes_of(x, slice(None)), self.factor
+        batch, height, width, depth = sizes_of(x, slice(None))
+        down, across = self.factor
         if isinstance(depth, int) and depth % prod(self.factor):
             raise ValueError(f"{describe(self)} needs a multiple of {prod(self.factor)} channels, but gets {depth}.")
         channels = depth // prod(self.factor)

@@ -216,7 +216,7 @@ class Custom(Cell):
         (lambda: Recurrent(LSTMCell), "instance of Cell"),
         (lambda: GRU(2)(T.lmatrix()), "Embedding"),
         (lambda: GRU(2)(SEQUENCE, T.tensor3()), r"mask of the shape \(batch, time\)"),
-        (lambda: GRU(2)(X, MASK[:, :1]), r"\(4, 1\) and its sequence \(4, 5, 3\)"),
+        (lambda: GRU(2)(X, MASK[:, :1]), r"\(4, 1\) and its input \(4, 5, 3\)"),
         (lambda: LSTM(2)(SEQUENCE, initial_state=T.matrix()), "state of 2 tensor.*initial_state has 1"),
         (lambda: GRU(2)(SEQUENCE, initial_state=np.zeros((4, 3))), r"\(None, 2\).*\(4, 3\)"),
         (lambda: Recurrent(Custom(lambda _, x, state: x, 3))(SEQUENCE), r"must return \(output, state\)"),

@@ -1,0 +1,42 @@
+"""The checks and casts that the built-in layers make on their inputs and masks."""
+
+from collections.abc import Sequence
+
+import pytensor.tensor as T
+
+from framework.engine.types import Tensor
+from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
+
+
+def floating(x: Tensor, dtype: str) -> Tensor:
+    """`x` as it is if it holds floats, and else cast to `dtype`."""
+    return x if x.dtype.startswith("float") else x.astype(dtype)
+
+
+def sizes_agree(*shapes: Sequence[int | None]) -> bool:
+    """Whether no known sizes differ, over the leading axes that all of the static shapes have."""
+    return all(len(set(sizes) - {None}) <= 1 for sizes in zip(*shapes, strict=False))
+
+
+def require_shape(layer: Layer, x: Tensor, fits: bool, needed: str, remedy: str = "") -> None:
+    """Unless `x` fits, raise an error that names the layer, the input that it needs and the shape that it got."""
+    if not fits:
+        raise ValueError(f"{describe(layer)} needs {needed}, but gets the shape {x.type.shape}. {remedy}".strip())
+
+
+def real_positions(layer: Layer, mask: Tensor, x: Tensor, axes: int) -> Tensor:
+    """`mask` as booleans. It must have the first `axes` axes of `x`."""
+    if not (mask.ndim == axes <= x.ndim and sizes_agree(mask.type.shape, x.type.shape)):
+        wanted = "(batch, time)" if axes == 2 else x.type.shape[:axes]
+        hint = " A recurrent layer before it needs return_sequences=True." if x.ndim == 2 == mask.ndim else ""
+        raise ValueError(
+            f"{describe(layer)} needs a mask of the shape {wanted}, with 1 for real positions and 0 for padding, "
+            f"but the mask has the shape {mask.type.shape} and its input {x.type.shape}.{hint}"
+        )
+    return T.neq(mask, 0)
+
+
+def real_steps(layer: Layer, mask: Tensor, x: Tensor) -> Tensor:
+    """`mask` as booleans, held to the (batch, time) of the sequence `x` also when the graph runs."""
+    return T.specify_shape(real_positions(layer, T.as_tensor(mask), x, 2), (x.shape[0], x.shape[1]))
