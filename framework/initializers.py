@@ -28,6 +28,13 @@ __all__ = [
 
 Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = Callable[[Shape, np.random.Generator], np.ndarray]
+"""A function from a shape and a NumPy generator to an array of that shape.
+
+>>> def signs(shape, rng):
+...     return rng.choice([-1.0, 1.0], shape)
+>>> abs(signs((3,), np.random.default_rng(0)))
+array([1., 1., 1.])
+"""
 
 
 @dataclass(frozen=True)
@@ -45,25 +52,52 @@ class _Recipe:
 
 
 def constant(value: float) -> Initializer:
-    """Every entry is `value`. A plain number in an initializer's place means the same."""
+    """An initializer that sets every entry to one value. A plain number in an initializer's place does the same.
+
+    Args:
+        value: The value.
+
+    >>> constant(0.5)((3,), np.random.default_rng(0))
+    array([0.5, 0.5, 0.5])
+    """
     return _Recipe(_constant, (real(value, "constant: value"),))
 
 
 def normal(std: float = 0.01, mean: float = 0.0) -> Initializer:
-    """Entries from N(mean, std²)."""
+    """An initializer that draws each entry from N(mean, std²).
+
+    Args:
+        std: The standard deviation.
+        mean: The mean.
+
+    >>> print(normal(std=2.0)((100, 100), np.random.default_rng(0)).std().round(1))
+    2.0
+    """
     return _Recipe(_normal, (real(std, "normal: std", least=0), real(mean, "normal: mean")))
 
 
 def uniform(low: float = -0.05, high: float = 0.05) -> Initializer:
-    """Entries from U(low, high)."""
+    """An initializer that draws each entry from U(low, high).
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+
+    >>> values = uniform(2, 3)((1000,), np.random.default_rng(0))
+    >>> print(values.min().round(1), values.max().round(1))
+    2.0 3.0
+    """
     low = real(low, "uniform: low")
     return _Recipe(_uniform, (low, real(high, "uniform: high", least=low)))
 
 
 def glorot_uniform(gain: float = 1.0) -> Initializer:
-    """Uniform entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010).
+    """An initializer of uniform entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010).
 
     Each fan of a kernel is its number of channels times its spatial size.
+
+    Args:
+        gain: A factor on every entry.
 
     >>> glorot_uniform()((3, 3, 16, 32), np.random.default_rng(0)).std().round(2)
     np.float64(0.07)
@@ -72,30 +106,66 @@ def glorot_uniform(gain: float = 1.0) -> Initializer:
 
 
 def glorot_normal(gain: float = 1.0) -> Initializer:
-    """Normal entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010)."""
+    """An initializer of normal entries with variance gain² · 2 / (fan_in + fan_out) (Glorot and Bengio, 2010).
+
+    Args:
+        gain: A factor on every entry.
+
+    >>> print(glorot_normal()((150, 50), np.random.default_rng(0)).var().round(3))
+    0.01
+    """
     return _Recipe(_glorot_normal, (real(gain, "glorot_normal: gain", least=0),))
 
 
 def he_uniform(gain: float = 1.0) -> Initializer:
-    """Uniform entries with variance gain² · 2 / fan_in (He et al., 2015). A gain of 1 suits ReLU."""
+    """An initializer of uniform entries with variance gain² · 2 / fan_in (He et al., 2015).
+
+    Args:
+        gain: A factor on every entry. 1 suits ReLU.
+
+    >>> print(he_uniform()((200, 50), np.random.default_rng(0)).var().round(3))
+    0.01
+    """
     return _Recipe(_he_uniform, (real(gain, "he_uniform: gain", least=0),))
 
 
 def he_normal(gain: float = 1.0) -> Initializer:
-    """Normal entries with variance gain² · 2 / fan_in (He et al., 2015). A gain of 1 suits ReLU."""
+    """An initializer of normal entries with variance gain² · 2 / fan_in (He et al., 2015).
+
+    Args:
+        gain: A factor on every entry. 1 suits ReLU.
+
+    >>> print(he_normal()((200, 50), np.random.default_rng(0)).var().round(3))
+    0.01
+    """
     return _Recipe(_he_normal, (real(gain, "he_normal: gain", least=0),))
 
 
 def orthogonal(gain: float = 1.0) -> Initializer:
-    """A random matrix with orthonormal columns (rows, if it is wide), times `gain` (Saxe et al., 2014).
+    """An initializer of a random matrix with orthonormal columns, or rows if it is wide (Saxe et al., 2014).
 
     A kernel counts as a matrix with one column per output.
+
+    Args:
+        gain: A factor on every entry.
+
+    >>> W = orthogonal()((5, 3), np.random.default_rng(0))
+    >>> np.allclose(W.T @ W, np.eye(3))
+    True
     """
     return _Recipe(_orthogonal, (real(gain, "orthogonal: gain"),))
 
 
 def identity(gain: float = 1.0) -> Initializer:
-    """The identity matrix times `gain`; in a kernel it stands at the centre, so the convolution copies its input."""
+    """An initializer of the identity matrix. In a kernel it stands at the centre, so the convolution copies its input.
+
+    Args:
+        gain: A factor on every entry.
+
+    >>> identity(2.0)((2, 3), np.random.default_rng(0))
+    array([[2., 0., 0.],
+           [0., 2., 0.]])
+    """
     return _Recipe(_identity, (real(gain, "identity: gain"),))
 
 

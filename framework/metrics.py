@@ -19,25 +19,74 @@ __all__ = ["EpochMetric", "accuracy", "binary_accuracy", "error_rate", "f1", "pr
 
 
 def accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """1 where the best-scored class is the true one, else 0. Of equal scores, the first wins."""
+    """1 where the best-scored class is the true one, else 0. Of equal scores, the first wins.
+
+    Args:
+        y: Integer labels, one-hot rows or probabilities.
+        y_pred: Scores, with the classes on the last axis, or a single logit.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> accuracy([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
+    [1.0, 0.0]
+    """
     pair = targets.classes("accuracy", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(_hits(pair))
 
 
 def error_rate(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """1 - accuracy."""
+    """0 where the best-scored class is the true one, else 1: the complement of `accuracy`.
+
+    Args:
+        y: Integer labels, one-hot rows or probabilities.
+        y_pred: Scores, with the classes on the last axis, or a single logit.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> error_rate([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
+    [0.0, 1.0]
+    """
     pair = targets.classes("error_rate", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(1 - _hits(pair))
 
 
 def binary_accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """The share of independent yes-or-no outputs that are right: the partner of `binary_cross_entropy`."""
+    """The share of independent yes-or-no outputs that are right: the partner of `binary_cross_entropy`.
+
+    Args:
+        y: Targets from 0 to 1, in the shape of `y_pred`. One above 0.5 means yes.
+        y_pred: A logit for each output. One above 0 means yes.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> binary_accuracy([[1, 0]], [[2.0, 2.0]]).eval(mode="FAST_COMPILE").tolist()
+    [0.5]
+    """
     pair = targets.binary("binary_accuracy", y, y_pred, mask, weights)
     return pair.result(T.cast(T.eq(pair.y_pred > 0, pair.y > 0.5), pair.y_pred.dtype))
 
 
 def top_k_accuracy(k: int) -> Callable[..., Values]:
-    """A metric, named like "top_5_accuracy": 1 where the true class is among the `k` best-scored."""
+    """Make a metric that is 1 where the true class is among the `k` best-scored, else 0.
+
+    Args:
+        k: How many of the best-scored classes count.
+
+    Returns:
+        A function with the arguments of `accuracy`. Its name in the history is like "top_5_accuracy".
+
+    >>> top_k_accuracy(2)([1, 2], [[3.0, 2.0, 1.0], [3.0, 2.0, 1.0]]).eval(mode="FAST_COMPILE").tolist()
+    [1.0, 0.0]
+    """
     return _TopK(count(k, "top_k_accuracy: k"))
 
 
@@ -60,6 +109,15 @@ class EpochMetric(ABC):
     """A figure that is no mean over examples: each batch gives sums, and a formula turns their totals into a number.
 
     Its name in the history is its `__name__`, which is the class's name in lower case unless you set it.
+
+    >>> class RMSE(EpochMetric):
+    ...     def sums(self, y, y_pred):
+    ...         return {"squares": T.square(y_pred - y).sum(), "count": y.size}
+    ...
+    ...     def finish(self, sums):
+    ...         return float(np.sqrt(sums["squares"] / sums["count"]))
+    >>> RMSE().__name__, RMSE().finish({"squares": 18.0, "count": 2})
+    ('rmse', 3.0)
     """
 
     __name__: str
@@ -71,11 +129,23 @@ class EpochMetric(ABC):
 
     @abstractmethod
     def sums(self, y: Tensor, y_pred: Tensor) -> dict[str, Tensor]:
-        """Named sums over one batch, of a fixed shape. Further arguments are filled from the dataset, by name."""
+        """The symbolic sums over one batch. An override may name further arguments, which the dataset's fields fill.
+
+        Args:
+            y: The batch's targets.
+            y_pred: The model's outputs for the batch.
+
+        Returns:
+            The sums by name. Their shapes must not depend on the size of the batch.
+        """
 
     @abstractmethod
     def finish(self, sums: Mapping[str, np.ndarray]) -> float:
-        """The figure, from the sums added up over all batches."""
+        """The figure for the whole epoch, as a number.
+
+        Args:
+            sums: What the method `sums` gave, added up over all batches.
+        """
 
 
 class _ClassScore(EpochMetric):
@@ -85,13 +155,25 @@ class _ClassScore(EpochMetric):
         self.__name__, self._predicted_share, self._label = name, predicted_share, label
 
     def for_class(self, label: int) -> EpochMetric:
-        """The same figure for one class alone, named like "f1_3"."""
+        """The same figure for one class alone, as a metric that is named like "f1_3".
+
+        Args:
+            label: The class, counted from 0.
+        """
         label = count(label, f"{self.__name__}.for_class: label", least=0)
         return _ClassScore(f"{self.__name__}_{label}", self._predicted_share, label)
 
     def sums(
         self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
     ) -> dict[str, Tensor]:
+        """One batch's counts for each class, under the names "hits", "true" and "predicted".
+
+        Args:
+            y: Integer labels, one-hot rows or probabilities.
+            y_pred: Scores, with the classes on the last axis, or a single logit.
+            mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+            weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        """
         pair = targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
         scored = T.arange(pair.y_pred.shape[-1])
         label = 1 if self._label is None and targets.is_single(T.as_tensor_variable(y_pred)) else self._label
@@ -119,10 +201,32 @@ class _ClassScore(EpochMetric):
         return self.__name__
 
 
-# Each is for class 1 if the model has a single logit, and else the plain mean over the classes that occur.
 precision = _ClassScore("precision", 1.0)
+"""The share of a class's predictions that are right, over a whole epoch.
+
+It is class 1's figure for a single logit, and else the plain mean over the classes that occur.
+
+>>> precision.finish({"hits": [3], "true": [12], "predicted": [4]})
+0.75
+"""
+
 recall = _ClassScore("recall", 0.0)
+"""The share of a class's examples that are found, over a whole epoch.
+
+It is class 1's figure for a single logit, and else the plain mean over the classes that occur.
+
+>>> recall.finish({"hits": [3], "true": [12], "predicted": [4]})
+0.25
+"""
+
 f1 = _ClassScore("f1", 0.5)
+"""The harmonic mean of precision and recall, over a whole epoch.
+
+It is class 1's figure for a single logit, and else the plain mean over the classes that occur.
+
+>>> f1.finish({"hits": [3], "true": [12], "predicted": [4]})
+0.375
+"""
 
 
 def _hits(pair: Aligned) -> Tensor:

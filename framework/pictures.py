@@ -1,6 +1,7 @@
 """Filters or samples, tiled into one picture."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,12 +23,22 @@ def tile(
     zoom: int = 1,
     gap: int = 1,
 ) -> np.ndarray:
-    """Lay out (n, height, width) or (n, height, width, 1 or 3) images row by row, and give the picture as uint8.
+    """Lay out images row by row as one picture, and save it if a path is given.
 
-    With `path` it is also saved as a PNG file, which needs Pillow. `limits` are the values shown as black and white:
-    by default the least and the greatest of all images, or of each with `scale_each`. Each pixel is drawn `zoom` times
-    as large, and `gap` grey pixels part the images. For a kernel, pass `np.moveaxis(W, -1, 0)`; for a dense layer's
-    weights, `W.T.reshape(-1, height, width)`.
+    For a kernel, pass `np.moveaxis(W, -1, 0)`; for a dense layer's weights, `W.T.reshape(-1, height, width)`.
+
+    Args:
+        images: (n, height, width), or (n, height, width, 1 or 3).
+        path: A PNG file to write, which needs Pillow. `~` is expanded.
+        columns: The number of images in a row. By default the grid is about square.
+        limits: The values (low, high) that are shown as black and white. By default they are the least and the greatest
+            of all the images.
+        scale_each: Whether each image is scaled to its own least and greatest value. It cannot go with `limits`.
+        zoom: How many times as large each pixel is drawn.
+        gap: The number of grey pixels between the images and around them.
+
+    Returns:
+        The picture as uint8: (height, width) if it is grey, and else (height, width, 3).
 
     >>> tile(np.random.default_rng(0).random((6, 8, 8)), columns=3).shape
     (19, 28)
@@ -46,7 +57,7 @@ def tile(
         if not str(path).lower().endswith(".png"):
             raise ValueError(f"tile writes PNG, so the file's name must end in .png: {path}")
         pillow = require("PIL.Image", "Saving a picture", "Pillow")
-        with replacing(path) as temporary:
+        with replacing(Path(path).expanduser()) as temporary:
             pillow.fromarray(result).save(temporary, format="PNG")
     return result
 

@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pytensor
@@ -21,7 +20,14 @@ __all__ = ["Schedule", "cosine", "exponential", "linear", "step_decay"]
 
 
 class Schedule(ABC):
-    """What the built-in schedules share: a plain step gives a float, and a symbolic step gives a symbolic value."""
+    """A function of the step count: the base of the built-in schedules.
+
+    Called on an integer it gives a float, and on a symbolic step a symbolic value.
+
+    >>> schedule = linear(0.0, 1.0, 4)
+    >>> schedule(1), schedule(T.lscalar()).ndim
+    (0.25, 0)
+    """
 
     def __call__(self, step: int | Tensor) -> float | Tensor:
         if isinstance(step, Variable):
@@ -29,9 +35,14 @@ class Schedule(ABC):
         return float(self._at(np.int64(count(step, "A schedule's step", least=0)), np))
 
     def updates(self, variable: Shared, steps: Shared) -> list[tuple[Shared, Tensor]]:
-        """Updates that count in the integer `steps` and keep `variable` at this schedule's value.
+        """Make a variable of your own follow the schedule.
 
-        Start `steps` at 0 and `variable` at `schedule(0)`, and add the result to a layer's `updates` in training.
+        Args:
+            variable: The shared scalar that holds the value. Start it at `schedule(0)`.
+            steps: A shared integer that counts the steps. Start it at 0.
+
+        Returns:
+            The pairs (variable, new value) that advance both by one step. Add them to a layer's `updates` in training.
         """
         if not steps.dtype.startswith(("int", "uint")):
             raise TypeError(f"The step counter is {steps.dtype}, which stops counting when it is large. Make it int64.")
@@ -39,7 +50,7 @@ class Schedule(ABC):
         return [(steps, following), (variable, T.cast(self(following), variable.dtype))]
 
     @abstractmethod
-    def _at(self, step: Any, xp: ModuleType) -> Any:
+    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
         """The value at the integer `step`, written with the functions that NumPy and PyTensor both have."""
 
 
@@ -50,7 +61,7 @@ class _Cosine(Schedule):
     warmup: int
     floor: float
 
-    def _at(self, step: Any, xp: ModuleType) -> Any:
+    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
         # The same curve as (1 + cos) / 2, which would lose its last values to rounding in float32.
         left = _floating(xp.maximum(self.steps - step, 0)) / float(self.steps - self.warmup)
         value = self.floor + (self.peak - self.floor) * xp.sin(math.pi / 2 * left) ** 2
@@ -70,7 +81,7 @@ class _Decay(Schedule):
     floor: float
     in_steps: bool
 
-    def _at(self, step: Any, xp: ModuleType) -> Any:
+    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
         periods = _floating(step // self.every) if self.in_steps else _floating(step) / float(self.every)
         # Through the logarithm, because float32 rounds a factor such as 1 - 1e-8 to 1.
         return xp.maximum(self.initial * xp.exp(periods * math.log(self.factor)), self.floor)
@@ -86,7 +97,7 @@ class _Linear(Schedule):
     end: float
     steps: int
 
-    def _at(self, step: Any, xp: ModuleType) -> Any:
+    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
         done = _floating(xp.minimum(step, self.steps)) / float(self.steps)
         return self.start * (1 - done) + self.end * done
 
@@ -100,6 +111,15 @@ def cosine(peak: float, steps: int, *, warmup: int = 0, floor: float = 0.0) -> S
     After the warm-up: floor + (peak - floor) · (1 + cos(π · (t - warmup) / (steps - warmup))) / 2 (Loshchilov and
     Hutter, 2017). During it: peak · (t + 1) / warmup, so that the first step counts.
 
+    Args:
+        peak: The greatest value.
+        steps: The step at which the value reaches `floor`. It includes the warm-up.
+        warmup: The number of steps over which the value rises.
+        floor: The least value.
+
+    Returns:
+        A `Schedule`.
+
     >>> [round(cosine(1.0, 6, warmup=2)(t), 2) for t in range(8)]
     [0.5, 1.0, 1.0, 0.85, 0.5, 0.15, 0.0, 0.0]
     """
@@ -112,6 +132,15 @@ def cosine(peak: float, steps: int, *, warmup: int = 0, floor: float = 0.0) -> S
 def exponential(initial: float, factor: float, *, every: int = 1, floor: float = 0.0) -> Schedule:
     """Smooth decay that stays at its floor: max(initial · factor^(t / every), floor).
 
+    Args:
+        initial: The value at step 0.
+        factor: What the value is multiplied by over each period: above 0 and at most 1.
+        every: The number of steps in a period.
+        floor: The least value.
+
+    Returns:
+        A `Schedule`.
+
     >>> [round(exponential(1.0, 0.5, floor=0.2)(t), 2) for t in range(5)]
     [1.0, 0.5, 0.25, 0.2, 0.2]
     """
@@ -121,6 +150,15 @@ def exponential(initial: float, factor: float, *, every: int = 1, floor: float =
 def step_decay(initial: float, factor: float, *, every: int, floor: float = 0.0) -> Schedule:
     """Decay in stairs: max(initial · factor^(t // every), floor).
 
+    Args:
+        initial: The value at step 0.
+        factor: What the value is multiplied by over each period: above 0 and at most 1.
+        every: The number of steps in a period.
+        floor: The least value.
+
+    Returns:
+        A `Schedule`.
+
     >>> [round(step_decay(1.0, 0.1, every=2)(t), 2) for t in range(5)]
     [1.0, 1.0, 0.1, 0.1, 0.01]
     """
@@ -129,6 +167,14 @@ def step_decay(initial: float, factor: float, *, every: int, floor: float = 0.0)
 
 def linear(start: float, end: float, steps: int) -> Schedule:
     """A straight line from `start` at step 0 to `end` at `steps`, where it stays.
+
+    Args:
+        start: The value at step 0.
+        end: The last value.
+        steps: The step at which the value reaches `end`.
+
+    Returns:
+        A `Schedule`.
 
     >>> [linear(0.0, 1.0, 2)(t) for t in range(4)]
     [0.0, 0.5, 1.0, 1.0]
@@ -143,5 +189,5 @@ def _decay(name: str, initial: float, factor: float, every: int, floor: float, *
     return _Decay(initial, factor, count(every, f"{name}: every"), floor, in_steps)
 
 
-def _floating(step: Any) -> Any:
+def _floating(step: np.int64 | Tensor) -> np.float64 | Tensor:
     return step.astype(pytensor.config.floatX if isinstance(step, Variable) else "float64")

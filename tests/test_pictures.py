@@ -37,3 +37,10 @@ def test_bad_input(tmp_path):
         tile(IMAGES, tmp_path / "grid.jpg")
     with pytest.raises(ValueError, match="low below high"):
         tile(IMAGES, limits=(1, 1))
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    picture = tile(IMAGES, "~/tiles.png")
+    with Image.open(tmp_path / "tiles.png") as saved:
+        np.testing.assert_array_equal(saved, picture)

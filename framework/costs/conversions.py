@@ -14,13 +14,31 @@ __all__ = ["as_floatX", "one_hot"]
 
 
 def as_floatX(x: ArrayLike | Tensor) -> np.ndarray | Tensor:
-    """`x` in the dtype `pytensor.config.floatX`, which inside a layer's `forward` is the model's dtype."""
+    """Cast to the dtype `pytensor.config.floatX`, which inside a layer's `forward` is the model's dtype.
+
+    Args:
+        x: A symbolic tensor, or anything that NumPy takes as an array.
+
+    Returns:
+        A tensor for a tensor, and else an array.
+
+    >>> as_floatX([1, 2]).dtype == pytensor.config.floatX
+    True
+    """
     dtype = pytensor.config.floatX
     return T.cast(x, dtype) if isinstance(x, Variable) else np.asarray(x, dtype)
 
 
 def one_hot(labels: ArrayLike | Tensor, classes: int, *, dtype: str = "float32") -> np.ndarray | Tensor:
-    """`labels` with a new last axis of size `classes`, which is 1 at each label and 0 elsewhere.
+    """Turn each label into a row that is 1 at the label and 0 elsewhere.
+
+    Args:
+        labels: An array or a symbolic tensor of whole numbers from 0 to classes - 1. Any other value is an error.
+        classes: The length of each row.
+        dtype: The dtype of the result.
+
+    Returns:
+        The shape of `labels` with a new last axis: a tensor for a tensor, and else an array.
 
     >>> one_hot([2, 0], 3)
     array([[0., 0., 1.],

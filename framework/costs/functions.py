@@ -10,9 +10,16 @@ from framework.engine.types import Tensor
 
 
 def cross_entropy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """-log softmax(y_pred)[y], for logits with the classes on the last axis.
+    """The negative log-probability of the true class: -Σ y · log softmax(y_pred).
 
-    `y` holds integer labels, one-hot rows or probabilities. If `y_pred` is a softmax, its logits are used.
+    Args:
+        y: Integer labels, one-hot rows or probabilities.
+        y_pred: Logits, with the classes on the last axis. If it is a softmax, the logits under it are used.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
 
     >>> from framework import function
     >>> y, logits = T.lvector(), T.fmatrix()
@@ -29,22 +36,58 @@ def cross_entropy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights
 def binary_cross_entropy(
     y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
 ) -> Values:
-    """The mean over outputs of -y · log p - (1 - y) · log(1 - p), where p = sigmoid(y_pred) and `y` is in [0, 1].
+    """The mean over outputs of -y · log p - (1 - y) · log(1 - p), where p = sigmoid(y_pred).
 
-    If `y_pred` is a sigmoid, its logits are used.
+    Args:
+        y: Targets from 0 to 1, in the shape of `y_pred`.
+        y_pred: A logit for each output. If it is a sigmoid, the logits under it are used.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> binary_cross_entropy([1, 1], [0.0, 20.0]).eval(mode="FAST_COMPILE").round(3).tolist()
+    [0.693, 0.0]
     """
     pair = targets.binary("binary_cross_entropy", y, y_pred, mask, weights)
     return pair.result(T.softplus(pair.y_pred) - pair.y * pair.y_pred)
 
 
 def mse(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """The mean over outputs of (y_pred - y)²."""
+    """The mean squared error: the mean over outputs of (y_pred - y)².
+
+    Args:
+        y: The targets, in the shape of `y_pred`. A last axis of size 1 may be missing from either.
+        y_pred: The model's outputs, (batch, ...).
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> mse([[0.0, 0.0]], [[1.0, -3.0]]).eval(mode="FAST_COMPILE").tolist()
+    [5.0]
+    """
     pair = targets.entrywise("mse", y, y_pred, mask, weights)
     return pair.result(T.square(pair.y_pred - pair.y))
 
 
 def mae(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-    """The mean over outputs of |y_pred - y|."""
+    """The mean absolute error: the mean over outputs of |y_pred - y|.
+
+    Args:
+        y: The targets, in the shape of `y_pred`. A last axis of size 1 may be missing from either.
+        y_pred: The model's outputs, (batch, ...).
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> mae([[0.0, 0.0]], [[1.0, -3.0]]).eval(mode="FAST_COMPILE").tolist()
+    [2.0]
+    """
     pair = targets.entrywise("mae", y, y_pred, mask, weights)
     return pair.result(abs(pair.y_pred - pair.y))
 
@@ -54,7 +97,21 @@ def huber(
 ) -> Values:
     """The mean over outputs of e² / 2 where the error |e| is at most `delta`, else of delta · (|e| - delta / 2).
 
-    Huber, 1964. For another `delta`, use `functools.partial(huber, delta=2.0)`.
+    See Huber (1964).
+
+    Args:
+        y: The targets, in the shape of `y_pred`. A last axis of size 1 may be missing from either.
+        y_pred: The model's outputs, (batch, ...).
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        delta: The error at which the cost turns from a parabola into a line. To give a Trainer another, use
+            `functools.partial(huber, delta=2.0)`.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> huber([0.0, 0.0], [0.5, 3.0]).eval(mode="FAST_COMPILE").tolist()
+    [0.125, 2.5]
     """
     pair = targets.entrywise("huber", y, y_pred, mask, weights)
     limit = T.constant(positive(delta, "huber: delta"), dtype=pair.y.dtype)
@@ -67,6 +124,18 @@ def hinge(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor
     """max(0, 1 - the true class's score + the best other score) (Crammer and Singer, 2001).
 
     With a single output z this is max(0, 1 - z) for the label 1, and max(0, 1 + z) for the label 0 or -1.
+
+    Args:
+        y: Integer labels or one-hot rows.
+        y_pred: Scores, with the classes on the last axis.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+
+    Returns:
+        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+
+    >>> hinge([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
+    [0.0, 3.0]
     """
     y, y_pred = T.as_tensor_variable(y), T.as_tensor_variable(y_pred)
     if targets.is_single(y_pred):
@@ -81,7 +150,17 @@ def hinge(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor
 def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
     """KL(N(mean, variance) ‖ N(0, 1)) for each example: sum(mean² + variance - log_variance - 1) / 2.
 
-    Kingma and Welling, 2014. Unlike the other costs it is a sum, over all axes but the first.
+    See Kingma and Welling (2014).
+
+    Args:
+        mean: The means, (batch, ...).
+        log_variance: The logarithms of the variances, with the axes of `mean`.
+
+    Returns:
+        One value for each example. Unlike the other costs it is a sum, over all axes but the first.
+
+    >>> gaussian_kl([[0.0, 0.0], [1.0, 2.0]], [[0.0, 0.0], [0.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
+    [0.0, 2.5]
     """
     mean, log_variance = T.as_tensor_variable(mean), T.as_tensor_variable(log_variance)
     if mean.ndim != log_variance.ndim:

@@ -14,10 +14,18 @@ EpsMode = Literal["paper", "inside_root", "uncorrected"]
 
 
 class Adam(Optimizer):
-    """w -= rate · m̂ / (sqrt(v̂) + eps) (Kingma and Ba, 2015).
+    """Adaptive moment estimation: w -= rate · m̂ / (sqrt(v̂) + eps) (Kingma and Ba, 2015).
 
     m and v are moving averages of g and g², m̂ = m / (1 - beta1^t) and v̂ = v / (1 - beta2^t).
-    `eps_mode="inside_root"` divides by sqrt(v̂ + eps); "uncorrected" adds eps to sqrt(v), as Lasagne does.
+
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        beta1: The decay of m, the moving average of the gradients.
+        beta2: The decay of v, the moving average of their squares.
+        eps: Keeps the division finite.
+        eps_mode: Where `eps` goes. "paper" divides by sqrt(v̂) + eps, and "inside_root" by sqrt(v̂ + eps).
+            "uncorrected" adds it to sqrt(v), as Lasagne does.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
 
     >>> import pytensor
     >>> from framework import function
@@ -60,7 +68,23 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with `weight_decay`, 0.01 unless given: w -= rate · weight_decay · w (Loshchilov and Hutter, 2019)."""
+    """Adam with decoupled weight decay: also w -= rate · weight_decay · w (Loshchilov and Hutter, 2019).
+
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        beta1: The decay of m, the moving average of the gradients.
+        beta2: The decay of v, the moving average of their squares.
+        eps: Keeps the division finite.
+        eps_mode: Where `eps` goes. "paper" divides by sqrt(v̂) + eps, and "inside_root" by sqrt(v̂ + eps).
+            "uncorrected" adds it to sqrt(v), as Lasagne does.
+        **options: The options that every optimizer takes: see `Optimizer`. Here `weight_decay` is 0.01 unless given.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = AdamW(0.25, weight_decay=0.1).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.275
+    """
 
     def __init__(
         self,
@@ -77,9 +101,21 @@ class AdamW(Adam):
 
 
 class Adamax(Optimizer):
-    """u = max(beta2 · u, |g|), then w -= rate · m̂ / (u + eps), with m̂ as in Adam (Kingma and Ba, 2015).
+    """Adam with the infinity norm: u = max(beta2 · u, |g|), then w -= rate · m̂ / (u + eps) (Kingma and Ba, 2015).
 
-    With `bias_correction=False`, m stands for m̂.
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        beta1: The decay of m, the moving average of the gradients.
+        beta2: The decay of u, the fading maximum of their sizes.
+        eps: Keeps the division finite.
+        bias_correction: Whether m̂ is m / (1 - beta1^t), as in Adam, or m itself.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = Adamax(0.25).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.25
     """
 
     def __init__(

@@ -28,7 +28,23 @@ _at_least_zero = partial(real, least=0)
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments that every optimizer takes; see `Optimizer`."""
+    """The type of the keyword arguments that every optimizer takes, for `**options: Unpack[Options]`.
+
+    Args:
+        l1: Add the gradient of l1 · sum(|w|).
+        l2: Add the gradient of l2 · sum(w²).
+        clip_value: Limit the size of each entry of the gradients to this.
+        clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
+        weight_decay: After the rule, subtract rate · weight_decay · w.
+        max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
+        accumulate: Update once in this many batches, from their mean gradient.
+        skip_below: Change nothing, state included, while the cost is below this.
+        average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
+
+    >>> from framework.optimizers import SGD
+    >>> SGD(0.1, **Options(clip_norm=1.0, l2=1e-4)).clip_norm
+    1.0
+    """
 
     l1: Amounts
     l2: Amounts
@@ -42,19 +58,31 @@ class Options(TypedDict, total=False):
 
 
 class Optimizer(ABC):
-    """A rule for one param's change, with named state and the options below. Subclasses write `rule`.
+    """The base of the optimizers. A subclass writes `rule`, the change of one param, and gets the options below.
 
-    `learning_rate` is a number or a function of the step count. The options act in this order:
+    The options act in this order: `accumulate`, `skip_below`, `l1` and `l2`, `clip_value`, `clip_norm`, then the rule,
+    then `weight_decay`, `max_norm` and `average`. `l1`, `l2`, `weight_decay` and `max_norm` each take a number, or a
+    dict from a path pattern, a layer or a param to a number.
 
-    - `accumulate`: update once in this many batches, from their mean gradient.
-    - `skip_below`: change nothing, state included, while the cost is below this.
-    - `l1`, `l2`: add the gradient of l1 · sum(|w|) + l2 · sum(w²).
-    - `clip_value`, `clip_norm`: limit each entry of the gradients, then their joint norm.
-    - `weight_decay`: after the rule, subtract rate · weight_decay · w.
-    - `max_norm`: limit the norm of each unit's incoming weights (Srivastava et al., 2014).
-    - `average`: keep an average of the weights with this decay (1 weighs all steps alike), for `averaged()`.
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        l1: Add the gradient of l1 · sum(|w|).
+        l2: Add the gradient of l2 · sum(w²).
+        clip_value: Limit the size of each entry of the gradients to this.
+        clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
+        weight_decay: After the rule, subtract rate · weight_decay · w.
+        max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
+        accumulate: Update once in this many batches, from their mean gradient.
+        skip_below: Change nothing, state included, while the cost is below this.
+        average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
 
-    `l1`, `l2`, `weight_decay` and `max_norm` take a number, or a dict from a path pattern, layer or param to a number.
+    >>> class SignDescent(Optimizer):
+    ...     def rule(self, param, grad, state, rate, step):
+    ...         return -rate * T.sign(grad), {}
+    >>> w = pytensor.shared(np.float32(1.0), name="w")
+    >>> (delta,), state_updates = SignDescent(0.25).deltas([w], [2 * w])
+    >>> float(delta.eval(mode="FAST_COMPILE"))
+    -0.25
     """
 
     def __init__(
@@ -91,22 +119,41 @@ class Optimizer(ABC):
         self._first_rate = self.learning_rate
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
-        """The arrays that the rule keeps for a param that now holds `value`, by name."""
+        """The arrays that the rule keeps for one param, by name, as they are before the first update.
+
+        Args:
+            value: The param's present value.
+        """
         return {}
 
     @abstractmethod
     def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
-        """The amount to add to `param`, and the new value of each entry of `state`.
+        """The symbolic change of one param. Python floats in it take the param's dtype.
 
-        `rate` and `step` (1 on the first update) are scalars of the param's dtype, and Python floats take that dtype.
+        Args:
+            param: The param.
+            grad: Its gradient, after the penalties and the clipping.
+            state: Its variables, under the names that `initial_state` gave.
+            rate: The learning rate, a scalar of the param's dtype.
+            step: The number of this update, from 1, a scalar of the param's dtype.
+
+        Returns:
+            The amount to add to `param`, and a dict with the new value of each entry of `state`.
         """
 
     def updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
     ) -> Updates:
-        """One step as (variable, new value) pairs, for `function(..., updates=...)`.
+        """Build one step, for `function(..., updates=...)`.
 
-        `skip_below` needs `cost`. `weight`, the batch's number of rows, makes accumulation exact for unequal batches.
+        Args:
+            params: The shared variables to train, as a list or as a dict by path.
+            grads: A gradient for each param, as a list in the same order or as a dict with the same keys.
+            cost: The scalar cost, which `skip_below` needs.
+            weight: The batch's number of rows, which makes accumulation exact for batches of unequal size.
+
+        Returns:
+            The pairs (variable, new value) of the params and of the optimizer's own state.
         """
         named = by_path(params)
         deltas, state = self.deltas(named, grads, cost=cost, weight=weight)
@@ -115,7 +162,17 @@ class Optimizer(ABC):
     def deltas(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
     ) -> tuple[list[Tensor], Updates]:
-        """The amount that one step adds to each param, and the updates of the optimizer's own state."""
+        """Build one step, with the params' changes apart from the optimizer's own.
+
+        Args:
+            params: The shared variables to train, as a list or as a dict by path.
+            grads: A gradient for each param, as a list in the same order or as a dict with the same keys.
+            cost: The scalar cost, which `skip_below` needs.
+            weight: The batch's number of rows, which makes accumulation exact for batches of unequal size.
+
+        Returns:
+            A list of the amount to add to each param, and the pairs (variable, new value) of the optimizer's state.
+        """
         batch = self._batch(params, grads, cost, weight)
         if self.accumulate == 1:
             deltas, state = self._step(batch, [])
@@ -128,14 +185,31 @@ class Optimizer(ABC):
     def accumulation_updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
     ) -> Updates:
-        """The first half of a step made in two calls: store these gradients, beside any stored before."""
+        """Build the first half of a step that is made in two calls: add these gradients to those stored before.
+
+        Args:
+            params: The shared variables to train, as a list or as a dict by path.
+            grads: A gradient for each param, as a list in the same order or as a dict with the same keys.
+            cost: The scalar cost, which `skip_below` needs.
+            weight: The batch's number of rows, which makes accumulation exact for batches of unequal size.
+
+        Returns:
+            The pairs (variable, new value) of the stored sums.
+        """
         if self.accumulate != 1:
             raise ValueError("With two calls, you choose when to apply the gradients. Leave out accumulate=.")
         batch = self._batch(params, grads, cost, weight)
         return list(self._accumulating().plus(batch).items())
 
     def apply_updates(self, params: Params) -> Updates:
-        """The second half: step by the mean of the stored gradients, if there are any, and forget them."""
+        """Build the second half: step by the mean of the stored gradients, if there are any, and forget them.
+
+        Args:
+            params: The params that `accumulation_updates` was given.
+
+        Returns:
+            The pairs (variable, new value) of the params, the optimizer's state and the stored sums.
+        """
         self._bind(by_path(params))
         deltas, state = self._step_from({total: total for total in self._accumulating().variables}, due=None)
         return [(param, param + delta) for param, delta in deltas.items()] + state
@@ -327,7 +401,7 @@ def _state_dtype(value: np.ndarray, param: Shared) -> str:
     return param.dtype if dtype.kind == "f" else dtype.name
 
 
-def _described(value: object) -> Any:
+def _described(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, list | tuple):

@@ -73,7 +73,8 @@ class PerParam:
     def resolve(self, named: Mapping[str, Shared]) -> dict[Shared, float]:
         """The params that get an amount other than zero."""
         amounts: dict[Shared, float] = {}
-        for index, (choice, amount) in enumerate(self._entries or [("", self._everywhere or 0.0)] * bool(self)):
+        entries = [("", self._everywhere)] if self._everywhere else self._entries
+        for index, (choice, amount) in enumerate(entries):
             chosen = select(named, choice, self._name)
             fitting = [param for param in chosen.values() if param.ndim >= self._least_axes]
             if not fitting:
@@ -90,9 +91,6 @@ class PerParam:
         """The setting as JSON. A layer or a variable goes by its params' paths once these are known."""
         pairs = zip(self._labels, self._entries, strict=True)
         return [[label, amount] for label, (_, amount) in pairs] or self._everywhere
-
-    def __bool__(self) -> bool:
-        return bool(self._entries or self._everywhere)
 
     def _label(self, choice: object) -> str:
         if isinstance(choice, str | re.Pattern):

@@ -13,8 +13,18 @@ from framework.optimizers.base import Optimizer, Options, Rate, State, Step
 class SGD(Optimizer):
     """Gradient descent: u = momentum · u + g, then w -= rate · u.
 
-    With `nesterov`, w -= rate · (g + momentum · u) (Sutskever et al., 2013). With `dampened`, (1 - momentum) · g
-    stands for g in both. Without momentum there is no state.
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        momentum: The decay of u: at least 0 and below 1. At 0 there is no state.
+        nesterov: Whether to step by w -= rate · (g + momentum · u) (Sutskever et al., 2013).
+        dampened: Whether (1 - momentum) · g stands for g in these formulas.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = SGD(0.25).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.5
     """
 
     def __init__(
@@ -43,7 +53,19 @@ class SGD(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    """v += g², then w -= rate · g / sqrt(v + eps) (Duchi et al., 2011)."""
+    """Scale each step by all past squared gradients: v += g², then w -= rate · g / sqrt(v + eps) (Duchi et al., 2011).
+
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        eps: Added under the root, to keep the division finite.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = AdaGrad(0.25).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.25
+    """
 
     def __init__(self, learning_rate: Rate = 0.01, *, eps: float = 1e-6, **options: Unpack[Options]) -> None:
         super().__init__(learning_rate, **options)
@@ -58,7 +80,22 @@ class AdaGrad(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """v = rho · v + (1 - rho) · g², then w -= rate · g / sqrt(v + eps) (Tieleman and Hinton, 2012)."""
+    """Scale each step by a moving average of the squared gradients (Tieleman and Hinton, 2012).
+
+    v = rho · v + (1 - rho) · g², then w -= rate · g / sqrt(v + eps).
+
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        rho: The decay of the moving averages: at least 0 and below 1.
+        eps: Added under the root, to keep the division finite.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = RMSprop(0.25, rho=0.75).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.5
+    """
 
     def __init__(
         self, learning_rate: Rate = 1e-3, *, rho: float = 0.9, eps: float = 1e-6, **options: Unpack[Options]
@@ -75,9 +112,22 @@ class RMSprop(Optimizer):
 
 
 class Adadelta(Optimizer):
-    """d = g · sqrt(u + eps) / sqrt(v + eps), then w -= rate · d (Zeiler, 2012).
+    """Scale each step by the ratio of past changes to past gradients (Zeiler, 2012).
 
-    v and u are moving averages, with decay `rho`, of g² (this step's included) and of earlier d².
+    d = g · sqrt(u + eps) / sqrt(v + eps), then w -= rate · d. v is a moving average of g², this step's included, and u
+    is one of the earlier d².
+
+    Args:
+        learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        rho: The decay of the moving averages: at least 0 and below 1.
+        eps: Added under the root, to keep the division finite.
+        **options: The options that every optimizer takes, such as `clip_norm` and `weight_decay`: see `Optimizer`.
+
+    >>> import pytensor
+    >>> w = pytensor.shared(1.0, name="w")
+    >>> (delta,), state_updates = Adadelta(rho=0.99).deltas([w], [2 * w])
+    >>> round(float(delta.eval(mode="FAST_COMPILE")), 3)
+    -0.01
     """
 
     def __init__(

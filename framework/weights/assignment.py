@@ -10,7 +10,16 @@ from framework.engine.types import Shared
 
 @dataclass(frozen=True)
 class LoadReport:
-    """The paths that were `loaded`, and those `skipped`, each with the reason."""
+    """What `Model.load` took from a file, and what it skipped.
+
+    Args:
+        loaded: The paths of the variables that were set.
+        skipped: For each path that was left out, the reason.
+
+    >>> print(LoadReport(("hidden.W",), {"out.W": "it is not in the file"}))
+    Loaded 1, skipped 1.
+      out.W: it is not in the file.
+    """
 
     loaded: tuple[str, ...]
     skipped: Mapping[str, str]
@@ -27,11 +36,7 @@ def compare(
     variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], *, source: str, strict: bool
 ) -> LoadReport:
     """What `assign` would do. If `strict`, anything that it would skip is an error."""
-    problems = {
-        name: problem
-        for name in {**variables, **arrays}
-        if (problem := _problem(variables.get(name), arrays.get(name)))
-    }
+    problems = _problems(variables, arrays, exact=False)
     if strict and problems:
         raise ValueError(f"{source} does not fit the model:{_listing(problems)}\nPass strict=False to skip these.")
     loaded = tuple(name for name in variables if name not in problems)
@@ -42,11 +47,15 @@ def compare(
 
 def mismatches(variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray]) -> str:
     """Every difference in names, shapes and dtypes, a line each."""
-    problems = {name: _problem(variables.get(name), arrays.get(name), exact=True) for name in {**variables, **arrays}}
-    return _listing({name: problem for name, problem in problems.items() if problem})
+    return _listing(_problems(variables, arrays, exact=True))
 
 
-def _problem(variable: Shared | None, array: np.ndarray | None, *, exact: bool = False) -> str:
+def _problems(variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], *, exact: bool) -> dict[str, str]:
+    found = {name: _problem(variables.get(name), arrays.get(name), exact) for name in {**variables, **arrays}}
+    return {name: problem for name, problem in found.items() if problem}
+
+
+def _problem(variable: Shared | None, array: np.ndarray | None, exact: bool) -> str:
     if variable is None:
         return "the model has no such variable"
     if array is None:
@@ -59,11 +68,8 @@ def _problem(variable: Shared | None, array: np.ndarray | None, *, exact: bool =
     with np.errstate(all="ignore"):
         cast = array.real.astype(present.dtype)
     # Floats may be rounded; nothing may overflow or lose its fraction.
-    kept = (
-        np.isfinite(cast) == np.isfinite(array)
-        if present.dtype.kind == "f" and array.dtype.kind != "c"
-        else cast == array
-    )
+    may_round = present.dtype.kind == "f" and array.dtype.kind != "c"
+    kept = np.isfinite(cast) == np.isfinite(array) if may_round else cast == array
     return "" if kept.all() and not exact else f"the file holds {array.dtype} but the model needs {present.dtype}"
 
 

@@ -28,7 +28,20 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     The kind of file is told from its contents. A name is the path to the array, joined with dots: keys, attributes,
     HDF5 groups and positions in lists (`layers.0.W`). A Theano shared variable stands for its value, wherever it was
     held, and needs neither Theano nor a GPU. An array that can be reached twice comes once, under its shortest path.
+
+    Args:
+        path: The file. `~` is expanded.
+
+    Returns:
+        The arrays by name. A file that holds none is an error.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(f"{folder}/old.npz", W=np.eye(2), b=np.zeros(2))
+    ...     {name: array.shape for name, array in read_arrays(f"{folder}/old.npz").items()}
+    {'W': (2, 2), 'b': (2,)}
     """
+    path = Path(path).expanduser()
     with open(path, "rb") as file:
         magic = file.read(4)
     contents: Any
@@ -37,7 +50,7 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     elif magic == _HDF5_MAGIC:
         contents = _read_hdf5(path)
     elif magic == npy.MAGIC_PREFIX[:4]:
-        contents = _read_npy(Path(path).read_bytes(), str(path))
+        contents = _read_npy(path.read_bytes(), str(path))
     else:
         objects = read_pickles(path)
         contents = objects[0] if len(objects) == 1 else objects
@@ -47,7 +60,7 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _read_zip(path: PathLike) -> dict[str, Any]:
+def _read_zip(path: Path) -> dict[str, Any]:
     """An `.npz` file, or the zip of `theano.misc.pkl_utils.dump`, whose member `pkl` only points at the others."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -78,9 +91,9 @@ def _read_npy(data: bytes, source: str) -> Any:
     return np.frombuffer(bytearray(body), dtype).reshape(shape, order="F" if fortran else "C")
 
 
-def _read_hdf5(path: PathLike) -> dict[str, np.ndarray]:
+def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
     h5py = require("h5py", f"Reading {path}")
-    most_bytes = Path(path).stat().st_size * _MOST_COMPRESSION
+    most_bytes = path.stat().st_size * _MOST_COMPRESSION
     arrays = {}
 
     def visit(name: str, item: Any) -> None:
@@ -124,7 +137,7 @@ def _name_arrays(root: Any) -> dict[str, np.ndarray]:
         if in_graph or (isinstance(item, Record) and item.class_name.startswith(("theano.", "numpy.random."))):
             graph.extend(("", child) for _, child in _children(item))
         else:
-            own.extend((f"{path}.{key}" if path and key else path or key, child) for key, child in _children(item))
+            own.extend((".".join(filter(None, [path, key])), child) for key, child in _children(item))
     return arrays
 
 

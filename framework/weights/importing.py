@@ -21,7 +21,17 @@ class _HasVariables(Protocol):
 
 @dataclass(frozen=True)
 class ImportReport(LoadReport):
-    """Also has `details`: for each loaded path, where its array came from, its shape and its magnitude."""
+    """What `import_weights` set and skipped. Printed, it has a line for each array.
+
+    Args:
+        loaded: The paths of the variables that were set.
+        skipped: For each path that was left out, the reason.
+        details: For each loaded path, the array's name in the source, its shape and magnitude, and what was changed.
+
+    >>> print(ImportReport(("W",), {}, {"W": "from arr_0: (3, 2) float32"}))
+    W  from arr_0: (3, 2) float32
+    Loaded 1, skipped 0.
+    """
 
     details: Mapping[str, str]
 
@@ -40,15 +50,29 @@ def import_weights(
     flattened: Mapping[str, Sequence[int]] | None = None,
     strict: bool = True,
 ) -> ImportReport:
-    """Set a built model's variables from a file that `read_arrays` reads, or from a dict of arrays.
+    """Set a built model's variables from another library's weights, by name. An error leaves the model unchanged.
 
-    `rename` gives the model's path for a name in the source, or None to leave that array out. Kernels are the
-    variables with three axes or more, or those whose paths are listed. `channels_first` turns them from (outputs,
-    inputs, *spatial) to (*spatial, inputs, outputs), and `flip_kernels` reverses their spatial axes, as Theano's
-    convolution did. `flattened` gives, for each matrix that took flattened channels-first maps, the (channels,
-    *spatial) of those maps, so that its rows are put in channels-last order.
+    Args:
+        model: A built model or layer.
+        source: A dict of arrays, or a file that `read_arrays` reads. `~` is expanded.
+        rename: A dict or a function that gives the model's path for a name in the source, or None to leave that array
+            out. A name that the dict lacks is its own path.
+        flip_kernels: The paths of the kernels whose spatial axes are reversed, as Theano's convolution did. True means
+            every variable with three axes or more.
+        channels_first: The paths of the kernels to turn from (outputs, inputs, *spatial) to (*spatial, inputs,
+            outputs), or True for all of them.
+        flattened: For each matrix that took flattened channels-first maps, the (channels, *spatial) of those maps. Its
+            rows are put in channels-last order.
+        strict: Whether an array or a variable without a match is an error. If not, it is skipped and reported.
 
-    Unless `strict` is false, every array and every variable must find its match. An error leaves the model unchanged.
+    Returns:
+        An `ImportReport`.
+
+    >>> from framework import Sequential
+    >>> from framework.layers import Dense
+    >>> model = Sequential([Dense(2, bias=False)]).build(np.zeros((1, 3)))
+    >>> import_weights(model, {"arr_0": np.ones((3, 2))}, rename={"arr_0": "layers.0.W"}).loaded
+    ('layers.0.W',)
     """
     title = "The dict of arrays" if isinstance(source, Mapping) else str(source)
     found = {name: np.asarray(a) for name, a in source.items()} if isinstance(source, Mapping) else read_arrays(source)

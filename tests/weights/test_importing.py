@@ -71,3 +71,11 @@ def test_a_whole_pickled_model_goes_into_a_layer():
     layer(np.zeros((1, 4), "float32"))
     import_weights(layer, Path(__file__).parent / "old-pickles" / "whole-model.pkl")
     np.testing.assert_array_equal(layer.W.get_value(), np.arange(12).reshape(4, 3) / 8)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.savez(tmp_path / "old.npz", **{"layers.0.W": np.eye(2)})
+    model = Sequential([Dense(2, bias=False)]).build(np.zeros((1, 2)))
+    import_weights(model, "~/old.npz")
+    np.testing.assert_array_equal(model.layers[0].W.get_value(), np.eye(2))
