@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from made_up import made_up_images
 
 from framework import Dataset, Model, Sequential, Trainer
 from framework.costs import binary_cross_entropy, cross_entropy
@@ -44,14 +45,11 @@ def train(model, data, epochs, rate, **options):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
-if args.quick:
-    parts = [{"x": np.random.default_rng(0).integers(256, size=(100, 784)), "y": np.arange(100) % 10}] * 2
-else:
-    parts = fashion_mnist()
+parts = made_up_images() if args.quick else fashion_mnist()
 (x, y), (x_test, y_test) = ((part["x"].reshape(-1, 784) / np.float32(255), part["y"]) for part in parts)
 
 encoders, codes = [Dense(width, "sigmoid") for width in WIDTHS], x
@@ -67,5 +65,5 @@ tile(filters[:100], args.out / "denoising_filters.png", scale_each=True, zoom=2)
 labelled, test = Dataset(x[:1000], y[:1000]), Dataset(x_test, y_test)
 for name, hidden in {"pretrained": encoders, "from scratch": [Dense(width, "sigmoid") for width in WIDTHS]}.items():
     classifier = Sequential([*hidden, Dense(10)])
-    trainer = train(classifier, labelled, 1 if args.quick else 100, 3e-3, cost=cross_entropy, metrics=[accuracy])
+    trainer = train(classifier, labelled, 6 if args.quick else 100, 3e-3, cost=cross_entropy, metrics=[accuracy])
     print(f"Test accuracy with {len(labelled)} labels, {name}: {trainer.evaluate(test)['accuracy']:.4f}")

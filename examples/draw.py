@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytensor.tensor as T
+from made_up import made_up_images
 
-from framework import Dataset, Layer, Model, Trainer
+from framework import Layer, Model, Trainer
 from framework.costs import binary_cross_entropy, gaussian_kl
 from framework.datasets import fashion_mnist
 from framework.layers import Cell, Dense, LSTMCell, Recurrent
@@ -90,13 +91,13 @@ class Draw(Model):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
 rng = np.random.default_rng(0)
-train, test = [Dataset(rng.integers(256, size=(50, 28, 28, 1), dtype="uint8"))] * 2 if args.quick else fashion_mnist()
-model, epochs = Draw(), 1 if args.quick else 4
+train, test = made_up_images() if args.quick else fashion_mnist()
+model, epochs = Draw(), 2 if args.quick else 4
 optimizer = Adam(cosine(5e-3, epochs * train.batches(50)), clip_norm=100.0)
 trainer = Trainer(model, train, optimizer=optimizer, batch_size=50, epochs=epochs)
 trainer.run()

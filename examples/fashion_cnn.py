@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from made_up import made_up_images
 
-from framework import Dataset, Sequential, Trainer
+from framework import Sequential, Trainer
 from framework.costs import cross_entropy
 from framework.datasets import fashion_mnist
 from framework.layers import BatchNorm, Conv2D, Dense, Dropout, Flatten, MaxPool2D, ScalePixels
@@ -15,15 +16,11 @@ from framework.pictures import tile
 from framework.schedules import cosine
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
-if args.quick:
-    rng = np.random.default_rng(0)
-    train = test = Dataset(rng.integers(256, size=(120, 28, 28, 1), dtype="uint8"), rng.integers(10, size=120))
-else:
-    train, test = fashion_mnist()
+train, test = made_up_images() if args.quick else fashion_mnist()
 train, valid = train.split(len(train) // 12)
 
 first = Conv2D(32, 5, padding="same", bias=False)
@@ -44,7 +41,7 @@ model = Sequential(
     seed=0,
 )
 
-epochs, batch_size = 1 if args.quick else 10, 110
+epochs, batch_size = 5 if args.quick else 10, 110
 steps = epochs * train.batches(batch_size)
 trainer = Trainer(
     model,

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
+from made_up import made_up_images
 
-from framework import Dataset, Model, Trainer
+from framework import Model, Trainer
 from framework.costs import cross_entropy
 from framework.datasets import fashion_mnist
 from framework.layers import GRU, Dense, Dropout
@@ -25,18 +25,14 @@ class RowReader(Model):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
-if args.quick:
-    rng = np.random.default_rng(0)
-    train = test = Dataset(rng.integers(256, size=(240, 28, 28, 1), dtype="uint8"), rng.integers(10, size=240))
-else:
-    train, test = fashion_mnist()
+train, test = made_up_images() if args.quick else fashion_mnist()
 train, valid = train.split(len(train) // 12)
 
-epochs, batch_size = 2 if args.quick else 12, 110
+epochs, batch_size = 4 if args.quick else 12, 110
 steps = epochs * train.batches(batch_size)
 optimizer = Adam(cosine(5e-3, steps, warmup=steps // 20), clip_norm=1.0)
 trainer = Trainer(

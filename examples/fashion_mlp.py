@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
+from made_up import made_up_images
 
-from framework import Dataset, Sequential, Trainer
+from framework import Sequential, Trainer
 from framework.costs import cross_entropy
 from framework.datasets import fashion_mnist
 from framework.layers import Dense, Flatten, ScalePixels
@@ -14,19 +14,14 @@ from framework.optimizers import Adam
 from framework.schedules import cosine
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
-if args.quick:
-    train = test = Dataset(
-        np.random.default_rng(0).integers(256, size=(120, 28, 28, 1), dtype="uint8"), np.arange(120) % 10
-    )
-else:
-    train, test = fashion_mnist()
+train, test = made_up_images() if args.quick else fashion_mnist()
 train, valid = train.split(len(train) // 12)
 
-epochs = 1 if args.quick else 15
+epochs = 3 if args.quick else 15
 model = Sequential([ScalePixels(), Flatten(), *(Dense(units, "relu") for units in (256, 128, 100)), Dense(10)], seed=0)
 optimizer = Adam(cosine(1e-3, epochs * train.batches(128)))
 trainer = Trainer(model, train, valid=valid, cost=cross_entropy, metrics=[accuracy], optimizer=optimizer, epochs=epochs)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytensor.tensor as T
+from made_up import made_up_images
 
-from framework import Dataset, Model, Objective, Sequential, Trainer
+from framework import Model, Objective, Sequential, Trainer
 from framework.datasets import fashion_mnist
 from framework.layers import Dense, Dropout, Flatten, LayerNorm, Reshape
 from framework.layers.activations import leaky_relu
@@ -37,22 +38,20 @@ class GAN(Model):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
 rng = np.random.default_rng(0)
-if args.quick:
-    train = Dataset(rng.integers(256, size=(200, 28, 28, 1), dtype="uint8"), np.arange(200) % 10)
-else:
-    train, _ = fashion_mnist()
+train, _ = made_up_images() if args.quick else fashion_mnist()
 
 model, optimizer = GAN(), Adam(5e-4, beta1=0.5, average=0.999)
 objectives = [
     Objective("discriminator", model.discriminator, Adam(5e-4, beta1=0.5)),
     Objective("generator", model.generator, optimizer),
 ]
-Trainer(model, train, objectives=objectives, batch_size=100, epochs=1 if args.quick else 40).run()
+batch_size, epochs = (20, 20) if args.quick else (100, 40)
+Trainer(model, train, objectives=objectives, batch_size=batch_size, epochs=epochs).run()
 
 with optimizer.averaged():  # the live weights circle round the solution, and their average lies nearer to it
     samples = model.predict(rng.normal(size=(1000, LATENT)))
@@ -62,5 +61,7 @@ tile(samples[:100], args.out / "gan_samples.png", limits=(-1, 1), zoom=2)
 # A collapsed generator would miss classes: give each sample the class of the nearest real image.
 known = train[:10_000]
 images = known["x"].reshape(-1, 28 * 28) / np.float32(127.5) - 1
-nearest = ((images**2).sum(axis=1) - 2 * samples.reshape(-1, 28 * 28) @ images.T).argmin(axis=1)
+flat = samples.reshape(-1, 28 * 28)
+nearest = ((images**2).sum(axis=1) - 2 * flat @ images.T).argmin(axis=1)
+print(f"Mean squared difference per pixel from the nearest real image: {np.mean((flat - images[nearest]) ** 2):.3f}")
 print("Share of the samples in each class:", np.bincount(known["y"][nearest], minlength=10) / len(samples))

@@ -99,13 +99,16 @@ parser.add_argument("--out", type=Path, default=Path("out"), help="the folder fo
 args = parser.parse_args()
 
 rng = np.random.default_rng(0)
-offsets = rng.permutation(200 * 365)[: 160 if args.quick else 40_000]  # no day is in both sets
+offsets = rng.permutation(200 * 365)[: 640 if args.quick else 40_000]  # no day is in both sets
 days = [datetime.date(1900, 1, 1) + datetime.timedelta(int(offset)) for offset in offsets]
 train, test = examples(days[len(days) // 5 :], rng), examples(days[: len(days) // 5], rng)
 
-model, epochs = Rewriter(), 1 if args.quick else 6
+model, epochs = Rewriter(), 6
 optimizer = Adam(cosine(5e-3, epochs * train.batches(64)), clip_norm=1.0)
-Trainer(model, train, cost=cross_entropy, metrics=[accuracy], optimizer=optimizer, batch_size=64, epochs=epochs).run()
+trainer = Trainer(
+    model, train, cost=cross_entropy, metrics=[accuracy], optimizer=optimizer, batch_size=64, epochs=epochs
+)
+print(f"Training accuracy of each next letter: {trainer.run()['train_accuracy'][-1]:.3f}")
 
 written = model.predict(test, method="rewrite")
 right = [text_of(guess) == text_of(truth) for guess, truth in zip(written, test["y"], strict=True)]

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytensor.tensor as T
+from made_up import made_up_images
 
-from framework import Dataset, Model, Sequential, Trainer
+from framework import Model, Sequential, Trainer
 from framework.costs import binary_cross_entropy, gaussian_kl
 from framework.datasets import fashion_mnist
 from framework.layers import Dense, Flatten, Reshape
@@ -45,13 +46,13 @@ class VAE(Model):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true", help="a few steps on random images")
+parser.add_argument("--quick", action="store_true", help="a few steps on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for pictures")
 args = parser.parse_args()
 
 rng = np.random.default_rng(0)
-train, test = [Dataset(rng.integers(256, size=(100, 28, 28, 1), dtype="uint8"))] * 2 if args.quick else fashion_mnist()
-model, epochs = VAE(), 1 if args.quick else 20
+train, test = made_up_images() if args.quick else fashion_mnist()
+model, epochs = VAE(), 6 if args.quick else 20
 optimizer = Adam(cosine(2e-3, epochs * train.batches(100)))
 trainer = Trainer(model, train, optimizer=optimizer, batch_size=100, epochs=epochs)
 trainer.run()

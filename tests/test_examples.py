@@ -1,3 +1,5 @@
+"""Each example runs, and its model learns."""
+
 import re
 from pathlib import Path
 
@@ -5,14 +7,32 @@ import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
+# The words before a figure that the example prints, and the range that the figure must lie in.
+# With ten classes, chance is an accuracy of 0.1. On the made-up images, an untrained decoder costs 543 nats.
+LEARNED = {
+    "conv_autoencoder": ("per test pixel:", 0, 0.05),  # the mean image gives 0.096
+    "csv_to_predictions": ("Validation accuracy:", 0.95, 1),  # three classes
+    "denoising_autoencoders": ("pretrained:", 0.9, 1),
+    "digits": ("Held-out accuracy:", 0.96, 1),
+    "draw": ("'cost':", 0, 350),
+    "fashion_cnn": ("Test accuracy:", 0.7, 1),
+    "fashion_gru": ("Test accuracy:", 0.9, 1),
+    "fashion_mlp": ("Test accuracy:", 0.9, 1),
+    "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
+    "larger_than_memory": ("Validation accuracy:", 0.85, 1),
+    "seq2seq": ("each next letter:", 0.4, 1),  # 0.12 over the first epoch
+    "theano_lenet": ("test error", 0, 10),  # in per cent
+    "theano_logistic_regression": ("test error", 0, 10),
+    "vae": ("'cost':", 0, 350),
+}
 
-@pytest.mark.parametrize(
-    "path", sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "digits.py"}), ids=lambda path: path.stem
-)
-def test_each_example_runs_briefly(path, run_script):
-    output = run_script(path, "--quick")
-    assert re.search(r"\d", output) and not re.search(r"\bnan\b", output), output
 
-
-def test_the_demo_reaches_its_accuracy(run_script):
-    assert float(re.search(r"Held-out accuracy: ([\d.]+)", run_script(EXAMPLES / "digits.py"))[1]) >= 0.96
+@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"made_up"}))
+def test_each_example_learns(name, run_script, monkeypatch):
+    words, least, most = LEARNED[name]
+    monkeypatch.syspath_prepend(EXAMPLES)  # as under `python examples/NAME.py`
+    output = run_script(EXAMPLES / f"{name}.py", "--quick")
+    assert not re.search(r"\bnan\b", output), output
+    assert least <= float(re.search(rf"{words} ([\d.]+)", output)[1]) <= most, output
+    if name == "csv_to_predictions":
+        assert re.findall(r"^[a-z]+$", output, re.MULTILINE) == ["cherry", "lime", "apple"]
