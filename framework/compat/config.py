@@ -94,9 +94,8 @@ class Config:
             warnings.warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", stacklevel=2)
 
     def __str__(self) -> str:
-        return "\n".join(
-            f"{flag} = {value}" for flag, value in self._current().items() if flag.startswith(self._prefix)
-        )
+        lines = [f"{flag} = {value}" for flag, value in self._current().items() if flag.startswith(self._prefix)]
+        return "\n".join(lines)
 
     def read_environment(self) -> None:
         """Apply the files that `THEANORC` lists (by default `~/.theanorc`), then `THEANO_FLAGS` over them."""

@@ -135,7 +135,7 @@ class Fitted(Layer):
         """`x` as a matrix with a column for each statistic."""
         raise NotImplementedError
 
-    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+    def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
         raise NotImplementedError
 
     def _transform(self, x: Tensor) -> Tensor:
@@ -193,7 +193,7 @@ class Standardize(_Rescaling):
     (array([ 2., 20.], dtype=float32), array([ 1., 10.], dtype=float32))
     """
 
-    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+    def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
         return {self.offset: moments.mean, self.scale: np.where(moments.high > moments.low, moments.variance**0.5, 1)}
 
 
@@ -216,7 +216,7 @@ class MinMax(_Rescaling):
         if self.low >= self.high:
             raise ValueError(f"MinMax: low must be below high, but they are {low} and {high}.")
 
-    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+    def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
         scale = np.where(moments.high > moments.low, moments.high - moments.low, 1) / (self.high - self.low)
         return {self.offset: moments.low - self.low * scale, self.scale: scale}
 
@@ -252,7 +252,7 @@ class ZCA(Fitted):
     def _samples(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(len(x), -1)
 
-    def _statistics(self, moments: Moments) -> dict[Shared, np.ndarray]:
+    def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
         values, vectors = np.linalg.eigh(moments.variance)
         return {self.mean: moments.mean, self.whitening: vectors / np.sqrt(values.clip(0) + self.eps) @ vectors.T}
 

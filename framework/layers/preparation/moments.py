@@ -1,7 +1,5 @@
 """Means, spreads and extremes of data that comes a batch at a time."""
 
-from typing import Any
-
 import numpy as np
 
 
@@ -13,10 +11,10 @@ class Moments:
 
     def __init__(self, covariance: bool) -> None:
         self.count, self._covariance = 0, covariance
-        self.mean: Any = 0.0
-        self.low: Any = np.inf
-        self.high: Any = -np.inf
-        self._squares: Any = 0.0
+        self.mean: float | np.ndarray = 0.0
+        self.low: float | np.ndarray = np.inf
+        self.high: float | np.ndarray = -np.inf
+        self._squares: float | np.ndarray = 0.0
 
     def add(self, samples: np.ndarray) -> None:
         if not len(samples):
@@ -36,4 +34,4 @@ class Moments:
     @property
     def variance(self) -> np.ndarray:
         """Of the population; a matrix if the covariance was asked for."""
-        return self._squares / self.count
+        return np.divide(self._squares, self.count)
