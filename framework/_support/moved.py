@@ -13,6 +13,12 @@ from typing import Any
 # The old module, and the modules that now hold its names. "framework." is left out.
 _MOVED = {
     "conversions": ["costs.conversions"],
+    "datasets.columns": ["datasets.sources.columns"],
+    "datasets.memory_store": ["datasets.stores.memory"],
+    "datasets.online_store": ["datasets.stores.online"],
+    "datasets.order": ["datasets.stores.order"],
+    "datasets.sequences": ["datasets.sources.sequences"],
+    "datasets.source": ["datasets.sources.source"],
     "engine.checks": ["engine.ops.checks"],
     "engine.convolution": ["engine.ops.windowed.convolution"],
     "engine.gated": ["engine.ops.recurrent.gated"],

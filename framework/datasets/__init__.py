@@ -1,11 +1,11 @@
 """Datasets: from arrays and files to windows of batches on the device."""
 
 from framework.datasets.dataset import Dataset
-from framework.datasets.memory_store import MemoryStore
 from framework.datasets.named import cifar10, fashion_mnist, mnist, pickled_splits, spirals
-from framework.datasets.online_store import OnlineStore
-from framework.datasets.order import Window
-from framework.datasets.source import Field
+from framework.datasets.sources.source import Field
+from framework.datasets.stores.memory import MemoryStore
+from framework.datasets.stores.online import OnlineStore
+from framework.datasets.stores.order import Window
 
 __all__ = [
     "Dataset",

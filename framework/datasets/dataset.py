@@ -1,92 +1,425 @@
-"""`Dataset`: named fields of rows, and the store that suits their size."""
+"""`Dataset`: named fields of rows, the readers that make one, and the store that suits its size."""
 
 import copy
 import hashlib
 import json
-import zlib
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from functools import cached_property
 from numbers import Integral
-from typing import Any, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 import pytensor
+from numpy.typing import ArrayLike
 
 from framework._support.arguments import count
-from framework.datasets.columns import Columns
-from framework.datasets.memory_store import MemoryStore
-from framework.datasets.objects import Batches, Examples
-from framework.datasets.online_store import OnlineStore
-from framework.datasets.order import Window
-from framework.datasets.readers import Readers
-from framework.datasets.schema import Schema, schema_of, with_class_numbers
-from framework.datasets.source import Field, Source, Subset, by_name, numeric_dtype, row_bytes, row_numbers
+from framework._support.extras import require
+from framework._support.files import PathLike
+from framework.datasets.schema import Like, Schema, schema_of, with_class_numbers
+from framework.datasets.sources.array_files import Names, read_hdf5, read_idx, read_npy, read_npz
+from framework.datasets.sources.columns import Column, Columns, by_name
+from framework.datasets.sources.files import memory_budget
+from framework.datasets.sources.images import Images
+from framework.datasets.sources.objects import Items
+from framework.datasets.sources.sequences import Padded, Truncate
+from framework.datasets.sources.source import Batch, Field, Source, Subset, field_of, row_numbers
+from framework.datasets.sources.stream import Batches, Stream
 from framework.datasets.splits import split_rows
-from framework.datasets.spool import checked_mem_size, memory_budget
-from framework.datasets.stream import Stream
+from framework.datasets.stores.memory import MemoryStore
+from framework.datasets.stores.online import OnlineStore
+from framework.datasets.stores.order import Epoch, Window
+from framework.datasets.stores.storage import Storage, crc32s, pieces
+from framework.datasets.tables.options import TableOptions, Target, expected_names
 from framework.engine.run.memory import place
 from framework.engine.types import Shared
 
+Paths = PathLike | Mapping[str, PathLike]
 
-class Dataset(Readers):
+
+class Dataset:
     """Named fields with one row per example.
 
-    `Dataset(x, y)` names them "x" and "y"; `Dataset({"tokens": ..., "mask": ...})` names them freely. A field is
-    anything with a length and rows: an array, a memory map, an HDF5 dataset. Fields keep their dtypes.
+    A field is anything with a length and rows: an array, a memory map, an HDF5 dataset. Fields keep their dtypes.
 
     Args:
+        x: The field "x", or a dict of fields by name. Alone, it may also be what `from_rows` or `from_stream` takes.
+        y: The field "y". Text labels become class numbers, which `schema["classes"]` names.
         mem_size: Data of up to this many bytes goes in a `MemoryStore`, and more in an `OnlineStore` that keeps to
             this budget. By default, a quarter of the device's free memory.
         static: Arrays with no row per example, such as a lookup table. Every batch gets them whole.
-        like: A dataset or a trained model whose `schema` to take. Text labels in "y" become class numbers, named in
-            `schema["classes"]`; with `like`, they get the same numbers as there.
+        like: A dataset or a trained model whose `schema` to take, so that text labels get the same numbers as there.
 
     >>> data = Dataset(np.zeros((100, 4), "float32"), np.arange(100) % 2)
     >>> data
     Dataset(100 rows; x: float32 (4,), y: int64 ())
-    >>> [len(part) for part in data.split(0.2, stratify="y")]
-    [80, 20]
+    >>> data[:3]["y"]
+    array([0, 1, 0])
     """
 
     def __init__(
         self,
-        x: Any,
-        y: Any = None,
+        x: Column,
+        y: Column = None,
         *,
         mem_size: float | None = None,
-        static: Mapping[str, Any] | None = None,
-        like: Any = None,
+        static: Mapping[str, ArrayLike] | None = None,
+        like: Like = None,
     ) -> None:
-        self._mem_size = checked_mem_size(mem_size)
-        self._source, self.schema = _source(x, y, schema_of(like))
-        self._parent: Dataset | None = None
-        if self.size == 0 or not self.fields:
-            raise ValueError(f"The dataset is empty: it has 0 rows of the fields {list(self.fields)}.")
-        if strange := [name for name in self.fields if not isinstance(name, str)]:
+        memory_budget(mem_size)  # A bad value is refused now, and not when the store is made.
+        source, self.schema = _source(x, y, schema_of(like))
+        if source.size == 0 or not source.fields:
+            raise ValueError(f"The dataset is empty: it has 0 rows of the fields {list(source.fields)}.")
+        if strange := [name for name in source.fields if not isinstance(name, str)]:
             raise TypeError(f"Fields are named by strings, not by {strange[0]!r}.")
-        self.static = {name: self._static(name, values) for name, values in (static or {}).items()}
-        self._static_crcs = _crcs([{name: array.get_value(borrow=True) for name, array in self.static.items()}])
-        self._checksum: str | None = None
+        if twice := [name for name in static or {} if name in source.fields]:
+            raise ValueError(f"{twice[0]!r} names both a field and a static array. Rename one.")
+        self.static = {name: _static(name, np.asarray(values)) for name, values in (static or {}).items()}
+        self._static_crcs = crc32s([{name: array.get_value(borrow=True) for name, array in self.static.items()}])
+        self.storage = Storage(source, self.static, mem_size)
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: PathLike,
+        target: Target = None,
+        *,
+        delimiter: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        encoding: str | None = None,
+        header_line: int | None = None,
+        names: Sequence[str] | None = None,
+        **options: Unpack[TableOptions],
+    ) -> Self:
+        r"""Read a table from a text file.
+
+        Text labels become class numbers, named in `schema["classes"]`, and other columns of text become one-hot
+        columns of "x". The delimiter, decimal mark, encoding and header are worked out from the file unless given.
+
+        Args:
+            path: The file, gzipped or not.
+            target: A column's name in any letter case, or a list of numeric columns.
+            delimiter: The character that separates cells.
+            decimal: The decimal mark.
+            encoding: The text encoding. Without it, a file that is not Unicode is read as cp1252, with a warning.
+            header_line: The header's line, counted from 1.
+            names: The columns' names, for a file with no header; with `header_line`, in place of the header's.
+            options: Any of these.
+                like: A dataset or a trained model whose column order, classes and categories this table takes. The
+                    target may then be absent.
+                categorical: Columns to take as categories whatever they hold.
+                drop: Columns to leave out.
+                separate: Columns that become fields of their own (weights, ids) and not part of "x".
+                missing: What a missing input becomes: a number or its column's "mean". "drop" leaves out its row.
+                unknown: With "ignore", a category that `like` never saw gets all zeros in "x".
+                dtype: The dtype of the floats, "float32" or "float64".
+                mem_size: As for `Dataset`. A larger table is encoded into a temporary file.
+
+        Returns:
+            A dataset with the `target` column in "y" and the others in "x".
+
+        >>> import pathlib, tempfile
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> _ = (folder / "fruit.csv").write_text("weight;fruit\n180,5;apple\n70,25;lime\n")
+        >>> data = Dataset.from_csv(folder / "fruit.csv", target="fruit")
+        >>> data["x"].tolist(), data.schema["classes"]
+        ([[180.5], [70.25]], ['apple', 'lime'])
+        """
+        require("pyarrow", "Reading tables")
+        from framework.datasets.tables import csv_file, encoder
+
+        expected = expected_names(target, options)
+        table = csv_file.CsvFile(path, expected, delimiter, decimal, encoding, header_line, names)
+        fields, schema = encoder.encode_table(table, target, options)
+        return cls(fields, mem_size=options.get("mem_size"), like=schema)
+
+    @classmethod
+    def from_parquet(cls, path: PathLike, target: Target = None, **options: Unpack[TableOptions]) -> Self:
+        """Read a table from a Parquet file. A column of equally long lists gives that many numbers.
+
+        Args:
+            path: The file.
+            target: A column's name in any letter case, or a list of numeric columns.
+            options: `like`, `categorical`, `drop`, `separate`, `missing`, `unknown`, `dtype` and `mem_size`, as for
+                `from_csv`.
+
+        Returns:
+            A dataset with the `target` column in "y" and the others in "x".
+
+        >>> import pathlib, tempfile
+        >>> import pandas as pd
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> pd.DataFrame({"point": [[1, 2], [3, 4]], "label": [0, 1]}).to_parquet(folder / "points.parquet")
+        >>> Dataset.from_parquet(folder / "points.parquet", target="label")
+        Dataset(2 rows; x: float32 (2,), y: int64 ())
+        """
+        require("pyarrow", "Reading tables")
+        from framework.datasets.tables import encoder, table
+
+        fields, schema = encoder.encode_table(table.Parquet(path), target, options)
+        return cls(fields, mem_size=options.get("mem_size"), like=schema)
+
+    @classmethod
+    def from_frame(cls, frame: object, target: Target = None, **options: Unpack[TableOptions]) -> Self:
+        """Read a table that is in memory.
+
+        Args:
+            frame: A pandas DataFrame, whose index is not used, or any table with Arrow's stream interface.
+            target: A column's name in any letter case, or a list of numeric columns.
+            options: `like`, `categorical`, `drop`, `separate`, `missing`, `unknown`, `dtype` and `mem_size`, as for
+                `from_csv`.
+
+        Returns:
+            A dataset with the `target` column in "y" and the others in "x".
+
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"colour": ["red", "green"], "price": [1.5, 2.5]})
+        >>> Dataset.from_frame(frame, target="price")["x"].tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+        """
+        require("pyarrow", "Reading tables")
+        from framework.datasets.tables import encoder, table
+
+        fields, schema = encoder.encode_table(table.Frame(frame), target, options)
+        return cls(fields, mem_size=options.get("mem_size"), like=schema)
+
+    @classmethod
+    def from_npy(cls, x: Paths, y: PathLike | None = None, *, like: Like = None, mem_size: float | None = None) -> Self:
+        """Map .npy files into memory.
+
+        Args:
+            x: The file of the field "x", or a dict of field names and files.
+            y: The file of the field "y".
+            like: As for `Dataset`.
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset with a field for each file.
+
+        >>> import pathlib, tempfile
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> np.save(folder / "x.npy", np.zeros((5, 3), "float32"))
+        >>> Dataset.from_npy(folder / "x.npy")
+        Dataset(5 rows; x: float32 (3,))
+        """
+        fields = {name: read_npy(path, mem_size) for name, path in by_name(x, y).items()}
+        return cls(fields, mem_size=mem_size, like=like)
+
+    @classmethod
+    def from_idx(cls, x: Paths, y: PathLike | None = None, *, mem_size: float | None = None) -> Self:
+        """Read files in MNIST's format, gzipped or not.
+
+        Args:
+            x: The file of the field "x", or a dict of field names and files.
+            y: The file of the field "y".
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset with a field for each file.
+
+        >>> import pathlib, tempfile
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> _ = (folder / "labels.idx").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9]))
+        >>> Dataset.from_idx({"y": folder / "labels.idx"})["y"]
+        array([7, 9], dtype=uint8)
+        """
+        return cls({name: read_idx(path, mem_size) for name, path in by_name(x, y).items()}, mem_size=mem_size)
+
+    @classmethod
+    def from_npz(cls, path: PathLike, names: Names = None, *, like: Like = None, mem_size: float | None = None) -> Self:
+        """Read the arrays of a .npz file.
+
+        Args:
+            path: The file.
+            names: A list of the arrays to take, or a dict of field names and arrays. By default, all.
+            like: As for `Dataset`.
+            mem_size: As for `Dataset`. A larger array is unpacked into a temporary file.
+
+        Returns:
+            A dataset with a field for each array.
+
+        >>> import pathlib, tempfile
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> np.savez(folder / "data.npz", images=np.zeros((5, 3), "uint8"), labels=np.arange(5))
+        >>> Dataset.from_npz(folder / "data.npz", {"x": "images", "y": "labels"})
+        Dataset(5 rows; x: uint8 (3,), y: int64 ())
+        """
+        return cls(read_npz(path, names, mem_size), mem_size=mem_size, like=like)
+
+    @classmethod
+    def from_hdf5(
+        cls, path: PathLike, names: Names = None, *, like: Like = None, mem_size: float | None = None
+    ) -> Self:
+        """Open the arrays of an HDF5 file. Their rows are read when they are needed.
+
+        Args:
+            path: The file.
+            names: A list of the arrays to take, or a dict of field names and arrays. By default, all.
+            like: As for `Dataset`.
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset with a field for each array.
+
+        >>> import pathlib, tempfile
+        >>> import h5py
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> with h5py.File(folder / "data.h5", "w") as file:
+        ...     file["train/images"] = np.zeros((5, 3), "uint8")
+        >>> Dataset.from_hdf5(folder / "data.h5", {"x": "train/images"})
+        Dataset(5 rows; x: uint8 (3,))
+        """
+        return cls(read_hdf5(path, names), mem_size=mem_size, like=like)
+
+    @classmethod
+    def from_images(
+        cls,
+        folder: PathLike,
+        *,
+        size: tuple[int, int] | None = None,
+        mode: Literal["RGB", "RGBA", "L"] | None = None,
+        like: Like = None,
+        mem_size: float | None = None,
+    ) -> Self:
+        """Read a folder of images, in the order of their paths.
+
+        Args:
+            folder: Holds a subfolder for each class, or only images.
+            size: (height, width) to resize to. Without it, all must have one size.
+            mode: "RGB" by default; "L" is grey.
+            like: A dataset or a trained model whose classes, size and mode to take.
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset with uint8 images, channels last, in "x". With subfolders it has their class numbers in "y".
+
+        >>> import pathlib, tempfile
+        >>> from PIL import Image
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> (folder / "pets/cat").mkdir(parents=True)
+        >>> Image.new("RGB", (40, 30)).save(folder / "pets/cat/1.png")
+        >>> Dataset.from_images(folder / "pets", size=(8, 8))
+        Dataset(1 rows; x: uint8 (8, 8, 3), y: int64 ())
+        """
+        images = Images(folder, size, mode, schema_of(like))
+        return cls(images, mem_size=mem_size, like=images.schema)
+
+    @classmethod
+    def from_sequences(
+        cls,
+        x: Column,
+        y: Column = None,
+        *,
+        length: int | None = None,
+        truncate: Truncate = None,
+        pad: float = 0,
+        like: Like = None,
+        mem_size: float | None = None,
+    ) -> Self:
+        """Pad sequences of unequal length at the end.
+
+        Args:
+            x: The sequences, or a dict of fields whose first holds them.
+            y: The field "y". It, or any other field, is padded with 0 if it has a value for each step.
+            length: The steps to pad to; by default the longest sequence's.
+            truncate: Whether a longer sequence loses its "start" or its "end". By default it is an error.
+            pad: The value of the first field's padding.
+            like: As for `Dataset`.
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset with these fields, and a field "mask" that is 1 for real steps.
+
+        >>> Dataset.from_sequences([[5, 6, 7], [8]], [0, 1])[1]
+        {'x': array([8, 0, 0]), 'y': np.int64(1), 'mask': array([1., 0., 0.], dtype=float32)}
+        """
+        fields, schema = with_class_numbers(by_name(x, y), schema_of(like))
+        return cls(Padded(fields, length, truncate, pad), mem_size=mem_size, like=schema)
+
+    @classmethod
+    def from_rows(cls, source: object, names: Sequence[str] | None = None, *, mem_size: float | None = None) -> Self:
+        """Read another library's dataset, such as PyTorch's or Hugging Face's.
+
+        Args:
+            source: An object with a length and either `[i]` for one example or `get_batch(i)` for one batch. Each
+                is a dict, a tuple or an array.
+            names: Picks a dict's keys or names a tuple's parts, which are "x" and "y" by default.
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset whose fields have the dtypes and shapes of the first example.
+
+        >>> Dataset.from_rows([([0.5, 1.5], 0), ([2.5, 3.5], 1)], names=["point", "label"])
+        Dataset(2 rows; point: float64 (2,), label: int64 ())
+        """
+        return cls(Items(source, names), mem_size=mem_size)
+
+    @classmethod
+    def from_stream(
+        cls,
+        batches: Batches,
+        names: Sequence[str] | None = None,
+        *,
+        varying: Sequence[str] = (),
+        repeatable: bool = False,
+        mem_size: float | None = None,
+    ) -> Self:
+        """Use batches as they come. A Trainer's `batch_size` and `shuffle` do not apply to them.
+
+        Args:
+            batches: An iterable of batches, or a function that gives a new one for each pass.
+            names: As for `from_rows`.
+            varying: Fields whose second axis (time) differs from batch to batch. Each shape is compiled once.
+            repeatable: A promise that every pass gives the same batches, so that a run can resume exactly.
+            mem_size: The bytes that batches read ahead may take.
+
+        Returns:
+            A dataset with no length and no row numbers.
+
+        >>> Dataset.from_stream(lambda: ((np.zeros((8, 3)), np.arange(8)) for _ in range(10)))
+        Dataset(a stream; x: float64 (3,), y: int64 ())
+        """
+        return cls(Stream(batches, names, varying, repeatable), mem_size=mem_size)
 
     @property
     def fields(self) -> dict[str, Field]:
-        """The dtype and the shape of one row, for each field."""
-        return dict(self._source.fields)
+        """The dtype and the shape of one row, for each field.
+
+        >>> Dataset(np.zeros((5, 3))).fields
+        {'x': Field(dtype='float64', shape=(3,))}
+        """
+        return dict(self.storage.source.fields)
 
     @property
     def size(self) -> int | None:
-        """The number of rows, or None for a stream."""
-        return self._source.size
+        """The number of rows, or None for a stream.
 
-    @cached_property
+        >>> Dataset(np.zeros((5, 3))).size
+        5
+        """
+        return self.storage.source.size
+
+    @property
     def store(self) -> MemoryStore | OnlineStore:
-        """Where the rows are kept for training. It is made on first use."""
-        source = self._source
-        if self._parent is not None and isinstance(source, Subset) and isinstance(self._parent.store, MemoryStore):
-            return self._parent.store._view(source.index)
-        if isinstance(source, Source) and source.size * row_bytes(source.fields) <= memory_budget(self._mem_size):
-            return MemoryStore(source, self.static)
-        return OnlineStore(source, self.static, self._mem_size)
+        """Where the rows are kept for training. `mem_size` chooses it on first use.
+
+        >>> type(Dataset(np.zeros((5, 3)), mem_size=100).store).__name__
+        'OnlineStore'
+        """
+        return self.storage.store
+
+    @property
+    def resumes_exactly(self) -> bool:
+        """Whether a run resumed in mid-epoch gets the batches that it would have got.
+
+        >>> Dataset(np.zeros(5)).resumes_exactly, Dataset.from_stream([np.zeros(5)]).resumes_exactly
+        (True, False)
+        """
+        return self.size is not None or self.storage.source.repeatable
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_source" in state:  # A pickle of release 0.1.0. Its store is made again from the rows as first given.
+            storage = Storage(state.pop("_source"), state["static"], state.pop("_mem_size"))
+            state |= {"storage": storage, "_static_crcs": {}}
+        vars(self).update(state)
 
     def __len__(self) -> int:
         if self.size is None:
@@ -106,134 +439,156 @@ class Dataset(Readers):
     @overload
     def __getitem__(self, key: str) -> np.ndarray: ...
     @overload
-    def __getitem__(self, key: int | slice | Sequence[int] | np.ndarray) -> dict[str, np.ndarray]: ...
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice | Sequence[int] | np.ndarray) -> Batch: ...
+    def __getitem__(self, key: Any) -> np.ndarray | Batch:
         """A copy of one whole field (`data["y"]`), or of every field of some rows (`data[:5]`)."""
+        if isinstance(key, str) and key not in self.fields:
+            raise KeyError(f"The dataset has no field {key!r}. Its fields are: {', '.join(self.fields)}.")
+        size, source = len(self), self.storage.current()
         if isinstance(key, str):
-            if key not in self.fields:
-                raise KeyError(f"The dataset has no field {key!r}. Its fields are: {', '.join(self.fields)}.")
-            rows, source = np.arange(len(self)), self._current().narrowed(key)
-            step = max((8 << 20) // row_bytes(source.fields), 1)
-            return np.concatenate([source.read(rows[start : start + step])[key] for start in rows[::step]])
+            source = source.narrowed(key)
+            return np.concatenate([source.read(rows)[key] for rows in pieces(source)])
         if isinstance(key, Integral):
-            row = int(key) + (len(self) if -len(self) <= int(key) < 0 else 0)
+            row = int(key) + size if -size <= int(key) < 0 else int(key)
             return {name: values[0] for name, values in self[[row]].items()}
-        rows = row_numbers(key, len(self))
-        return {name: np.array(values) for name, values in self._current().take(rows).items()}
+        return {name: np.array(values) for name, values in source.take(row_numbers(key, size)).items()}
 
     def subset(self, rows: slice | Sequence[int] | np.ndarray) -> "Dataset":
-        """The dataset of these rows (a slice, row numbers or a boolean mask). Nothing is copied."""
-        index = row_numbers(rows, len(self))
+        """Pick some rows. Nothing is copied.
+
+        Args:
+            rows: A slice, row numbers or a boolean mask.
+
+        Returns:
+            The dataset of those rows, in that order.
+
+        >>> Dataset(np.arange(10, 20)).subset([3, 0])["x"]
+        array([13, 10])
+        """
+        index, whole = row_numbers(rows, len(self)), self.storage
         if not index.size:
             raise ValueError(f"The subset is empty: it picks none of the dataset's {len(self)} rows.")
-        assert isinstance(self._source, Source)
+        assert isinstance(whole.source, Source)
         part = copy.copy(self)
-        vars(part).pop("store", None)
-        part._checksum = None
-        part._source, part._parent = Subset(self._source, index), self
+        part.storage = Storage(Subset(whole.source, index), whole.static, whole.mem_size, parent=whole)
         return part
 
     def split(self, *held_out: float, seed: int | None = 0, stratify: str | None = None) -> tuple["Dataset", ...]:
-        """Hold out parts, each a fraction or a number of rows, and give `(the rest, *parts)`. Nothing is copied.
+        """Hold out parts of the data. Nothing is copied.
 
         Args:
+            held_out: The size of each part: a fraction, or a number of rows.
             seed: Chooses the rows. With None the parts are the last rows, as a time series needs.
             stratify: A field of labels whose classes keep their proportions in every part.
+
+        Returns:
+            The remaining rows, and then each held-out part.
+
+        >>> data = Dataset(np.zeros((100, 4)), np.arange(100) % 2)
+        >>> [len(part) for part in data.split(0.2, 10, stratify="y")]
+        [70, 20, 10]
         """
         labels = None if stratify is None else self[stratify]
         return tuple(self.subset(rows) for rows in split_rows(len(self), held_out, seed, labels))
 
     def batches(self, batch_size: int) -> int | None:
-        """The number of batches in an epoch, the short last one included; None for a stream."""
+        """Count the batches in an epoch.
+
+        Args:
+            batch_size: The rows in a batch.
+
+        Returns:
+            Their number, the short last one included; None for a stream.
+
+        >>> Dataset(np.zeros(10)).batches(4)
+        3
+        """
         return None if self.size is None else -(-self.size // batch_size)
 
     def windows(
         self, batch_size: int, *, seed: int | None, epoch: int = 0, start: int = 0, share: tuple[int, int] = (0, 1)
     ) -> Generator[Window, None, None]:
-        """One epoch from batch number `start`, as windows of batches. Close the generator if you leave it early.
+        """Give one epoch's batches, as a Trainer gets them.
 
         Args:
+            batch_size: The rows in a batch.
             seed: With `epoch`, decides the order. With None the rows come as they are stored.
+            epoch: The epoch's number, counted from 0.
+            start: The number of the first batch to give.
             share: `(rank, count)`: give only that process's part of each batch that divides by `count`.
+
+        Returns:
+            A generator of windows, each of equally long batches. Close it if you leave it early.
+
+        >>> [window.rows.tolist() for window in Dataset(np.zeros(5)).windows(2, seed=None)]
+        [[[0, 1], [2, 3]], [[4]]]
         """
         if start < 0 or not 0 <= share[0] < share[1]:
             raise ValueError(f"start must be 0 or more and share a rank below a count, not {start} and {share}.")
-        return self.store._windows(count(batch_size, "batch_size"), seed, epoch, start, share)
+        return self.store.feed.windows(Epoch(count(batch_size, "batch_size"), seed, epoch, start, *share))
 
     def shuffling(self, batch_size: int) -> str:
-        """How an epoch is shuffled, in words. Two runs that agree on this and on the seed see the same batches."""
-        return self.store._shuffling(batch_size)
+        """Say how an epoch is shuffled. Two runs that agree on this and on the seed see the same batches.
 
-    @property
-    def resumes_exactly(self) -> bool:
-        """Whether a run resumed in mid-epoch gets the batches that it would have got."""
-        return not isinstance(self._source, Stream) or self._source.repeatable
+        Args:
+            batch_size: The rows in a batch.
+
+        Returns:
+            "exact", "none" for a stream, or a phrase with the sizes of a shuffle by blocks.
+
+        >>> Dataset(np.zeros(10)).shuffling(4)
+        'exact'
+        """
+        return self.store.feed.shuffling(batch_size)
 
     def fingerprint(self) -> str:
-        """A hash of the size, the fields and a sample of the rows as first given. It is the same in either store."""
-        layout = json.dumps([self.size, sorted(self.fields.items())]).encode()
-        return hashlib.sha256(layout + self._source.identity()).hexdigest()[:32]
+        """Hash the size, the fields and a sample of 64 rows as first given. `checksum` reads every row.
+
+        Returns:
+            32 hexadecimal digits, which are the same in either store.
+
+        >>> Dataset(np.arange(5)).fingerprint() == Dataset(np.arange(5), mem_size=0).fingerprint()
+        True
+        """
+        layout, source = json.dumps([self.size, sorted(self.fields.items())]).encode(), self.storage.source
+        sample = b"" if isinstance(source, Stream) else source.identity()
+        return hashlib.sha256(layout + sample).hexdigest()[:32]
 
     def checksum(self) -> str:
-        """A hash of all the rows and static arrays as first given. It is computed once, and the same in either store.
+        """Hash all the rows and static arrays as first given. The rows are read at the first call only.
 
         Images count by their names, file sizes and labels. Streams and other libraries' objects, which may be slow
         or random, count only by their size and fields.
+
+        Returns:
+            32 hexadecimal digits, which are the same in either store.
 
         >>> x = np.zeros((1000, 4))
         >>> Dataset(x, np.arange(1000) == 500).checksum() == Dataset(x, np.arange(1000) == 501).checksum()
         False
         """
-        if self._checksum is None:
-            crcs = {}
-            if isinstance(self._source, Source):
-                rows, step = np.arange(len(self)), max((8 << 20) // row_bytes(self.fields), 1)
-                crcs = _crcs(self._source.contents(rows[start : start + step]) for start in rows[::step])
-            summary = json.dumps([self.size, self.fields, crcs, self._static_crcs], sort_keys=True)
-            self._checksum = hashlib.sha256(summary.encode()).hexdigest()[:32]
-        return self._checksum
-
-    def _current(self) -> Source:
-        """The rows as they are now: a MemoryStore's may have been replaced. This never makes a store."""
-        source, store = self._source, vars(self).get("store")
-        assert isinstance(source, Source)
-        if isinstance(store, MemoryStore):
-            return store._as_source()
-        if self._parent is not None and isinstance(source, Subset):
-            return Subset(self._parent._current(), source.index)
-        return source
-
-    def _static(self, name: str, values: Any) -> Shared:
-        if name in self.fields:
-            raise ValueError(f"{name!r} names both a field and a static array. Rename one.")
-        array = np.asarray(values)
-        array = array.astype(numeric_dtype(name, array.dtype))
-        return pytensor.shared(place(array), name=name, borrow=True, shape=array.shape)
+        summary = json.dumps([self.size, self.fields, self.storage.crcs, self._static_crcs], sort_keys=True)
+        return hashlib.sha256(summary.encode()).hexdigest()[:32]
 
 
-def _crcs(pieces: Iterable[Mapping[str, np.ndarray]]) -> dict[str, int]:
-    """The CRC-32 of each name's bytes, which does not depend on where they were cut into pieces."""
-    crcs: dict[str, int] = {}
-    for piece in pieces:
-        for name, values in piece.items():
-            crcs[name] = zlib.crc32(np.ascontiguousarray(values).data, crcs.get(name, 0))
-    return crcs
+def _static(name: str, array: np.ndarray) -> Shared:
+    array = array.astype(field_of(name, array).dtype)
+    return pytensor.shared(place(array), name=name, borrow=True, shape=array.shape)
 
 
-def _source(x: Any, y: Any, schema: Schema | None) -> tuple[Source | Stream, Schema | None]:
+def _source(x: Column, y: Column, schema: Schema | None) -> tuple[Source | Stream, Schema | None]:
+    """The source that the arguments of `Dataset` stand for, and the schema with any classes of text labels."""
     if isinstance(x, Source | Stream):
         return x, schema
     if hasattr(x, "iloc") and hasattr(x, "columns") and isinstance(y, str):
         raise TypeError(f"To take the column {y!r} as the target, use Dataset.from_frame(frame, target={y!r}).")
     is_field = hasattr(x, "__array__") or hasattr(x, "dtype") or isinstance(x, str | bytes | range | Mapping)
-    if y is None and not is_field:
-        if hasattr(x, "get_batch"):
-            return Batches(x, None), schema
+    is_list_of_rows = isinstance(x, list | tuple) and not (x and isinstance(x[0], Mapping))
+    if y is None and not (is_field or is_list_of_rows):
         # PyTorch's IterableDataset inherits a __getitem__ that only raises, but it has no length.
-        if hasattr(x, "__len__") and hasattr(x, "__getitem__"):
-            if not isinstance(x, list | tuple) or (x and isinstance(x[0], Mapping)):
-                return Examples(x, None), schema
-        elif isinstance(x, Iterable) or callable(x):
+        if hasattr(x, "get_batch") or (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
+            return Items(x, None), schema
+        if isinstance(x, Iterable) or callable(x):
             return Stream(x, None, (), repeatable=False), schema
     fields, schema = with_class_numbers(by_name(x, y), schema)
     return Columns(fields), schema

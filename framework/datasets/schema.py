@@ -2,14 +2,21 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 Schema = dict[str, Any]
 
 
-def schema_of(like: Any) -> Schema | None:
+class HasSchema(Protocol):
+    schema: Schema | None
+
+
+Like = HasSchema | Schema | None  # What `like=` takes: a dataset, a trained model or a schema.
+
+
+def schema_of(like: Like) -> Schema | None:
     """The schema of a dataset or a model, or a schema itself."""
     if like is None:
         return None
@@ -29,7 +36,7 @@ def check_schema(schema: Schema | None, expected: Schema | None, what: str) -> N
     for key in ("columns", "categories", "classes"):
         if key in schema and key in expected and schema[key] != expected[key]:
             raise ValueError(
-                f"{what} has the {key} {_brief(schema[key])}, but the training data has {_brief(expected[key])}, "
+                f"{what} has the {key} {brief(schema[key])}, but the training data has {brief(expected[key])}, "
                 "so the same numbers would mean other things. Read it with like=train or like=model."
             )
 
@@ -40,20 +47,15 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def with_class_numbers(fields: dict[str, Any], schema: Schema | None) -> tuple[dict[str, Any], Schema | None]:
-    """The fields, with "y" encoded if it holds text labels."""
-    y: Any = fields.get("y")
-    if hasattr(y, "iloc") or (isinstance(y, list | tuple) and any(isinstance(label, str | bytes) for label in y)):
-        y = np.asarray(y, object if isinstance(y, list | tuple) else None)
-    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.size and y.dtype.kind in "OSUT"):
+    """The fields, with "y" as class numbers if it holds text labels, and the schema that names the classes."""
+    labels: Any = fields.get("y")
+    if hasattr(labels, "iloc"):
+        labels = np.asarray(labels)
+    elif isinstance(labels, list | tuple) and any(isinstance(label, str | bytes) for label in labels):
+        labels = np.asarray(labels, object)
+    may_be_text = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "OSUT"
+    if not (may_be_text and any(labels.dtype != object or isinstance(label, str) for label in labels)):
         return fields, schema
-    if y.dtype == object and not any(isinstance(label, str) for label in y):
-        return fields, schema
-    codes, schema = encode_labels(y, schema)
-    return fields | {"y": codes}, schema
-
-
-def encode_labels(labels: np.ndarray, schema: Schema | None) -> tuple[np.ndarray, Schema]:
-    """Text labels as class numbers, with the schema that names them."""
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels)
     if labels.dtype == object and (rows := [row for row, label in enumerate(labels) if not isinstance(label, str)]):
@@ -65,11 +67,12 @@ def encode_labels(labels: np.ndarray, schema: Schema | None) -> tuple[np.ndarray
     if unknown := [place for place, name in enumerate(names) if name not in codes]:
         raise ValueError(
             f"Row {np.argmax(positions == unknown[0])} has the label {str(names[unknown[0]])!r}, which is not among "
-            f"the classes that like= gave: {_brief(list(codes))}."
+            f"the classes that like= gave: {brief(list(codes))}."
         )
-    return np.array([codes[name] for name in names], np.int64)[positions], schema
+    return fields | {"y": np.array([codes[name] for name in names], np.int64)[positions]}, schema
 
 
-def _brief(value: Any) -> str:
+def brief(value: object) -> str:
+    """`repr(value)`, cut to a length that suits a message."""
     text = repr(value)
     return text if len(text) <= 300 else f"{text[:300]}..."

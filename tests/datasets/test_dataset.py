@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -84,6 +86,13 @@ def test_the_fingerprint_follows_the_data_and_not_the_store(xy):
     prints = [Dataset(x, y), Dataset(x + 1, y), Dataset(x, y[::-1]), Dataset(x), *Dataset(x, y).split(0.5)]
     assert len({data.fingerprint() for data in prints}) == len(prints)
     assert Dataset(x.copy(), y, mem_size=0).fingerprint() == prints[0].fingerprint()
+
+
+@pytest.mark.parametrize("mem_size", [None, 0])
+def test_a_dataset_in_use_can_be_pickled(xy, mem_size, epoch):
+    part = Dataset(*xy, mem_size=mem_size).subset([5, 2])
+    epoch(part, 2)
+    assert epoch(pickle.loads(pickle.dumps(part)), 2)[0]["y"].tolist() == [5, 2]
 
 
 def test_the_checksum_notices_any_one_value():

@@ -6,12 +6,12 @@ import pickle
 import struct
 import tarfile
 import threading
+import types
 
 import numpy as np
 import pytest
 
 from framework.datasets import cifar10, fashion_mnist, mnist, named
-from framework.datasets.download import Remote
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 28, 28), dtype="uint8")
 LABELS = np.array([3, 1, 4, 1, 5], "uint8")
@@ -22,13 +22,19 @@ def server(tmp_path, monkeypatch):
     """Serves small stand-ins on loopback. Every named dataset's address and checksums are pointed at it."""
     folder = tmp_path / "served/fashion-mnist"
     folder.mkdir(parents=True)
-    files = []
-    for remote, array in zip(named._MNIST.files, [IMAGES[:3], LABELS[:3], IMAGES[3:], LABELS[3:]], strict=True):
+    files = {}
+    for name, array in zip(named._MNIST.files, [IMAGES[:3], LABELS[:3], IMAGES[3:], LABELS[3:]], strict=True):
         content = gzip.compress(struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes())
-        (folder / remote.name).write_bytes(content)
-        files.append(Remote(remote.name, len(content), hashlib.sha256(content).hexdigest()))
+        (folder / name).write_bytes(content)
+        files[name] = hashlib.sha256(content).hexdigest()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.server.drops:
+                self.server.drops -= 1
+            else:
+                super().do_GET()
+
         def log_request(self, *args):
             self.server.requests.append(self.path)
 
@@ -37,11 +43,13 @@ def server(tmp_path, monkeypatch):
 
     with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
         server.folder, server.requests, server.url = folder, [], f"http://127.0.0.1:{server.server_port}"
+        server.drops = 0
         for name in ("_MNIST", "_FASHION"):
-            monkeypatch.setattr(named, name, getattr(named, name)._replace(url=server.url, files=tuple(files)))
+            monkeypatch.setattr(named, name, getattr(named, name)._replace(url=server.url, files=files))
         monkeypatch.setattr(named, "_CIFAR", named._CIFAR._replace(url=server.url))
         monkeypatch.setattr(named, "_INSTALLED", tmp_path / "nothing")
         monkeypatch.setenv("FRAMEWORK_DATA", str(tmp_path / "cache"))
+        monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda seconds: None))
         monkeypatch.setenv("no_proxy", "*")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -75,10 +83,21 @@ def test_a_folder_or_debians_package_needs_no_download(server, monkeypatch):
     assert (train.schema["classes"][9], server.requests) == ("Ankle boot", [])
 
 
+def test_a_dropped_connection_is_tried_again(server):
+    server.drops = 2
+    check(*mnist())
+    assert server.drops == 0
+
+
+def test_a_mirror_may_be_a_folder_on_disk(server):
+    check(*mnist(mirror=server.folder.as_uri()))
+    assert server.requests == []
+
+
 def test_a_wrong_download_is_not_kept(server, tmp_path):
     path = server.folder / "train-images-idx3-ubyte.gz"
     path.write_bytes(path.read_bytes()[::-1])
-    with pytest.raises(FileNotFoundError, match="SHA-256"):
+    with pytest.raises(FileNotFoundError, match="SHA256"):
         mnist()
     assert not list((tmp_path / "cache/mnist").iterdir())
 
@@ -90,7 +109,7 @@ def test_with_nothing_to_read_the_error_says_what_to_do(server, tmp_path):
         cifar10(download=False)
     with pytest.raises(FileNotFoundError, match="holds none of train-images"):
         mnist(tmp_path)
-    assert server.requests == ["/elsewhere/train-images-idx3-ubyte.gz"]
+    assert server.requests == ["/elsewhere/train-images-idx3-ubyte.gz"] * 3
 
 
 def test_cifar_in_each_of_its_forms(server, tmp_path, monkeypatch):
@@ -105,8 +124,8 @@ def test_cifar_in_each_of_its_forms(server, tmp_path, monkeypatch):
     archive = server.folder / "cifar-10-binary.tar.gz"
     with tarfile.open(archive, "w:gz") as tar:
         tar.add(binary, binary.name)
-    remote = Remote(archive.name, archive.stat().st_size, hashlib.sha256(archive.read_bytes()).hexdigest())
-    monkeypatch.setattr(named, "_CIFAR", named._CIFAR._replace(files=(remote,)))
+    files = {archive.name: hashlib.sha256(archive.read_bytes()).hexdigest()}
+    monkeypatch.setattr(named, "_CIFAR", named._CIFAR._replace(files=files))
     for train, test in [cifar10(), cifar10(binary.parent), cifar10(python)]:
         np.testing.assert_array_equal(train["x"], images[:5].reshape(10, 32, 32, 3), strict=True)
         assert (train["y"].tolist(), test["y"].tolist()) == ([0, 0, 1, 1, 2, 2, 3, 3, 4, 4], [5, 5])

@@ -1,1 +1,1 @@
-"""Tables (CSV, Parquet, pandas) as fields of numbers."""
+"""Tables (CSV, Parquet, frames) as fields of numbers. Every module but `options` imports pyarrow, an extra."""

@@ -2,14 +2,22 @@
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from framework.datasets.tables.table import Table, arrow
+from framework.datasets.tables.table import Table
 
 _MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # Each groups thousands somewhere.
+_GROUPING = {".": f"[{_SPACES},]", ",": f"[{_SPACES}.]"}  # For each decimal mark.
+_NUMBER = {
+    mark: rf"^[-+\x{{2212}}]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
 
 
 class Numbers(NamedTuple):
@@ -19,87 +27,67 @@ class Numbers(NamedTuple):
 
     @property
     def invalid(self) -> np.ndarray:
-        finite = np.isfinite(self.values)
-        return ~(finite.all(axis=1) if finite.ndim > 1 else finite) & ~self.missing
+        return any_in_row(~np.isfinite(self.values)) & ~self.missing
 
 
-def plain(column: Any) -> Any:
-    """The column without dictionary encoding, and with one type for all text."""
-    pa = arrow()
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    textual = column.type in (pa.large_string(), pa.string_view(), pa.null())
-    return column.cast(pa.string()) if textual else column
+def any_in_row(marks: np.ndarray) -> np.ndarray:
+    """One mark for each cell, from a mark for each number of a cell."""
+    return np.asarray(marks.any(axis=tuple(range(1, marks.ndim))))
 
 
-def is_text(column: Any) -> bool:
-    return column.type == arrow().string()
+def is_text(cells: pa.Array) -> bool:
+    return cells.type == pa.string()
 
 
-def is_list(column: Any) -> bool:
-    types = arrow().types
-    return types.is_list(column.type) or types.is_large_list(column.type) or types.is_fixed_size_list(column.type)
+def is_list(cells: pa.Array) -> bool:
+    return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def is_numeric(kind: Any) -> bool:
-    types = arrow().types
-    return any(test(kind) for test in (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal))
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
 
 
-def as_text(column: Any) -> Any:
+def as_text(cells: pa.Array) -> pa.Array:
     """Cells as stripped text, with "" for none."""
-    pc = arrow("compute")
-    text = pc.utf8_trim_whitespace(column.cast(arrow().string()).fill_null(""))
-    if not is_text(column) and arrow().types.is_floating(column.type):
-        text = pc.if_else(pc.is_nan(column).fill_null(True), "", text)
+    text = cells if is_text(cells) else cells.cast(pa.string())
+    text = pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
+    if pa.types.is_floating(cells.type):
+        return pc.if_else(pc.is_nan(cells).fill_null(True), "", text)
     return text
 
 
-def says_missing(text: Any) -> np.ndarray:
-    pc = arrow("compute")
-    return flags(pc.is_in(pc.ascii_lower(text), arrow().array(_MISSING)))
+def says_missing(text: pa.Array) -> np.ndarray:
+    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)))
 
 
-def flags(booleans: Any) -> np.ndarray:
-    return booleans.to_numpy(zero_copy_only=False)
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern))
 
 
-def matches(text: Any, pattern: str) -> np.ndarray:
-    return flags(arrow("compute").match_substring_regex(text, pattern))
-
-
-def as_numbers(column: Any, decimal: str) -> Numbers:
+def as_numbers(cells: pa.Array, decimal: str) -> Numbers:
     """A column of numbers or text. The words true and false count as 1 and 0."""
-    pa, pc = arrow(), arrow("compute")
-    if not is_text(column):
-        values = flags(column.cast(pa.float64(), safe=False))
-        return Numbers(values, np.isnan(values), pa.types.is_integer(column.type) or pa.types.is_boolean(column.type))
-    text = as_text(column)
+    if not is_text(cells):
+        values = np.asarray(cells.cast(pa.float64(), safe=False))
+        return Numbers(values, np.isnan(values), pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type))
+    text = as_text(cells)
     if decimal == ".":
-        try:
+        with suppress(pa.ArrowInvalid):  # Arrow reads plain numbers many times faster than the patterns below.
             values = text.cast(pa.float64()).to_numpy()
             return Numbers(values, np.isnan(values), not _holds_any(text, b".eE"))
-        except pa.ArrowInvalid:
-            pass
-    missing, valid = says_missing(text), matches(text, _pattern(decimal))
-    digits = pc.replace_substring_regex(text, f"[{_SPACES}{'.' if decimal == ',' else ','}]", "")
+    valid = matches(text, _NUMBER[decimal])
+    digits = pc.replace_substring_regex(text, _GROUPING[decimal], "")
     digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "\u2212", "-")
-    values = np.array(flags(pc.if_else(valid, digits, None).cast(pa.float64())))
-    for word, value in (("false", 0), ("true", 1)):
-        values[flags(pc.equal(pc.ascii_lower(text), word))] = value
-    return Numbers(values, missing, not (valid & matches(digits, "[.eE]")).any())
+    values = np.array(pc.if_else(valid, digits, None).cast(pa.float64()))
+    for value, word in enumerate(["false", "true"]):
+        values[np.asarray(pc.equal(pc.ascii_lower(text), word))] = value
+    return Numbers(values, says_missing(text), not (valid & matches(digits, "[.eE]")).any())
 
 
-def _holds_any(text: Any, characters: bytes) -> bool:
+def _holds_any(text: pa.Array, characters: bytes) -> bool:
     """For text that is no slice of a longer array. Searching its bytes is many times faster than a pattern."""
     content = bytes(text.buffers()[2] or b"")
     return any(character in content for character in characters)
-
-
-def _pattern(decimal: str) -> str:
-    group = f"[{_SPACES}{'.' if decimal == ',' else ','}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    return rf"^[-+\x{{2212}}]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
 
 
 def detect_decimal(table: Table, names: Sequence[str]) -> str:
@@ -107,26 +95,20 @@ def detect_decimal(table: Table, names: Sequence[str]) -> str:
     if table.decimal:
         return table.decimal
     doubt = None
-    for columns, places in table.chunks(names):
+    for chunk in table.chunks(names):
         votes = 0
-        for name, text in columns.items():
-            if not _holds_any(text, b".,"):
-                continue
-            point, comma = matches(text, _pattern(".")), matches(text, _pattern(","))
-            votes += int((point & ~comma).sum()) - int((comma & ~point).sum())
-            both = point & comma & matches(text, "," if table.usual_decimal else "[.,]")
-            if doubt is None and both.any():
-                row = both.argmax()
-                doubt = table.error(
-                    places[row],
-                    name,
-                    f"in {text[row].as_py()!r} the mark could be a decimal one or group thousands. "
-                    "Pass decimal='.' or decimal=','.",
-                )
+        for column in chunk.values():
+            if _holds_any(column.cells, b".,"):
+                point, comma = matches(column.cells, _NUMBER["."]), matches(column.cells, _NUMBER[","])
+                votes += int((point & ~comma).sum()) - int((comma & ~point).sum())
+                both = point & comma & matches(column.cells, "," if table.usual_decimal else "[.,]")
+                if doubt is None and both.any():
+                    doubt = column, both
         if votes:
             return "." if votes > 0 else ","
     if doubt:
-        raise doubt
+        column, both = doubt
+        column.refuse(both, "has a mark that could be decimal or group thousands. Pass decimal='.' or decimal=','.")
     return "."
 
 

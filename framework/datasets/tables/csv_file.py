@@ -1,34 +1,37 @@
 """A CSV file as chunks of text cells, each row with its line number."""
 
-import csv
-import gzip
 import io
 import itertools
 import re
-import zlib
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
 
-import numpy as np
+import charset_normalizer
+import pyarrow as pa
 
 from framework._support.files import PathLike
-from framework.datasets.tables.dialect import detect_encoding, detect_layout, records, trimmed
-from framework.datasets.tables.table import Chunk, Table, arrow
+from framework.datasets.sources.files import opened
+from framework.datasets.tables.dialect import detect_layout
+from framework.datasets.tables.records import Records, parse, unclosed_quote, whole_rows
+from framework.datasets.tables.table import Column, Table
 
 _SAMPLE_LINES = 200
+_SAMPLE_BYTES = 1 << 20
 _BLOCK_CHARACTERS = 4 << 20
-_LONGEST_LINE = 16 << 20
+_LONGEST_ROW = 16 << 20
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")
 
 
 class CsvFile(Table):
+    """A text file, gzipped or not. `expected` are names that its header should have; `from_csv` describes the rest."""
+
     unit = "line"
 
     def __init__(
         self,
         path: PathLike,
         expected: Sequence[str],
-        *,
         delimiter: str | None,
         decimal: str | None,
         encoding: str | None,
@@ -40,127 +43,95 @@ class CsvFile(Table):
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal is '.' or ',', not {decimal!r}.")
         self.path, self.label, self.decimal = path, str(path), decimal
-        with self._bytes() as file:
-            self.encoding = encoding or detect_encoding(file, self.label)
-        with self._lines() as lines:
-            sample = list(itertools.islice(lines, _SAMPLE_LINES + (header_line or 0)))
-        named = names is not None
-        self.delimiter, header = detect_layout(sample, self.label, expected, delimiter, header_line, named)
+        self.encoding = encoding or _detect_encoding(path)
+        lines = (line for block in self._blocks() for line in io.StringIO(block))
+        sample = list(itertools.islice(lines, _SAMPLE_LINES + (header_line or 0)))
+        # Any text that is taken for UTF-16 in error becomes a single line.
+        if len(sample) < 2 and (names is None or self.encoding.startswith("utf_16_")):
+            raise ValueError(f"The dataset is empty: {path} has no rows as {self.encoding}. If it has, pass encoding=.")
+        self.layout = detect_layout("".join(sample), self.label, expected, delimiter, header_line, names is not None)
         # Semicolons come from countries where 1.234 is a thousand and more.
-        self.usual_decimal = None if self.delimiter == ";" else "."
-        self.skip = header.last_line
-        if names is not None and header_line is None:
-            self.skip = int(bool(re.match('"?sep=', sample[0], re.IGNORECASE)))
-        cells = [" ".join(cell.split()) for cell in (header.cells if names is None else names)]
-        self.names = [cell or f"column {number}" for number, cell in enumerate(cells, 1)]
-        self.unnamed = [name for name, cell in zip(self.names, cells, strict=True) if not cell]
-        self._check_names(f"Name them all with names=[...] and header_line={header.line}.")
+        self.usual_decimal = None if self.layout.delimiter == ";" else "."
+        header = [" ".join(name.split()) for name in (self.layout.header if names is None else names)]
+        remedy = f"Name them all with names=[...] and header_line={self.layout.header_line}."
+        self._set_names([name or f"column {number}" for number, name in enumerate(header, 1)], remedy)
+        self.unnamed = [name for name, written in zip(self.names, header, strict=True) if not written]
 
-    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        pc, numbers = arrow("compute"), {name: number for number, name in enumerate(self.names)}
-        with self._lines() as lines:
-            done = sum(1 for _ in itertools.islice(lines, self.skip))
-            while block := _block(lines):
-                columns, places, done = self._parse_plain(block, done) or self._parse(block, lines, done)
-                columns = [pc.utf8_trim_whitespace(column) for column in columns]
-                filled = np.any([pc.binary_length(column).to_numpy() for column in columns], axis=0)
-                if filled.any():
-                    yield Chunk({name: columns[numbers[name]].filter(filled) for name in names}, places[filled])
+    def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Column]]:
+        for records in self._records():
+            self._check_lengths(records)
+            filled = records.widths > 0
+            table = pa.record_batch(records.columns[: len(self.names)], self.names).select(names).filter(filled)
+            if filled.any():
+                lines = records.lines[:-1][filled]
+                yield {name: Column(self, name, table[name], lines) for name in names}
 
-    def _parse_plain(self, block: list[str], done: int) -> tuple[list[Any], np.ndarray, int] | None:
-        """Arrow is fast, but knows no line numbers and no spaces before quotes: it gets blocks that need neither."""
-        text, pa, pcsv = "".join(block), arrow(), arrow("csv")
-        if '"' in text or self.delimiter == " " or not self.delimiter.isascii():
-            return None
-        content = text.encode()
-        try:
-            table = pcsv.read_csv(
-                pa.BufferReader(content),
-                pcsv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(content) + 1),
-                pcsv.ParseOptions(delimiter=self.delimiter),
-                pcsv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
-            )
-        except pa.ArrowInvalid:
-            return None
-        places = done + 1 + np.flatnonzero([line[0] not in "\r\n" for line in block])
-        return [column.combine_chunks() for column in table.columns], places, done + len(block)
+    def _records(self) -> Iterator[Records]:
+        """The rows below the header, a block at a time."""
+        delimiter, line, text = self.layout.delimiter, self.layout.data_line, ""
+        for block in self._blocks(skip=line - 1):
+            text += block
+            if whole := whole_rows(text, delimiter):
+                records = parse(whole, delimiter, len(self.names), line)
+                yield records
+                text, line = text[len(whole) :], records.lines[-1]  # A quoted cell may go on in the next block.
+            if len(text) > _LONGEST_ROW:
+                break
+        if text:
+            raise unclosed_quote(self.label, line)
 
-    def _parse(self, block: list[str], more: Iterator[str], done: int) -> tuple[list[Any], np.ndarray, int]:
-        def lines() -> Iterator[str]:
-            yield from tuple(block)
-            for line in more:  # A quoted cell may go on past the block's end.
-                block.append(line)
-                yield line
-
-        rows, places, width, last = [], [], len(self.names), done
-        try:
-            for first, end, cells in records(lines(), self.delimiter, done):
-                if end > first:
-                    self._check_quotes(block[first - done - 1 : end - done])
-                last = end
-                if len(cells) == width or self._fits(cells, first):
-                    rows.append(cells[:width])
-                    places.append(first)
-                if last == done + len(block):
-                    break
-        except csv.Error as error:
+    def _check_lengths(self, records: Records) -> None:
+        """A row may be blank, or longer than the header by empty cells."""
+        width = len(self.names)
+        short = (records.lengths < width) & (records.widths > 0)
+        if (wrong := short | (records.widths > width)).any():
+            line, length = records.lines[wrong.argmax()], records.lengths[wrong.argmax()]
+            where = f"ends before column {self.names[length]!r}" if length < width else "goes on"
             raise ValueError(
-                f"{self.label}, line {last + 1}: a quote is never closed, or a cell is too long ({error})."
-            ) from None
-        pa = arrow()
-        columns = [pa.array(cells, pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)]
-        return columns, np.array(places, np.int64), last
-
-    def _check_quotes(self, lines: list[str]) -> None:
-        """A stray quote swallows the rows after it, which only a strict reading notices."""
-        tight = [re.sub('" +', '"', line) for line in lines]
-        list(csv.reader(tight, delimiter=self.delimiter, skipinitialspace=True, strict=True))
-
-    def _fits(self, cells: list[str], line: int) -> bool:
-        """Whether a row of another width is only longer by empty cells. A blank row is skipped."""
-        kept, width = trimmed(cells), len(self.names)
-        if kept and not len(kept) <= width <= len(cells):
-            where = f"ends before column {self.names[len(cells)]!r}" if len(cells) < width else "goes on"
-            raise ValueError(
-                f"{self.label}, line {line}: the row {where}: it has {len(cells)} cells where the header has "
-                f"{width}. Mend the row, quoting any cell that holds {self.delimiter!r}; or, if the layout was "
+                f"{self.label}, line {line}: the row {where}: it has {length} cells where the header has {width}. "
+                f"Mend the row, quoting any cell that holds {self.layout.delimiter!r}; or, if the layout was "
                 "misread, pass delimiter= or header_line=."
             )
-        return bool(kept)
 
-    @contextmanager
-    def _bytes(self) -> Iterator[IO[bytes]]:
-        with open(self.path, "rb") as raw:
-            file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            try:
-                yield file
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise ValueError(f"Cannot read {self.label}: it is cut short or damaged ({error}).") from error
-
-    @contextmanager
-    def _lines(self) -> Iterator[Iterator[str]]:
+    def _blocks(self, skip: int = 0) -> Iterator[str]:
+        """The text after `skip` lines, in blocks of whole lines that each end in a line feed."""
         # Bytes that cannot be decoded become U+FFFD, so that the line that holds them can be named.
-        with self._bytes() as file, io.TextIOWrapper(file, self.encoding, "replace", newline="") as text:
-            yield self._checked(text)
-
-    def _checked(self, text: IO[str]) -> Iterator[str]:
-        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-            if len(line) == _LONGEST_LINE:
-                raise ValueError(
-                    f"{self.label}, line {number}: a line may have {_LONGEST_LINE - 1} characters at most."
-                )
-            if "\0" in line or "\ufffd" in line:
-                raise ValueError(
-                    f"{self.label}, line {number}: this is not {self.encoding} text. Mend the line, or pass encoding=."
-                )
-            # Joining files leaves their byte-order marks at the starts of lines, and DOS ends a file with Ctrl-Z.
-            yield line.lstrip("\ufeff\x1a") or "\n"
+        with opened(self.path, "CSV") as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
+            first = 1 + len(list(itertools.islice(text, skip)))
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline(_LONGEST_ROW):
+                if bad := re.search("[\0\ufffd]", block):
+                    line = first + block.count("\n", 0, bad.start())
+                    raise ValueError(f"line {line} is not {self.encoding} text. Mend the line, or pass encoding=.")
+                first += block.count("\n")
+                if len(block) == _BLOCK_CHARACTERS + _LONGEST_ROW:
+                    raise ValueError(f"line {first} has over {_LONGEST_ROW} characters.")
+                # Joining files leaves their byte-order marks at the starts of lines, and DOS ends a file with Ctrl-Z.
+                yield re.sub("\n[\ufeff\x1a]+", "\n", block.lstrip("\ufeff\x1a")).removesuffix("\n") + "\n"
 
 
-def _block(lines: Iterator[str]) -> list[str]:
-    block, length = [], 0
-    for line in lines:
-        block.append(line)
-        if (length := length + len(line)) > _BLOCK_CHARACTERS:
-            break
-    return block
+def _detect_encoding(path: PathLike) -> str:
+    """charset-normalizer's choice among Unicode and Windows-1252."""
+    # Given all code pages, it cannot tell the Western ones apart in a short file. A table is no prose, so the
+    # limit on how messy the text may look is raised.
+    match = charset_normalizer.from_bytes(
+        _sample(path), threshold=10, cp_isolation=[*_UNICODE, "cp1252"], preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(f"{path} is neither Unicode nor Windows-1252 text. Pass its encoding as encoding=.")
+    if match.encoding not in _UNICODE:
+        message = f"{path} was read as {match.encoding}, which is a guess. Pass encoding= to confirm or correct it."
+        warnings.warn(message, stacklevel=4)
+    return match.encoding
+
+
+def _sample(path: PathLike) -> bytes:
+    """The first part of the file that is not all ASCII, since a file may not fit in memory; else its last part."""
+    with opened(path, "CSV") as file:
+        sample = file.read(_SAMPLE_BYTES)
+        if sample.startswith(_NOT_TEXT):
+            raise ValueError("it is a spreadsheet, a zip archive or a Parquet file, not text. Save it as CSV.")
+        while sample.isascii() and (more := file.read(_SAMPLE_BYTES)):
+            sample = sample[-1024:] + more
+        while not sample[-2:].isascii() and (more := file.read(4)):  # Do not end within a character.
+            sample += more
+        return sample

@@ -2,69 +2,66 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from framework.datasets.schema import Schema, in_order
 from framework.datasets.tables import cells
-from framework.datasets.tables.table import Table, folded
+from framework.datasets.tables.options import listed
+from framework.datasets.tables.table import Column, Table, folded
 
 _MOST_CATEGORIES = 1000  # Unless the caller names the column as categorical.
+_FEW_CATEGORIES = 20  # So many are accepted however short the table is.
 _STARTS_AS_NUMBER = r"^[-+(<>=~\x{2212}'\" ]*(\p{Sc}|[A-Z]{3} )?[-+ ]*[.,]?\d"
-
-Cell = tuple[int, str]
 
 
 @dataclass
-class _Column:
+class _Tally:
     """What has been seen of one column."""
 
     name: str
     declared: bool  # As categorical.
     numbers: int = 0
-    total: Any = 0.0
+    total: float = 0.0
     integers: bool = True
     width: int | None = None
     words: int = 0
     all_start_as_numbers: bool = True
     has_gaps: bool = False
-    first_word: Cell | None = None
-    first_number: Cell | None = None
-    categories: dict[str, int] = field(default_factory=dict)  # Each with the place where it first came.
+    first_number: tuple[str, int] | None = None  # With its line or row.
+    categories: dict[str, int] = field(default_factory=dict)  # Each with the line or row where it first came.
 
-    def see(self, table: Table, column: Any, places: np.ndarray, decimal: str, is_target: bool) -> None:
+    def add(self, column: Column, decimal: str, is_label: bool) -> None:
+        values = column.cells
         if self.declared:
-            text = cells.as_text(column)
-            empty = cells.matches(text, "^$")
-            self._see_words(text, ~empty, places)
+            empty = cells.matches(cells.as_text(values), "^$")
+            self._add_words(column, ~empty)
             self.has_gaps |= bool(empty.any())
-        elif cells.is_list(column) and cells.is_numeric(column.type.value_type):
-            self.width = self.width or next((len(row) for row in column if row.is_valid), None)
-            self.integers &= cells.as_numbers(column.flatten(), decimal).integers
-        elif cells.is_text(column) or cells.is_numeric(column.type):
-            read = cells.as_numbers(column, decimal)
-            words = read.invalid if cells.is_text(column) else np.zeros(len(column), bool)
-            if is_target and cells.is_text(column):
-                words = words | cells.matches(cells.as_text(column), "(?i)^(true|false)$")
+        elif cells.is_list(values) and cells.is_numeric(values.type.value_type):
+            self.width = self.width or next((len(row) for row in values if row.is_valid), None)
+            self.integers &= cells.as_numbers(values.flatten(), decimal).integers
+        elif cells.is_text(values) or cells.is_numeric(values.type):
+            read = cells.as_numbers(values, decimal)
+            words = read.invalid & cells.is_text(values)
+            if is_label and cells.is_text(values):
+                words |= cells.matches(cells.as_text(values), "(?i)^(true|false)$")
             good = np.isfinite(read.values) & ~words
             if good.any() and not self.first_number:
-                self.first_number = (places[good.argmax()], str(column[good.argmax()].as_py()))
-            self.numbers, self.total = self.numbers + good.sum(), self.total + read.values[good].sum()
+                self.first_number = (str(values[good.argmax()].as_py()), column.places[good.argmax()])
+            self.numbers += good.sum()
+            self.total += read.values[good].sum()
             self.integers &= read.integers and bool((abs(read.values[good]) < 2**53).all())
             self.has_gaps |= bool(read.missing.any())
             if words.any():
-                self._see_words(cells.as_text(column), words, places)
+                self._add_words(column, words)
         else:
             raise ValueError(
-                f"{table.label}: column {self.name!r} holds {column.type}, which is not numbers, text or flat lists "
-                f"of numbers. Convert it, or pass drop=[{self.name!r}]."
+                f"{column.table.label}: column {self.name!r} holds {values.type}, which is not numbers, text or "
+                f"flat lists of numbers. Convert it, or pass drop=[{self.name!r}]."
             )
 
-    def _see_words(self, text: Any, chosen: np.ndarray, places: np.ndarray) -> None:
-        text, places = text.filter(chosen), places[chosen]
-        if len(text) and not self.first_word:
-            self.first_word = (places[0], text[0].as_py())
+    def _add_words(self, column: Column, chosen: np.ndarray) -> None:
+        text, places = cells.as_text(column.cells).filter(chosen), column.places[chosen]
         self.words += len(text)
         self.all_start_as_numbers &= bool(cells.matches(text, _STARTS_AS_NUMBER).all())
         if self.declared or len(self.categories) <= _MOST_CATEGORIES:
@@ -75,63 +72,55 @@ class _Column:
 
     def check_is_categorical(self, table: Table, is_target: bool) -> None:
         """Text is taken for categories only where it can hardly be anything else."""
-        assert self.first_word
-        remedy = f"pass categorical=[{self.name!r}]" + ("" if is_target else f" or drop=[{self.name!r}]")
-        place, word = self.first_word
+        remedy, most = f"pass categorical=[{self.name!r}]", _MOST_CATEGORIES
+        if not is_target:
+            remedy += f" or drop=[{self.name!r}]"
+            most = min(max(self.words // 2, _FEW_CATEGORIES), most)
         if self.first_number and self.numbers < self.words:
-            place, word = self.first_number
-            problem = f"{word!r} is a number, but most of the column is text. Mend the cell, or {remedy}."
-        elif self.first_number or self.all_start_as_numbers:
+            number, place = self.first_number
+            problem = f"{number!r} is a number, but most of the column is text. Mend the cell, or {remedy}."
+            raise table.error(place, self.name, problem)
+        word, place = next(iter(self.categories.items()))
+        if self.first_number or self.all_start_as_numbers:
             mark = " If the decimal mark was misread, pass decimal=." if table.unit == "line" else ""
-            problem = f"{word!r} is not a number. Make it one, or {remedy}.{mark}"
-        elif len(self.categories) > (
-            _MOST_CATEGORIES if is_target else min(max(self.words // 2, 20), _MOST_CATEGORIES)
-        ):
-            problem = (
-                f"{word!r} is one of {len(self.categories)} or more values, like names or ids. To go on, {remedy}."
-            )
-        else:
-            spellings: dict[str, str] = {}
-            for word, place in self.categories.items():
-                if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:
-                    problem = f"{word!r} and {other!r} look like one value. Spell them alike, or {remedy}."
-                    raise table.error(place, self.name, problem)
-            return
-        raise table.error(place, self.name, problem)
+            raise table.error(place, self.name, f"{word!r} is not a number. Make it one, or {remedy}.{mark}")
+        if (count := len(self.categories)) > most:
+            problem = f"{word!r} is one of {count} or more values, like names or ids. To go on, {remedy}."
+            raise table.error(place, self.name, problem)
+        spellings: dict[str, str] = {}
+        for word, place in self.categories.items():
+            if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:
+                problem = f"{word!r} and {other!r} look like one value. Spell them alike, or {remedy}."
+                raise table.error(place, self.name, problem)
 
 
 def survey(table: Table, plan: Schema, categorical: Sequence[str], missing: float | str | None, decimal: str) -> Schema:
     """Complete `plan`, which gives each column its role, with what the cells show."""
-    targets = target_names(plan)
-    columns = [_Column(name, name in categorical) for name in [*plan["columns"], *plan["separate"], *targets]]
-    for chunk, places in table.chunks([column.name for column in columns]):
-        for column in columns:
-            column.see(table, cells.plain(chunk[column.name]), places, decimal, column.name == plan["target"])
+    targets = listed(plan["target"])
+    tallies = {name: _Tally(name, name in categorical) for name in [*plan["columns"], *plan["separate"], *targets]}
+    for chunk in table.chunks(list(tallies)):
+        for name, tally in tallies.items():
+            tally.add(chunk[name], decimal, name == plan["target"])
     schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}}
-    for column in columns:
-        name, is_target = column.name, column.name in targets
-        filled = missing not in (None, "drop") and not is_target
-        if column.words:
-            if not column.declared:
-                column.check_is_categorical(table, is_target)
+    for name, tally in tallies.items():
+        filled = missing not in (None, "drop") and name not in targets
+        if tally.words:
+            if not tally.declared:
+                tally.check_is_categorical(table, name in targets)
             if name == plan["target"]:
-                schema["classes"] = in_order(column.categories)
-            elif is_target:
+                schema["classes"] = in_order(tally.categories)
+            elif name in targets:
                 raise ValueError(f"{table.label}: several targets must all be numbers, but {name!r} holds categories.")
             else:
-                schema["categories"][name] = in_order([*column.categories, *[""] * bool(filled and column.has_gaps)])
-        elif column.width:
-            schema["widths"][name] = column.width
+                gap = [""] if filled and tally.has_gaps else []
+                schema["categories"][name] = in_order([*tally.categories, *gap])
+        elif tally.width:
+            schema["widths"][name] = tally.width
         elif filled and missing != "mean":
             schema["fill"][name] = float(missing or 0)
-        elif filled and column.numbers:
-            schema["fill"][name] = float(column.total / column.numbers)
-        whole = float(schema["fill"].get(name, 0)).is_integer() or not column.has_gaps
-        if not column.words and column.integers and whole and name not in plan["columns"]:
+        elif filled and tally.numbers:
+            schema["fill"][name] = float(tally.total / tally.numbers)
+        whole = float(schema["fill"].get(name, 0)).is_integer() or not tally.has_gaps
+        if not tally.words and tally.integers and whole and name not in plan["columns"]:
             schema["integers"].append(name)
     return schema
-
-
-def target_names(schema: Schema) -> list[str]:
-    target = schema["target"]
-    return [target] if isinstance(target, str) else list(target or ())

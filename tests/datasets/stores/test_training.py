@@ -39,6 +39,21 @@ def test_both_stores_train_to_the_same_weights():
     np.testing.assert_array_equal(stored, online)
 
 
+def test_the_online_store_feeds_the_trainer_through_its_op(monkeypatch):
+    perform, asked = OnlineStore.perform, []
+
+    def doubling(self, node, inputs, outputs):
+        perform(self, node, inputs, outputs)
+        asked.extend(inputs[0].tolist())
+        outputs[1][0] *= 2
+
+    run = trainer(Dataset(X, Y, mem_size=600), epochs=1, shuffle=False)
+    run.setup()
+    monkeypatch.setattr(OnlineStore, "perform", doubling)
+    np.testing.assert_allclose(weights(run), 2 * descend(np.arange(40).reshape(10, 4)), rtol=1e-5)
+    assert asked == list(range(40))
+
+
 def test_a_block_shuffle_resumes_exactly(tmp_path, epoch):
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["x"], file["y"] = X, Y

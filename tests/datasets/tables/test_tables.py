@@ -45,7 +45,11 @@ SAVED_AS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16 with the low byte first": CLEAN.encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "sep line that is not ASCII": "sep=§\n" + CLEAN.replace(",", "§"),
+    "empty cells after some rows": CLEAN.replace("virginica", "virginica,,"),
+    "joined files": CLEAN.replace("\n-", "\n\ufeff-") + "\x1a",
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 1),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -102,7 +106,7 @@ def test_a_table_needs_no_target(read, text):
         ("a,y\n1e39,0\n", "line 2, column 'a'.*dtype=", {"dtype": "float64"}, [[1e39]]),
         ("1,2\n3,4\n", "line 1.*names=", {"names": ["a", "y"]}, [[1], [3]]),
         ("a,a,y\n1,2,3\n", "named 'a'.*names=", {"names": ["a", "b", "y"], "header_line": 1}, [[1, 2]]),
-        (b"a,y\n1,\x81\n", "line 2.*encoding=", {"encoding": "cp850"}, [[1]]),
+        (b"a,y\n1,\x81\n", "encoding=", {"encoding": "cp850"}, [[1]]),
     ],
 )
 def test_an_error_names_the_place_and_an_option_that_settles_it(read, text, message, option, x):
@@ -124,16 +128,49 @@ def test_an_error_names_the_place_and_an_option_that_settles_it(read, text, mess
         ("a,y\n1,u\n1,v\n1,3\n", "line 4, column 'y': '3' is a number"),
         ("a,y\n" + "".join(f"id{n},0\n" for n in range(50)), "names or ids"),
         ("a,b\n1,2\n", r"no column 'y'.*\['a', 'b'\]"),
+        ('\n"a,y\n1,2\n', "line 2: a quote is never closed"),
         ("a,y\n", "empty"),
         ("", "no rows"),
         (b"PK\x03\x04", "Save it as CSV"),
-        ("a,y\n1,é\n".encode() + b"2,\xe9\n", "line 3.*not UTF-8"),
+        ('a,y\n1,u\n2,"u\n3,"v"\n', "line 3: a quote is never closed"),
+        ('a,y\n1,"u\nv",,\n\n2\n', "line 5.*before column 'y'"),
+        ("a,y\n1,u\n2,v\n3,\0\n", "line 4 is not utf_8.*encoding="),
         (gzip.compress(b"a,y\n1,2\n")[:-5], "cut short"),
     ],
 )
 def test_a_broken_file_is_refused(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text, target="y")
+
+
+@pytest.mark.parametrize("blank_lines", [0, 500])
+def test_windows_1252_is_read_with_a_warning_wherever_its_first_accent_is(read, monkeypatch, blank_lines):
+    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", 200)
+    content = CLEAN.replace("\n", "\n" * (1 + blank_lines), 1).encode("cp1252")
+    with pytest.warns(UserWarning, match="cp1252.*encoding=") as caught:
+        guessed = read(content, target="species")
+    assert caught[0].filename == __file__
+    for data in (guessed, read(content, target="species", encoding="cp1252")):
+        assert data.schema["categories"] == {"city": ["Köln", "Zürich"]}
+
+
+@pytest.mark.parametrize("sample_bytes", range(400, 408))
+def test_the_sample_for_the_encoding_ends_between_characters(read, monkeypatch, sample_bytes):
+    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", sample_bytes)
+    assert read("size,town\n" + "1,東京\n2,大阪\n" * 50, target="town").schema["classes"] == ["大阪", "東京"]
+
+
+def test_spaces_go_before_a_quote_and_stay_within_it(read):
+    assert read('a,y\n1, "u, ""v"""\n2,w\n', target="y").schema["classes"] == ['u, "v"', "w"]
+    data = read(' a   b  y\n 1  2.5  "u  v"\n30 4 w\n', target="y", delimiter=" ")
+    assert (data["x"].tolist(), data.schema["classes"]) == ([[1, 2.5], [30, 4]], ["u  v", "w"])
+
+
+def test_an_endless_line_is_refused(read, monkeypatch):
+    monkeypatch.setattr(csv_file, "_BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(csv_file, "_LONGEST_ROW", 50)
+    with pytest.raises(ValueError, match="line 3 has over 50 characters"):
+        read("a,y\n1,2\n" + "3" * 100)
 
 
 def test_blocks_join_up(read, monkeypatch):
@@ -194,6 +231,7 @@ def test_frames_and_parquet_agree_with_csv(read, tmp_path):
     for data in [
         Dataset.from_frame(frame, target="species"),
         Dataset.from_frame(pa.Table.from_pandas(frame, preserve_index=False), target="species"),
+        Dataset.from_frame(pa.Table.from_pandas(frame, preserve_index=False).to_reader(2), target="species"),
         Dataset.from_parquet(tmp_path / "table.parquet", target="species", mem_size=0),
     ]:
         assert (data.schema, data.fingerprint()) == (expected.schema, expected.fingerprint())

@@ -3,58 +3,55 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.datasets.columns import Columns
-from framework.datasets.schema import Schema, encode_labels
-from framework.datasets.source import Field, Source
+from framework.datasets.schema import Schema, with_class_numbers
+from framework.datasets.sources.columns import Columns
 
-_CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+_MODES = ("L", "RGB", "RGBA")
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
-class Images(Source):
+class Images(Columns):
+    """Labels, and images that are decoded when `[i]` reads them. `Dataset.from_images` describes the arguments."""
+
     def __init__(self, folder: PathLike, size: tuple[int, int] | None, mode: str | None, like: Schema | None) -> None:
-        self.folder, self.schema = Path(folder), like
+        self.folder = Path(folder).expanduser()
         known = (like or {}).get("image", {})
         self.mode, self.resize = mode or known.get("mode", "RGB"), size or known.get("size")
-        if self.mode not in _CHANNELS:
-            raise ValueError(f"mode is one of {', '.join(_CHANNELS)}, not {mode!r}.")
+        if self.mode not in _MODES:
+            raise ValueError(f"mode is one of {', '.join(_MODES)}, not {mode!r}.")
         if self.resize is not None and (np.shape(self.resize) != (2,) or min(self.resize) < 1):
             raise ValueError(f"size is (height, width), not {size!r}.")
         self.files = _image_files(self.folder)
-        self.size = len(self.files)
-        self.fields = {"x": Field("uint8", self._decode(self.files[0]).shape)}
         loose = [file for file in self.files if len(file.parts) == 1]
-        if not loose:
-            try:
-                self.labels, self.schema = encode_labels(np.array([file.parts[0] for file in self.files]), like)
-            except ValueError as error:
-                raise ValueError(f"{folder}: {error}") from None
-            self.fields["y"] = Field("int64", ())
-        elif len(loose) < self.size:
+        if 0 < len(loose) < len(self.files):
             raise ValueError(f"{self.folder / loose[0]} has no class. Move it into a class's subfolder, or out.")
+        try:
+            labels, schema = with_class_numbers({} if loose else {"y": [file.parts[0] for file in self.files]}, like)
+        except ValueError as error:
+            raise ValueError(f"{folder}: {error}") from None
+        self.image_shape = self._decode(self.files[0]).shape
+        super().__init__({"x": self} | labels)
         image = {"mode": self.mode, "size": self.resize and [int(length) for length in self.resize]}
-        self.schema = (self.schema or {}) | {"image": image}
+        self.schema = (schema or {}) | {"image": image}
 
-    def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        images, shape = [], self.fields["x"].shape
-        for row in rows:
-            images.append(self._decode(self.files[row]))
-            if images[-1].shape != shape:
-                raise ValueError(
-                    f"{self.folder / self.files[row]} has the size {images[-1].shape[:2]}, but {self.files[0]} has "
-                    f"{shape[:2]}. Pass size=(height, width) to resize them all."
-                )
-        return {"x": np.stack(images)} | ({"y": self.labels[rows]} if "y" in self.fields else {})
+    def __len__(self) -> int:
+        return len(self.files)
 
-    def narrowed(self, name: str) -> Source:
-        return Columns({"y": self.labels}) if name == "y" else self
+    def __getitem__(self, row: int) -> np.ndarray:
+        if (image := self._decode(self.files[row])).shape != self.image_shape:
+            raise ValueError(
+                f"{self.folder / self.files[row]} has the size {image.shape[:2]}, but {self.files[0]} has "
+                f"{self.image_shape[:2]}. Pass size=(height, width) to resize them all."
+            )
+        return image
 
     def identity(self) -> bytes:
         return hashlib.sha256(b"\0".join(map(os.fsencode, self.files))).digest() + super().identity()
@@ -63,8 +60,7 @@ class Images(Source):
         files = [self.files[row] for row in rows]
         names = b"".join(os.fsencode(file.as_posix()) + b"\0" for file in files)
         sizes = [(self.folder / file).stat().st_size for file in files]
-        labels = {"y": self.labels[rows]} if "y" in self.fields else {}
-        return {"names": np.frombuffer(names, np.uint8), "sizes": np.array(sizes)} | labels
+        return {"names": np.frombuffer(names, np.uint8), "sizes": np.array(sizes)} | super().contents(rows)
 
     def _decode(self, file: Path) -> np.ndarray:
         pillow, operations = (require(f"PIL.{name}", "Reading images", "Pillow") for name in ("Image", "ImageOps"))
@@ -86,17 +82,16 @@ class Images(Source):
 
 def _image_files(folder: Path) -> list[Path]:
     """The images' paths within `folder`, sorted."""
-    files: list[Path] = []
-    _walk(folder, Path(), files, frozenset())
-    images = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
+    files = sorted(_walk(folder, Path(), frozenset()))
+    images = [file for file in files if file.suffix.lower() in _SUFFIXES]
     if not images:
         raise ValueError(f"The dataset is empty: {folder} holds no file that ends in {', '.join(sorted(_SUFFIXES))}.")
-    if others := sorted(file for file in files if file.suffix.lower() not in _SUFFIXES and len(file.parts) > 1):
+    if others := [file for file in files if file.suffix.lower() not in _SUFFIXES and len(file.parts) > 1]:
         warnings.warn(f"{folder}: left out {len(others)} files that are not images, such as {others[0]}.", stacklevel=4)
     return images
 
 
-def _walk(root: Path, within: Path, files: list[Path], above: frozenset[Path]) -> None:
+def _walk(root: Path, within: Path, above: frozenset[Path]) -> Iterator[Path]:
     """Links are followed, since datasets are often put together from them."""
     folder = (root / within).resolve()
     if folder in above:
@@ -105,6 +100,6 @@ def _walk(root: Path, within: Path, files: list[Path], above: frozenset[Path]) -
         if entry.name.startswith(".") or entry.name.lower() in _LITTER:
             continue
         if entry.is_dir():
-            _walk(root, within / entry.name, files, above | {folder})
+            yield from _walk(root, within / entry.name, above | {folder})
         else:
-            files.append(within / entry.name)
+            yield within / entry.name

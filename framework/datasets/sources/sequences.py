@@ -1,12 +1,12 @@
 """Sequences of unequal length, padded and masked as they are read."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from framework.datasets.columns import Columns
-from framework.datasets.source import Field, Source, allocate, common_length, conform, numeric_dtype
+from framework.datasets.sources.columns import Column, Columns
+from framework.datasets.sources.source import Batch, Field, Source, allocate, common_length, conform, field_of
 
 Truncate = Literal["start", "end"] | None
 
@@ -14,7 +14,7 @@ Truncate = Literal["start", "end"] | None
 class Padded(Source):
     """The first field's sequences, any other field that has a value for each of their steps, and a "mask"."""
 
-    def __init__(self, fields: Mapping[str, Any], length: int | None, truncate: Truncate, pad: float) -> None:
+    def __init__(self, fields: Mapping[str, Column], length: int | None, truncate: Truncate, pad: float) -> None:
         if truncate not in (None, "start", "end"):
             raise ValueError(f"truncate is 'start', 'end' or None, not {truncate!r}.")
         if length is not None and length < 1:
@@ -40,12 +40,11 @@ class Padded(Source):
             )
         self.sequences = {leader: leading} | {n: rows for n, rows in others if _per_step(n, rows, leader, lengths)}
         self.plain = Columns({name: rows for name, rows in others if name not in self.sequences})
-        padded = {name: self._field(name, rows) for name, rows in self.sequences.items()}
-        self.fields = {name: (padded | self.plain.fields)[name] for name in fields}
+        self.fields = {name: self.plain.fields.get(name) or self._field(name, rows) for name, rows in fields.items()}
         self.fields["mask"] = Field("float32", (self.length,))
-        conform(leader, [pad], Field(padded[leader].dtype, ()), "pad")
+        conform(leader, [pad], Field(self.fields[leader].dtype, ()), "pad")
 
-    def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def read(self, rows: np.ndarray) -> Batch:
         data = allocate(self.fields, len(rows)) | self.plain.read(rows)
         data["mask"][:] = np.arange(self.length) < self.lengths[rows, None]
         data[next(iter(self.sequences))][:] = self.pad
@@ -57,30 +56,30 @@ class Padded(Source):
                 data[name][place, : len(steps)] = steps
         return data
 
-    def _field(self, name: str, sequences: Any) -> Field:
-        dtypes = {numeric_dtype(name, np.asarray(sequences[row]).dtype) for row in range(self.size)}
+    def _field(self, name: str, sequences: Column) -> Field:
+        dtypes = {field_of(name, np.asarray(sequences[row])).dtype for row in range(self.size)}
         return Field(np.result_type(*dtypes).name, (self.length, *np.shape(sequences[0])[1:]))
 
 
-def _lengths(rows: Any) -> np.ndarray | None:
+def _lengths(rows: Column) -> np.ndarray | None:
     """Each row's length, or None unless all are sequences."""
     lengths = []
-    for number in range(len(rows)):
-        row = rows[number]
+    for row in map(rows.__getitem__, range(len(rows))):
         if isinstance(row, str | bytes) or not hasattr(row, "__len__") or getattr(row, "ndim", 1) == 0:
             return None
         lengths.append(len(row))
     return np.array(lengths)
 
 
-def _per_step(name: str, rows: Any, leader: str, steps: np.ndarray) -> bool:
-    lengths = _lengths(rows)
-    if lengths is None or (lengths == steps).all():
-        return lengths is not None
-    if (lengths != lengths[0]).any():
-        row = np.argmax(lengths != steps)
+def _per_step(name: str, rows: Column, leader: str, steps: np.ndarray) -> bool:
+    """Whether this field has a value for each step of the leading field, and not one for each row."""
+    if (lengths := _lengths(rows)) is None:
+        return False
+    differs = lengths != steps
+    if differs.any() and (lengths != lengths[0]).any():
+        row = differs.argmax()
         raise ValueError(
             f"Row {row} has {steps[row]} steps in field {leader!r} but {lengths[row]} in field {name!r}. "
             "One mask serves all fields, so their sequences must be equally long."
         )
-    return False
+    return not differs.any()

@@ -1,5 +1,6 @@
 import gzip
 import io
+import pickle
 import struct
 import tracemalloc
 import zipfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -48,6 +50,31 @@ def test_every_format_gives_the_same_batches(tmp_path, xy, mem_size, epoch):
         batches = epoch(data, 8, seed=0)
         assert sorted(row for batch in batches for row in batch["y"]) == list(range(103))
         assert all((batch["x"] == x[batch["y"]]).all() for batch in batches)
+
+
+def test_every_reader_expands_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    x = np.uint8([[7]])
+    np.save(tmp_path / "x.npy", x)
+    np.savez(tmp_path / "x.npz", x=x)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"] = x
+    (tmp_path / "x.idx").write_bytes(struct.pack(">HBBIB", 0, 8, 1, 1, 7))
+    (tmp_path / "x.csv").write_text("a\n7\n")
+    (tmp_path / "x.pkl").write_bytes(pickle.dumps([(x, x)]))
+    pd.DataFrame({"a": [7]}).to_parquet(tmp_path / "x.parquet")
+    picture(tmp_path / "images/a.png", 7, size=(1, 1), mode="L")
+    for data in [
+        Dataset.from_npy("~/x.npy"),
+        Dataset.from_npz("~/x.npz"),
+        Dataset.from_hdf5("~/x.h5"),
+        Dataset.from_idx("~/x.idx"),
+        Dataset.from_csv("~/x.csv"),
+        Dataset.from_parquet("~/x.parquet"),
+        Dataset.from_images("~/images", mode="L"),
+        *pickled_splits("~/x.pkl"),
+    ]:
+        assert data["x"].item() == 7
 
 
 def test_scattered_rows_of_a_wide_hdf5_file(tmp_path):
@@ -100,7 +127,7 @@ def test_unwritten_hdf5_rows_do_not_pass_for_zeros(tmp_path, chunks):
 
 
 def test_the_old_pickled_splits(tmp_path):
-    parts = pickled_splits(Path(__file__).parents[1] / "weights/old-pickles/splits.pkl.gz")
+    parts = pickled_splits(Path(__file__).parents[2] / "weights/old-pickles/splits.pkl.gz")
     for part, rows in zip(parts, (6, 3, 2), strict=True):
         np.testing.assert_array_equal(part["x"], np.arange(rows * 4, dtype="float32").reshape(rows, 4) / 8, strict=True)
         np.testing.assert_array_equal(part["y"], np.arange(rows) % 3)

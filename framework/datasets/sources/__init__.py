@@ -1,0 +1,1 @@
+"""Where rows come from: arrays, files, images, sequences, other libraries' objects and streams."""

@@ -1,0 +1,133 @@
+"""Files of arrays: .npy, .npz, IDX and HDF5. Each header is checked against what its file holds."""
+
+import gzip
+import math
+import os
+import struct
+import tokenize
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from framework._support.extras import require
+from framework._support.files import PathLike
+from framework.datasets.sources.files import Spool, opened
+
+Names = Sequence[str] | Mapping[str, str] | None
+
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_DEFLATE_RATIO = 1032  # No gzip stream expands by more.
+_PIECE_BYTES = 4 << 20
+
+
+def read_npy(path: PathLike, mem_size: float | None) -> np.ndarray:
+    with opened(path, "a .npy file", tokenize.TokenError) as file:
+        return _npy(file, mem_size)
+
+
+def read_npz(path: PathLike, names: Names, mem_size: float | None) -> dict[str, np.ndarray]:
+    damage = (tokenize.TokenError, zipfile.BadZipFile, NotImplementedError)
+    with opened(path, "a .npz file", *damage) as file, zipfile.ZipFile(file) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        chosen = {field: members[key] for field, key in _choose(names, list(members)).items()}
+        return {field: _npy(archive.open(member), mem_size, member.file_size) for field, member in chosen.items()}
+
+
+def read_idx(path: PathLike, mem_size: float | None) -> np.ndarray:
+    with opened(path, "an IDX file") as file:
+        zeros, code, rank = struct.unpack(">HBB", file.read(4))
+        if zeros or code not in _IDX_TYPES or not 1 <= rank <= 32:
+            raise ValueError("it does not start with an IDX header.")
+        shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+        array = _array(file, np.dtype(_IDX_TYPES[code]), shape, mem_size)
+        _check_ended(file, array)
+        return array
+
+
+def read_hdf5(path: PathLike, names: Names) -> dict[str, ArrayLike]:
+    """The file stays open for as long as one of its datasets is in use. Text is read at once."""
+    h5py = require("h5py", "Reading HDF5")
+    with opened(path, "an HDF5 file", OSError) as raw:
+        file = h5py.File(raw.name, "r")
+        links: list[str] = []
+        file.visit_links(links.append)
+        keys = [key for key in links if isinstance(file.get(key), h5py.Dataset)]
+        chosen = {field: file[key] for field, key in _choose(names, keys).items()}
+        for field, dataset in chosen.items():
+            if dataset.size and not (dataset.is_virtual or dataset.external):
+                _check_written(dataset)
+            if h5py.check_string_dtype(dataset.dtype):
+                chosen[field] = dataset.asstr()[()]
+        return chosen
+
+
+def _choose(names: Names, keys: list[str]) -> dict[str, str]:
+    """Field names with their keys in the file."""
+    if isinstance(names, str):
+        raise TypeError(f"names must be a list or a dict. Write names={{'x': {names!r}}}.")
+    chosen = names if isinstance(names, Mapping) else {key: key for key in names or keys}
+    if missing := [key for key in chosen.values() if key.lstrip("/") not in keys]:
+        raise ValueError(f"it has no array {missing[0]!r}. Its arrays are: {', '.join(keys) or 'none'}.")
+    return {field: key.lstrip("/") for field, key in chosen.items()}
+
+
+def _npy(file: IO[bytes], mem_size: float | None, member_bytes: int | None = None) -> np.ndarray:
+    layout = np.lib.format
+    read = layout.read_array_header_1_0 if layout.read_magic(file) == (1, 0) else layout.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, and loading those could run code. Save numbers or text instead.")
+    array = _array(file, dtype, shape[::-1] if fortran else shape, mem_size, member_bytes)
+    if member_bytes is not None:
+        _check_ended(file, array)
+    return array.T if fortran else array
+
+
+def _array(
+    file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], mem_size: float | None, member_bytes: int | None = None
+) -> np.ndarray:
+    """The array that comes next: mapped from a plain file, or unpacked from gzip or from a zip archive's member."""
+    claimed = dtype.itemsize * math.prod(shape)
+    if claimed <= 0:
+        raise ValueError(f"its array is empty, of shape {shape}.")
+
+    def check_holds(held: int) -> None:
+        if claimed > held:
+            raise ValueError(
+                f"its header claims {claimed} bytes ({dtype.name} of shape {shape}), but it holds at most {held}. "
+                "The file is cut short or damaged."
+            )
+
+    if member_bytes is None and not isinstance(file, gzip.GzipFile):
+        check_holds(os.path.getsize(file.name) - file.tell())
+        array = np.memmap(file.name, dtype, "r", file.tell(), shape)
+        file.seek(claimed, os.SEEK_CUR)
+        return array
+    check_holds(member_bytes or os.path.getsize(file.name) * _DEFLATE_RATIO)
+    with Spool(mem_size) as spool:
+        while piece := file.read(min(claimed - spool.tell(), _PIECE_BYTES)):
+            spool.write(piece)
+        check_holds(spool.tell())
+        return spool.array(dtype, ()).reshape(shape)
+
+
+def _check_ended(file: IO[bytes], array: np.ndarray) -> None:
+    if file.read(1):
+        raise ValueError(f"it holds more than the {array.dtype.name} of shape {array.shape} that its header claims.")
+
+
+def _check_written(dataset: Any) -> None:
+    """HDF5 reads what was never written as zeros, however much of it the shape claims."""
+    if dataset.chunks:
+        needed = math.prod(-(-axis // chunk) for axis, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+        whole = dataset.id.get_num_chunks() >= needed
+    else:
+        whole = dataset.id.get_storage_size() >= dataset.nbytes
+    if not whole:
+        raise ValueError(
+            f"{dataset.name} claims shape {dataset.shape}, but not all of it was written. If the fill value is "
+            "meant for the rest, open the file with h5py and pass its datasets to Dataset()."
+        )

@@ -1,0 +1,64 @@
+"""What the readers of files share: opening a file that may be gzipped or damaged, and spooling what it holds."""
+
+import gzip
+import math
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import IO, cast
+
+import numpy as np
+
+from framework._support.files import PathLike
+from framework.engine.run.memory_limit import free_memory
+
+_MEMORY_SHARE = 0.25  # Of the free memory. Loading takes a second copy, and the model needs room too.
+
+
+@contextmanager
+def opened(path: PathLike, kind: str, *damage: type[Exception]) -> Iterator[IO[bytes]]:
+    """The file's bytes, gunzipped if need be. An error in reading them becomes a ValueError that names the file.
+
+    Args:
+        kind: What the file should be, for the message.
+        damage: The errors that this format's own library raises for a damaged file.
+    """
+    complaints: tuple[type[Exception], ...] = (ValueError, *damage)
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        except (EOFError, struct.error, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"Cannot read {path} as {kind}: it is cut short or damaged ({error}).") from error
+        except complaints as error:
+            raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
+
+
+def memory_budget(mem_size: float | None) -> int:
+    """`mem_size` as a checked number of bytes, or the default share of the free memory."""
+    if mem_size is None:
+        return int(_MEMORY_SHARE * free_memory())
+    if not (isinstance(mem_size, Real) and 0 <= mem_size < math.inf):
+        raise ValueError(f"mem_size is a number of bytes, such as 200e6, not {mem_size!r}.")
+    return int(mem_size)
+
+
+class Spool(tempfile.SpooledTemporaryFile):
+    """Collects an array's bytes: in memory up to `mem_size`, then in a temporary file.
+
+    It grows only as they come, so a header that lies about its size allocates nothing.
+    """
+
+    def __init__(self, mem_size: float | None) -> None:
+        self.limit = max(memory_budget(mem_size), 1)  # To the base class, 0 means no limit.
+        super().__init__(self.limit)
+
+    def array(self, dtype: np.dtype, row_shape: tuple[int, ...]) -> np.ndarray:
+        """The rows written so far. The array stays valid after the spool is closed."""
+        on_disk = self.tell() > self.limit
+        self.seek(0)
+        values = np.memmap(self, dtype, "r") if on_disk else np.frombuffer(self.read(), dtype)
+        return values.reshape(-1, *row_shape)

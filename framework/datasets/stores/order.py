@@ -1,0 +1,72 @@
+"""The order of an epoch's rows, and their division into windows of batches."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+Order = Callable[[int, int], np.ndarray]  # The rows that come at places start..stop of an epoch.
+
+
+class Window(NamedTuple):
+    """Batches that the device can run without the host's help: batch `i` is `data[name][rows[i]]`.
+
+    Attributes:
+        data: An array on the device for each field.
+        rows: A matrix of row numbers in `data`, with one batch on each line.
+        source_rows: `rows` in the dataset's own numbering.
+        shared: Whether `rows` holds only this process's columns of each batch.
+
+    >>> from framework import Dataset
+    >>> [window] = Dataset(np.arange(10, 14)).windows(2, seed=None)
+    >>> window.data["x"][window.rows].tolist()
+    [[10, 11], [12, 13]]
+    """
+
+    data: dict[str, np.ndarray]
+    rows: np.ndarray
+    source_rows: np.ndarray
+    shared: bool = False
+
+
+class Epoch(NamedTuple):
+    """Which batches to give: the arguments of `Dataset.windows`."""
+
+    batch_size: int
+    seed: int | None
+    number: int
+    start: int
+    rank: int
+    processes: int
+
+    def order(self, size: int, block: int | None = None, pool: int = 0) -> Order:
+        """The order of `size` rows. Without a seed they come as stored; without `block`, any order is equally likely.
+
+        With `block`, runs of that many neighbouring rows are shuffled, and then the rows within each `pool` of
+        places. No request may span two pools.
+        """
+        if self.seed is None:
+            return np.arange
+        key = [self.seed, self.number]
+        firsts = np.arange(0, size, block or 1)
+        np.random.default_rng(key).shuffle(firsts)
+        if block is None:
+            return lambda start, stop: firsts[start:stop]
+        places = np.concatenate([[0], np.cumsum(np.minimum(block, size - firsts))])
+
+        def by_blocks(start: int, stop: int) -> np.ndarray:
+            number, offset = divmod(start, pool)
+            within = np.random.default_rng([*key, number + 1]).permutation(min(pool, size - number * pool))
+            place = number * pool + within[offset : offset + stop - start]
+            blocks = np.searchsorted(places, place, side="right") - 1
+            return firsts[blocks] + place - places[blocks]
+
+        return by_blocks
+
+    def batched(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+        """The whole batches in `rows` as a matrix, then the short one; each with whether it was cut to one process."""
+        whole = len(rows) - len(rows) % self.batch_size
+        for batches in (rows[:whole].reshape(-1, self.batch_size), rows[whole:][None]):
+            if batches.size:
+                shared = self.processes > 1 and batches.shape[1] % self.processes == 0
+                yield (np.hsplit(batches, self.processes)[self.rank] if shared else batches), shared

@@ -1,0 +1,48 @@
+"""The options that every reader of tables takes. This module needs no pyarrow, so `Dataset` can import it."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Literal, TypedDict
+
+from framework.datasets.schema import Like, schema_of
+
+Target = str | Sequence[str] | None
+
+
+class TableOptions(TypedDict, total=False):
+    """`Dataset.from_csv` describes each."""
+
+    like: Like
+    categorical: Sequence[str]
+    drop: Sequence[str]
+    separate: Sequence[str]
+    missing: float | Literal["mean", "drop"] | None
+    unknown: Literal["error", "ignore"]
+    dtype: Literal["float32", "float64"]
+    mem_size: float | None
+
+
+def check_options(options: TableOptions) -> None:
+    known = list(TableOptions.__annotations__)
+    if strange := [name for name in options if name not in known]:
+        raise TypeError(f"There is no option {strange[0]!r}. Tables take: {', '.join(known)}.")
+    missing = options.get("missing")
+    if missing not in (None, "mean", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
+        raise ValueError(f"missing is a number, 'mean' or 'drop', not {missing!r}.")
+    for name, choices in (("unknown", ("error", "ignore")), ("dtype", ("float32", "float64"))):
+        if options.get(name, choices[0]) not in choices:
+            raise ValueError(f"{name} is {choices[0]!r} or {choices[1]!r}, not {options.get(name)!r}.")
+
+
+def listed(names: Target) -> list[str]:
+    """No name, one name or several, as a list. A frame's columns may be named by integers."""
+    if isinstance(names, str | int):
+        return [str(names)]
+    return [] if names is None else [str(name) for name in names]
+
+
+def expected_names(target: Target, options: TableOptions) -> list[str]:
+    """Names that the header should have, by which it can be told from a title."""
+    schema = schema_of(options.get("like")) or {}
+    return [*listed(target), *schema.get("columns", ()), *listed(schema.get("target"))]

@@ -1,0 +1,83 @@
+"""Text to rows of cells, by Arrow's CSV parser, with the line on which each row starts."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pcsv
+
+_QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
+_QUOTED_IN_ONE_LINE = '"[^"\n]*+(?:""[^"\n]*+)*+"'
+_STAND_IN = "\x1f"  # Arrow takes only an ASCII delimiter, so this replaces any other.
+
+
+class Records(NamedTuple):
+    """The rows of a text, blank ones included."""
+
+    columns: list[pa.Array]  # Stripped text. A short row is padded with empty cells.
+    lines: np.ndarray  # The line on which each row starts, and then the line after the last row.
+    lengths: np.ndarray  # The number of cells that each row was written with.
+    widths: np.ndarray  # The same without the empty cells at its end. A blank row has 0.
+
+
+def whole_rows(text: str, delimiter: str) -> str:
+    """`text` up to the first row that has no line end, or a quote that is not properly closed.
+
+    Arrow would let a stray quote swallow the rows after it, in silence.
+    """
+    if '"' not in text:
+        return text[: text.rfind("\n") + 1]
+    mark = re.escape(delimiter)
+    cell = f'(?: *{_QUOTED} *|(?: *{_QUOTED_IN_ONE_LINE}|(?! *"))[^{mark}\n]*+)'
+    return re.findall(f"^(?:(?:{cell}{mark})*+{cell}\n)*+", text)[0]
+
+
+def unclosed_quote(label: str, line: int) -> ValueError:
+    return ValueError(f"{label}, line {line}: a quote is never closed. Close it, or remove it.")
+
+
+def parse(text: str, delimiter: str, width: int = 1, first_line: int = 1) -> Records:
+    """Parse text that `whole_rows` gave. Rows may have any number of cells; those with `width` are the fastest."""
+    if ' "' in text or delimiter == " ":
+        # Arrow sees no quote after a space. Quoted cells are matched whole, so that their own spaces stay.
+        text = re.sub(f"(?<![^{re.escape(delimiter)}\n])(?: *({_QUOTED})| +)", r"\1", text)
+    mark = delimiter if delimiter.isascii() else _STAND_IN
+    table, ragged = _read(text.replace(delimiter, mark), mark, width)
+    lengths = np.full(len(table) + len(ragged), width)
+    if ragged:
+        # Arrow sets aside the rows of other lengths. Pad them to one length, parse them and put them back in place.
+        lengths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
+        longest = lengths.max()
+        padded = "".join(row.text + mark * (longest - row.actual_columns) + "\n" for row in ragged)
+        table = pa.concat_tables([table, _read(padded, mark, longest)[0]], promote_options="default")
+        table = table.take(np.argsort(np.argsort(lengths != width, kind="stable")))
+    columns = [(column.fill_null("") if column.null_count else column).combine_chunks() for column in table.columns]
+    if mark != delimiter:
+        columns = [pc.replace_substring(column, mark, delimiter) for column in columns]
+    heights = np.ones(len(table), np.int64)
+    if len(table) < text.count("\n"):
+        heights += np.sum([pc.count_substring(column, "\n") for column in columns], axis=0)
+    columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    filled = np.array([np.asarray(pc.binary_length(column)) > 0 for column in columns])
+    widths = (len(columns) - filled[::-1].argmax(axis=0)) * filled.any(axis=0)
+    return Records(columns, np.cumsum(np.append(first_line, heights)), lengths, widths)
+
+
+def _read(text: str, delimiter: str, width: int) -> tuple[pa.Table, list[pcsv.InvalidRow]]:
+    """The rows that have `width` cells, and the others unparsed."""
+    ragged = []
+
+    def set_aside(row: pcsv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    content, names = text.encode(), [str(number) for number in range(width)]
+    table = pcsv.read_csv(
+        pa.BufferReader(content),
+        pcsv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        pcsv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside),
+        pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    return table, ragged
