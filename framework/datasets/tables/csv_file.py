@@ -101,7 +101,8 @@ class CsvFile(Table):
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(_LONGEST_ROW):
                 if bad := re.search("[\0\ufffd]", block):
                     line = first + block.count("\n", 0, bad.start())
-                    raise ValueError(f"line {line} is not {self.encoding} text. Mend the line, or pass encoding=.")
+                    problem = "holds a NUL character" if bad[0] == "\0" else f"is not {self.encoding} text"
+                    raise ValueError(f"line {line} {problem}. Mend the line, or pass encoding=.")
                 first += block.count("\n")
                 if len(block) == _BLOCK_CHARACTERS + _LONGEST_ROW:
                     raise ValueError(f"line {first} has over {_LONGEST_ROW} characters.")

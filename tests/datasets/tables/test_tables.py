@@ -134,7 +134,8 @@ def test_an_error_names_the_place_and_an_option_that_settles_it(read, text, mess
         (b"PK\x03\x04", "Save it as CSV"),
         ('a,y\n1,u\n2,"u\n3,"v"\n', "line 3: a quote is never closed"),
         ('a,y\n1,"u\nv",,\n\n2\n', "line 5.*before column 'y'"),
-        ("a,y\n1,u\n2,v\n3,\0\n", "line 4 is not utf_8.*encoding="),
+        ("a,y\n1,u\n2,v\n3,\0\n", "line 4 holds a NUL.*encoding="),
+        ("a,y\n1,u\n2,v\n3,\ufffd\n", "line 4 is not utf_8.*encoding="),
         (gzip.compress(b"a,y\n1,2\n")[:-5], "cut short"),
     ],
 )
