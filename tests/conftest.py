@@ -32,6 +32,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_compiling(request, monkeypatch):
+    program.recent.clear()  # tests change what a program is lowered to
     jax.devices()  # XLA reads its flags now, so that those below reach only child processes
     if request.path.stem.removeprefix("test_") not in OPTIMISED:
         monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")

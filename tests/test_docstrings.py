@@ -14,22 +14,9 @@ from pathlib import Path
 
 import pytest
 
-# What these modules and packages define is checked.
-CHECKED = [
-    *("framework.costs", "framework.initializers", "framework.metrics", "framework.optimizers", "framework.pictures"),
-    *("framework.schedules", "framework.weights", "framework.layers.activations", "framework.layers.attention"),
-    *("framework.layers.containers", "framework.layers.dense", "framework.layers.embedding", "framework.layers.noise"),
-    *("framework.layers.normalization", "framework.layers.preparation", "framework.layers.recurrent"),
-    *("framework.layers.reshaping", "framework.layers.spatial", "framework.layers.units"),
-]
-
 REFERENCE = (Path(__file__).parent.parent / "docs/reference.md").read_text(encoding="utf-8")
 PUBLIC_MODULES = [importlib.import_module(name) for name in re.findall(r"^## `([\w.]+)`$", REFERENCE, re.MULTILINE)]
 PUBLIC = [(module, name, getattr(module, name)) for module in PUBLIC_MODULES for name in module.__all__]
-
-
-def is_checked(module_name):
-    return any(f"{module_name}.".startswith(f"{prefix}.") for prefix in CHECKED)
 
 
 def is_definition(item):
@@ -39,17 +26,15 @@ def is_definition(item):
 def public_members(item):
     """The public methods and properties of a class or of an instance, inherited ones too, by qualified name."""
     for kind in (item if inspect.isclass(item) else type(item)).__mro__:
-        for name in vars(kind) if is_checked(kind.__module__) else ():
+        for name in vars(kind) if kind.__module__.startswith("framework") else ():
             member = getattr(kind, name, None)
             if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
                 yield f"{kind.__name__}.{name}", member
 
 
-DEFINITIONS = {
-    f"{item.__module__}.{name}": item for _, name, item in PUBLIC if is_definition(item) and is_checked(item.__module__)
-}
+DEFINITIONS = {f"{item.__module__}.{name}": item for _, name, item in PUBLIC if is_definition(item)}
 MEMBERS = {name: member for _, _, item in PUBLIC for name, member in public_members(item)}
-VALUES = {name: module for module, name, item in PUBLIC if not is_definition(item) and is_checked(module.__name__)}
+VALUES = {name: module for module, name, item in PUBLIC if not is_definition(item)}
 
 
 def arguments(item):

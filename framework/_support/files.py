@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 
@@ -15,7 +17,7 @@ PARTIAL = ".partial"
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Give a temporary path to write; on success it is flushed to disk and takes the place of `path`."""
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
     temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
@@ -39,7 +41,7 @@ def _flush(path: Path, flags: int) -> None:
 
 def check_writable(path: PathLike) -> None:
     """Fail now, and not after hours of training, if `path` cannot be written. Its folder is made if need be."""
-    target = Path(path)
+    target = Path(path).expanduser()
     try:
         if target.is_dir():
             raise IsADirectoryError(errno.EISDIR, "it is a folder")
@@ -52,4 +54,4 @@ def check_writable(path: PathLike) -> None:
 
 def cache_folder(name: str) -> Path:
     """The user's own place for what can be made again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / name
+    return platformdirs.user_cache_path("framework", appauthor=False) / name

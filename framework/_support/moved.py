@@ -22,6 +22,7 @@ _MOVED = {
     "engine.checks": ["engine.ops.checks"],
     "engine.convolution": ["engine.ops.windowed.convolution"],
     "engine.gated": ["engine.ops.recurrent.gated"],
+    "engine.ops": [],
     "engine.pooling": ["engine.ops.windowed.pooling"],
     "engine.random": ["engine.ops.noise"],
     "engine.recurrence": ["engine.ops.recurrent.recurrence"],
@@ -38,9 +39,10 @@ _MOVED = {
     "layers.recurrent": ["layers.recurrent.layers"],
     "layers.upsampling": ["layers.spatial.upsampling"],
     "layers.variables": ["layers.core.variables"],
-    "engine.ops": ["engine.ops.base"],
-    "model": ["model.model"],
+    "model": [],
 }
+# Caches that a pickle named, and always left empty.
+_CACHES = {"_Predictors", "_Programs"}
 
 
 def keep_old_paths() -> None:
@@ -51,6 +53,8 @@ def keep_old_paths() -> None:
 
 
 def _find(old: str, homes: list[str], name: str) -> Any:
+    if name in _CACHES:
+        return dict
     for home in homes:
         names = vars(importlib.import_module(f"framework.{home}"))
         if name in names and not name.startswith("__"):

@@ -94,7 +94,7 @@ class RandomStreams:
         key.set_value(value)
 
     def _key(self) -> Shared:
-        key = pytensor.shared(noise.new_key((self._seed, len(self.state_updates))), shape=(2,))
+        key = noise.key_variable((self._seed, len(self.state_updates)))
         key.default_update = noise.advance(key)
         self.state_updates.append((key, key.default_update))
         return key

@@ -48,3 +48,8 @@ def as_rows(value: Any, name: str) -> Any:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries, which would be read as numbers. Fill them first.")
     return value
+
+
+def symbolic_batch(types: Mapping[str, Any]) -> dict[str, Tensor]:
+    """A variable for each field, from its dtype and the shape of its rows."""
+    return {name: symbolic(name, *field) for name, field in types.items()}

@@ -8,6 +8,7 @@ from pytensor.graph.traversal import graph_inputs
 from framework.datasets import Dataset
 from framework.engine.run.function import function
 from framework.engine.types import Tensor
+from framework.layers.core import applying
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in, needs_build
 from framework.layers.preparation.fitted import Fitted, applications, dataset_batches, rows_per_batch
@@ -21,11 +22,12 @@ def fit_layers(model: Layer, method: str, data: Dataset, *, refit: bool = False,
     # A layer that is not built yet may still make such layers, in its build().
     if not any(isinstance(layer, Fitted) or needs_build(layer) for layer in layers_in(model).values()):
         return
-    inputs = {name: fields.symbolic(name, *field) for name, field in data.fields.items()}
+    inputs = fields.symbolic_batch(data.fields)
     seen: list[_Application] = []
     token = applications.set(seen)
     try:
-        model.trace(method=method, **fields.chosen(getattr(model, method), inputs | data.static))
+        given = fields.chosen(getattr(model, method), inputs | data.static)
+        applying.trace(model, method, (), given, training=False, learning=False)
     finally:
         applications.reset(token)
     pending = {layer for layer, _, _ in seen if refit or not layer.fitted}

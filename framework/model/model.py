@@ -10,36 +10,26 @@ import numpy as np
 from framework._support.arguments import count
 from framework._support.files import PathLike
 from framework.datasets import Dataset
-from framework.datasets.schema import check_schema
 from framework.engine.types import Tensor
 from framework.layers.containers import apply_branch
 from framework.layers.core.layer import Layer
 from framework.layers.core.passes import current
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import adopt
-from framework.model import fields, saving
+from framework.model import fields, prediction, saving
+from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
-from framework.model.prediction import Call, Predictor, batches_of
 from framework.model.summary import summarise
 from framework.weights import LoadReport
-
-
-class _Predictors:
-    """Compiled programs, which a copy or a pickle of the model leaves behind."""
-
-    def __init__(self) -> None:
-        self.by_call: dict[Any, Predictor] = {}
-        self.shortcuts: dict[Any, Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Predictors, ()
 
 
 class Model(Layer):
     """A layer that is a whole network. Keep its layers in attributes, lists or dicts, and write `forward`.
 
-    Initial values and noise follow from the `seed` of the outermost model (0 if none has one) and each layer's path.
-    `dtype`, "float32" or "float64", is that of the params and of all the maths.
+    Args:
+        seed: With each layer's path, decides initial values and noise. The outermost model's counts, and 0 if none
+            has one.
+        dtype: "float32" or "float64": that of the params and of all the maths.
 
     >>> from framework.layers import Dense
     >>> class Net(Model):
@@ -55,7 +45,6 @@ class Model(Layer):
 
     _seed: int | None = None
     _dtype = "float32"
-    _predictors: _Predictors
 
     schema: dict[str, Any] | None = None
     """The columns, categories and classes of the training data, if it had any. Weights files keep it."""
@@ -68,7 +57,6 @@ class Model(Layer):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
-        vars(model)["_predictors"] = _Predictors()
         if isinstance(cls.cost_weights, Mapping):
             vars(model)["cost_weights"] = dict(cls.cost_weights)
         return model
@@ -92,44 +80,58 @@ class Model(Layer):
             cls.build = build  # type: ignore[method-assign]
 
     def costs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Override to give the Trainer named costs, in place of `cost=`. Arguments are filled from the data's fields.
+        """Override to give the Trainer named costs, in place of `cost=`.
 
-        Each is a scalar, a value per example, or a tuple (values, weights). They are logged apart, and summed
-        by `cost_weights`.
+        Args:
+            *args: The fields of the data that the method names.
+            **kwargs: Likewise.
+
+        Returns:
+            By name: a scalar, a value per example, or a tuple (values, weights). They are logged apart, and summed by
+            `cost_weights`.
         """
         raise NotImplementedError(f"{describe(self)} has no costs method.")
 
     def build(self, *example: Any, **named: Any) -> Self:  # type: ignore[override]
-        """Create the params from example inputs: arrays, a dict of them or a Dataset. Nothing is computed."""
+        """Create the params from example inputs. Nothing is computed.
+
+        Args:
+            *example: Arrays, a dict of them, or a Dataset.
+            **named: Further arguments of `forward`.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(2)]).build(np.ones((1, 5))).params[0].get_value().shape
+        (5, 2)
+        """
         if current.get() is not None:
             return self
+        method = trained_method(self)
         if len(example) == 1 and isinstance(data := example[0], Dataset):
-            self._take_schema(self.schema or data.schema)
-            given = {name: fields.symbolic(name, *field) for name, field in data.fields.items()} | data.static
-            self.trace(method=self._trained_by(), **fields.chosen(getattr(self, self._trained_by()), given))
-            return self
-        method = self._trained_by() if type(self).forward is Layer.forward else "forward"
-        if not any(isinstance(value, Tensor) for value in (*example, *named.values())):
-            example, named = Call(getattr(self, method), example, named, self.dtype).symbolic()
+            self.schema = self.schema or data.schema
+            example, named = (), fields.chosen(getattr(self, method), fields.symbolic_batch(data.fields) | data.static)
+        else:
+            method = method if type(self).forward is Layer.forward else "forward"
+            if not any(isinstance(value, Tensor) for value in (*example, *named.values())):
+                example, named = Arguments(getattr(self, method), example, named, self.dtype).symbolic()
         self.trace(*example, method=method, **named)
         return self
 
     build.makes_nothing = True  # type: ignore[attr-defined]
 
-    def _take_schema(self, schema: dict[str, Any] | None) -> None:
-        vars(self)["schema"] = schema or self.schema  # no edit: nothing need be compiled again
-
-    def _trained_by(self) -> str:
-        return "forward" if type(self).costs is Model.costs else "costs"
-
     def prepare(self, data: Any, *, batches: int | None = None) -> Self:
-        """Fit `Standardize` and its like afresh to `data`, or to its first `batches`, and take its `schema`.
+        """Fit `Standardize`, `MinMax` and `ZCA` layers afresh. A Trainer fits those that are unfitted by itself.
 
-        A Trainer fits those that are still unfitted by itself.
+        Args:
+            data: A Dataset, whose `schema` the model takes, or an array.
+            batches: How many batches to read. A stream needs it; by default, all.
+
+        >>> from framework.layers import Standardize
+        >>> Sequential([Standardize()]).prepare(np.array([[1.0], [3.0]])).layers[0].offset.get_value()
+        array([2.], dtype=float32)
         """
         dataset = data if isinstance(data, Dataset) else Dataset(data)
-        self._take_schema(dataset.schema)
-        fit_layers(self, self._trained_by(), dataset, refit=True, batches=batches)
+        self.schema = dataset.schema or self.schema
+        fit_layers(self, trained_method(self), dataset, refit=True, batches=batches)
         return self
 
     def predict(
@@ -143,62 +145,73 @@ class Model(Layer):
     ) -> Any:
         """The model's output as NumPy arrays, for any number of rows.
 
-        The inputs are arrays, by position or by name, or a dict of them, or a Dataset. Plain numbers reach the method
-        as they are. `training=True` keeps the noise on and changes no weights or statistics. `layer` asks for the
-        output of an inner layer, given itself or by its path. `method` names another method to run, such as "decode".
+        Args:
+            *inputs: Arrays, a dict of them, or a Dataset. Plain numbers reach the method as they are.
+            batch_size: How many rows to compute at once.
+            training: Whether to keep the noise on. No weights or statistics change.
+            layer: An inner layer whose output to give, or its path.
+            method: The name of the method to run, such as "decode".
+            **named: Inputs by name.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(1, W=2.0)]).predict([[1, 2], [3, 4]]).tolist()
+        [[6.0], [14.0]]
         """
-        plain = None
-        if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
-            plain = (x.shape, x.dtype, batch_size, training, layer, method)
-            if (shortcut := self._predictors.shortcuts.get(plain)) and (output := shortcut(x)) is not None:
-                return output
-        batch_size = count(batch_size, "predict: batch_size")
-        if not isinstance(method, str) or not isinstance(layer, Layer | str | None):
-            raise TypeError(f"predict: method is a name and layer a layer or its path, not {method!r} and {layer!r}.")
-        batches: list[list[np.ndarray]] = []
-        sizes: list[int] = []
-        whole = len(inputs) == 1 and isinstance(inputs[0], Dataset)
-        if whole:
-            check_schema(inputs[0].schema, self.schema, "The dataset to predict")
-        elif self.schema and "columns" in self.schema and any(hasattr(x, "columns") for x in inputs):
-            raise TypeError(
-                "This model knows its columns. Have them matched by name: Dataset.from_frame(frame, like=model)."
-            )
-        for part in ((batch,) for batch in batches_of(inputs[0], batch_size)) if whole else (inputs,):
-            call = Call(getattr(self, method), part, named, self._core.origin.dtype)
-            key = (method, training, layer, call.key)
-            predictor = self._predictors.by_call.get(key)
-            if predictor is None or not predictor.outline.is_current():
-                predictor = self._predictors.by_call[key] = Predictor(self, method, call, training, layer)
-            predictor.run(call, batch_size, batches, sizes)
-        assert predictor is not None
-        if plain and (shortcut := predictor.shortcut(inputs[0], batch_size)):
-            self._predictors.shortcuts[plain] = shortcut
-        return predictor.joined(batches, sizes)
+        return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))
 
     def save(self, path: PathLike) -> None:
-        """Write the params and state as safetensors. A file already there is replaced whole or not at all."""
+        """Write the params and the state as a safetensors file.
+
+        Args:
+            path: The file. One that is there already is replaced whole or not at all.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(2)]).build(np.ones((1, 3))).save("net.safetensors")
+        """
         saving.save(self, path)
 
     def load(self, path: PathLike, *, strict: bool = True, only: str | None = None) -> Self:
-        """Read a weights file, a checkpoint or a folder's newest checkpoint, building the model if need be.
+        """Read weights, building the model if need be. `load_report` then lists what was taken and what was skipped.
 
         After an error the model is unchanged.
-        `only` is a pattern for the paths to load. With `strict=False`, what does not fit is skipped with a warning.
-        `load_report` then lists both.
+
+        Args:
+            path: A weights file, a checkpoint, or a folder whose newest checkpoint to read.
+            strict: If False, what does not fit is skipped with a warning.
+            only: A pattern for the paths to load.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(2)]).build(np.ones((1, 3))).save("net.safetensors")
+        >>> Sequential([Dense(2)]).load("net.safetensors", only="W$").load_report.loaded
+        ('layers.0.W',)
         """
-        vars(self)["load_report"] = report = saving.load(self, path, strict, only)
-        if report.skipped and not strict:
-            warnings.warn(f"{path}: {report}", stacklevel=2)
+        self.load_report = saving.load(self, path, strict, only)
+        if self.load_report.skipped and not strict:
+            warnings.warn(f"{path}: {self.load_report}", stacklevel=2)
         return self
 
     def summary(self) -> str:
-        """A table of the layers, with their output shapes and numbers of params."""
+        """A table of the layers, with their output shapes and numbers of params.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(2)]).build(np.ones((1, 3))).summary().splitlines()[-2]
+        'layers.0  Dense       (None, 2)       8'
+        """
         return summarise(self)
+
+
+def trained_method(model: Model) -> str:
+    """The method that a Trainer runs: `costs` if the model has its own."""
+    return "forward" if type(model).costs is Model.costs else "costs"
 
 
 class Sequential(Model):
     """Layers applied in turn, with paths such as `layers.0.W`. A `mask` goes to each layer that takes one.
+
+    Args:
+        layers: The layers, in order.
+        seed: As for `Model`.
+        dtype: As for `Model`.
 
     >>> from framework.layers import Dense
     >>> print(Sequential([Dense(16, "relu"), Dense(3)]).build(np.ones((1, 8))).summary())
@@ -220,9 +233,16 @@ class Sequential(Model):
             self._append(layer)
 
     def add(self, layer: Layer) -> Self:
-        """Put a layer at the end."""
+        """Put a layer at the end.
+
+        Args:
+            layer: The layer to add.
+
+        >>> from framework.layers import Dense
+        >>> len(Sequential().add(Dense(8)).add(Dense(2)).layers)
+        2
+        """
         self._append(layer)
-        self._core.edits += 1
         adopt(self)
         return self
 
@@ -233,4 +253,10 @@ class Sequential(Model):
         self.layers.append(layer)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Apply the layers in turn.
+
+        Args:
+            x: The first layer's input.
+            mask: (batch, time), with 1 for real steps and 0 for padding.
+        """
         return apply_branch(self.layers, x, mask)

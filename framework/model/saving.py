@@ -9,9 +9,11 @@ import numpy as np
 
 from framework._support.files import PathLike
 from framework._support.selection import matching
-from framework.layers.core import building, passes
+from framework.layers.core import applying, building
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe, layers_in, needs_build, variables_in
+from framework.layers.core.passes import Pass
+from framework.layers.core.tree import core, describe, layers_in, needs_build, variables_in
+from framework.layers.core.variables import adopt
 from framework.weights import format
 from framework.weights.assignment import LoadReport, assign, compare
 
@@ -20,9 +22,9 @@ IN_CHECKPOINT = "model/"
 
 
 def header_of(model: Layer) -> dict[str, Any]:
-    built = [(path, layer._core) for path, layer in layers_in(model).items() if layer._core.built_for]
-    built.sort(key=lambda entry: entry[1].built_at)
-    return {"inputs": {path: core.built_for for path, core in built}, "schema": getattr(model, "schema", None)}
+    built = [(path, core(layer)) for path, layer in layers_in(model).items() if core(layer).built_for]
+    built.sort(key=lambda entry: entry[1].built_at or 0)
+    return {"inputs": {path: own.built_for for path, own in built}, "schema": getattr(model, "schema", None)}
 
 
 def save(model: Layer, path: PathLike) -> None:
@@ -31,8 +33,9 @@ def save(model: Layer, path: PathLike) -> None:
 
 def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadReport:
     schema = getattr(model, "schema", None)
-    if Path(path).is_dir():
-        if not (checkpoints := format.checkpoints_in(Path(path))):
+    path = Path(path).expanduser()
+    if path.is_dir():
+        if not (checkpoints := format.checkpoints_in(path)):
             raise FileNotFoundError(f"The folder {path} holds no checkpoint. Give the path of a weights file.")
         path = checkpoints[-1]
     kind, arrays, header = format.read(path, "weights", "checkpoint")
@@ -44,7 +47,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadRe
 
     if only and not picked(arrays):
         raise ValueError(f"{only!r} matches nothing in {path}, which holds: {', '.join(arrays)}.")
-    if model._core.built_at is None or any(map(needs_build, layers_in(model).values())):
+    if core(model).built_at is None or any(map(needs_build, layers_in(model).values())):
         # On a copy first, so that a file that does not fit leaves the model unbuilt.
         trial = copy.deepcopy(model)
         try:
@@ -71,14 +74,16 @@ def rebuild(model: Layer, inputs: Mapping[str, Any], schema: Any) -> None:
         spec = inputs[path]
         return tuple(building.decode(spec["args"])), {name: building.decode(v) for name, v in spec["kwargs"].items()}
 
-    def build_rest() -> None:
-        walk = passes.current.get()
-        assert walk is not None
+    def build_rest(active: Pass) -> None:
+        layers = adopt(model)
         for path in inputs:
-            if (layer := walk.layer_at(path)) is not None and layer._core.built_at is None:
-                building.ensure_built(layer, walk, *arguments(path))
+            if path not in layers:  # building one layer may make others
+                layers = adopt(model)
+            layer = layers.get(path)
+            if layer is not None and core(layer).built_at is None:
+                building.ensure_built(layer, *arguments(path))
 
     vars(model)["schema"] = schema
-    if "" in inputs and inputs[""].get("forward") and model._core.built_at is None:
-        model._trace("forward", *arguments(""), training=False, learning=False)
-    passes.run_pass(model, build_rest, (), training=False, learning=False)
+    if "" in inputs and inputs[""].get("forward") and core(model).built_at is None:
+        applying.trace(model, "forward", *arguments(""), training=False, learning=False)
+    applying.run_pass(model, build_rest, (), training=False, learning=False)

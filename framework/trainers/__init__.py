@@ -1,12 +1,12 @@
 """The Trainer, with its objectives, history and callbacks."""
 
-from framework.trainers.callbacks.base import Callback
 from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
 from framework.trainers.callbacks.timing import TimeLimit, ValidateEvery
 from framework.trainers.callbacks.watching import EarlyStopping, KeepBest, ReduceOnPlateau
+from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import History
+from framework.trainers.interface import Callback
 from framework.trainers.objective import Objective
-from framework.trainers.step import NotFiniteError
 from framework.trainers.trainer import Trainer
 
 __all__ = [

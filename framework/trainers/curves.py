@@ -1,6 +1,7 @@
 """Drawing a history."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from framework._support.extras import require
@@ -44,5 +45,5 @@ def draw(history: Any, path: PathLike | None, only: str) -> Any:
         if any(names):
             axes.legend(frameon=False)
     if path is not None:
-        figure.savefig(path, dpi=110)
+        figure.savefig(Path(path).expanduser(), dpi=110)
     return figure

@@ -1,13 +1,14 @@
 """Figures as sums, which add up over batches to the exact figure of an epoch."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.types import Tensor
-from framework.layers.core.passes import tensors
+from framework.engine.types import Shared, Tensor
+from framework.layers.core.nests import tensors
 from framework.metrics import EpochMetric
 from framework.model import fields
 from framework.trainers.pitfalls import refuse_crossed_rows, warn_of_padding
@@ -26,7 +27,7 @@ def mean(total: Tensor, weight: Tensor) -> Figure:
     return Figure({"total": total, "weight": weight}, _ratio)
 
 
-def weighted(name: str, result: Any, rows: Tensor, dtype: str) -> Figure:
+def weighted(name: str, result: Any, rows: Tensor) -> Figure:
     """The mean of what a cost or metric returned: a scalar, values, or values with their weights."""
     values, weights = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     if not isinstance(values, Tensor):
@@ -34,10 +35,10 @@ def weighted(name: str, result: Any, rows: Tensor, dtype: str) -> Figure:
             f"{name} must return a tensor, or a tuple of values and their weights, not {result!r}. Given a mask or "
             "weights, a built-in cost returns such a tuple: unpack it before you add or scale its values."
         )
-    values = values.astype(dtype)
+    values = values.astype(rows.dtype)
     if weights is None:
         return mean(values.mean() * rows, rows)
-    weights = T.as_tensor(weights).astype(dtype)
+    weights = T.as_tensor(weights).astype(rows.dtype)
     if weights.ndim > values.ndim:
         raise ValueError(f"{name} gives values of the shape {values.type.shape} with weights of {weights.type.shape}.")
     # Weights belong to the leading axes: one for each example, or for each of its steps.
@@ -45,12 +46,34 @@ def weighted(name: str, result: Any, rows: Tensor, dtype: str) -> Figure:
     return mean(T.switch(T.eq(weights, 0), 0, values * weights).sum(), weights.sum())
 
 
+def weighted_sum(terms: Mapping[str, Figure], importance: Mapping[str, Tensor]) -> Figure:
+    """The sum of the terms' means. A term that had no weight in any batch adds nothing."""
+    sums = {f"total {name}": importance[name] * term.sums["total"] for name, term in terms.items()}
+    sums |= {f"weight {name}": term.sums["weight"] for name, term in terms.items()}
+
+    def finish(added: Mapping[str, Any]) -> float:
+        parts = [added[f"total {name}"] / added[f"weight {name}"] for name in terms if added[f"weight {name}"]]
+        return float(sum(parts)) if parts else float("nan")
+
+    return Figure(sums, finish)
+
+
+def sizes(params: Mapping[str, Shared], grads: Mapping[Shared, Tensor], rows: Tensor) -> dict[str, Figure]:
+    """The root mean square of each param, and of its gradient in the steps that have one."""
+    found = {}
+    for path, param in params.items():
+        grad, weight = (grads[param], rows) if param in grads else (T.zeros(()), rows * 0)
+        found[f"{path}.rms"] = mean(T.sqrt(T.mean(param**2)) * rows, rows)
+        found[f"{path}.grad_rms"] = mean(T.sqrt(T.mean(grad**2)) * weight, weight)
+    return found
+
+
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function) if not hasattr(function, "__name__") else function
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor, dtype: str) -> Figure:
+def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor) -> Figure:
     """Apply a cost or metric to the targets, the model's output and any further fields that it names."""
     name = name_of(function)
     if "y" not in batch:
@@ -60,42 +83,33 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
         )
     called = function.sums if isinstance(function, EpochMetric) else function
     warn_of_padding(name, called, batch, output)
-    errors = []
-    for y in _forms(batch["y"], output):
-        try:
-            result = called(y, output, **fields.chosen(called, batch, skip=2))
-            figure = (
-                weighted(name, result, rows, dtype) if called is function else Figure(dict(result), function.finish)
-            )
-            refuse_crossed_rows(name, tensors(figure.sums))
-            return figure
-        except (ValueError, TypeError, IndexError) as error:
-            errors.append(error)
-    raise errors[0]
+
+    def score(y: Tensor) -> Figure:
+        result = called(y, output, **fields.chosen(called, batch, skip=2))
+        figure = weighted(name, result, rows) if called is function else Figure(dict(result), function.finish)
+        refuse_crossed_rows(name, tensors(figure.sums))
+        return figure
+
+    declared, other = _target_shapes(batch["y"], output)
+    try:
+        return score(declared)
+    except (ValueError, TypeError, IndexError):
+        if other is not None:
+            with suppress(ValueError, TypeError, IndexError):
+                return score(other)
+        raise
 
 
-def _forms(y: Tensor, output: Any) -> list[Tensor]:
-    """Targets (n,) and (n, 1) mean the same, but a hand-written cost suits only one. The outputs' comes first."""
+def _target_shapes(y: Tensor, output: Any) -> tuple[Tensor, Tensor | None]:
+    """The targets in the shape that the outputs declare, and for one number a row in the other of (n,) and (n, 1).
+
+    A hand-written cost can be built on only one of the two: on the other it fails, or sets each row against all.
+    """
     if not isinstance(output, Tensor):
-        return [y]
-    single = output.type.shape[-1:] == (1,)
-    if y.ndim + 1 == output.ndim and single:
-        return [y[..., None], y]
-    if y.ndim > 1 and y.type.shape[-1] == 1:
-        if y.ndim == output.ndim + 1:
-            return [y[..., 0], y]
-        if y.ndim == output.ndim and single:
-            return [y, y[..., 0]]
-    return [y]
-
-
-class Totals:
-    """Sums over steps, added in order so that they do not depend on how the steps were cut into calls."""
-
-    def __init__(self, sums: np.ndarray | None = None) -> None:
-        self.sums = sums
-
-    def add(self, steps: np.ndarray) -> None:
-        if len(steps):
-            with np.errstate(all="ignore"):
-                self.sums = np.cumsum(steps if self.sums is None else np.vstack([self.sums, steps]), axis=0)[-1]
+        return y, None
+    is_single, is_column = output.type.shape[-1:] == (1,), y.ndim > 1 and y.type.shape[-1] == 1
+    if is_single and y.ndim + 1 == output.ndim:
+        return y[..., None], y
+    if is_column and y.ndim == output.ndim + 1:
+        return y[..., 0], y
+    return y, (y[..., 0] if is_single and is_column and y.ndim == output.ndim else None)

@@ -1,12 +1,13 @@
 """The figures of a run."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.trainers.curves import draw
+
+_MISSING = float("nan")  # told by its identity from a figure that is NaN
 
 
 class History(Mapping[str, list[float]]):
@@ -14,62 +15,124 @@ class History(Mapping[str, list[float]]):
 
     `steps` holds the step count at each entry. `by_step` is a second history, of the figures that were taken between
     epochs. A figure that is missing from an entry is NaN there.
+
+    Args:
+        by_step: Whether this is such a second history.
+
+    >>> history = History()
+    >>> history.record(10, {"train_cost": 0.5})
+    >>> history["train_cost"], history.steps
+    ([0.5], [10])
     """
 
     def __init__(self, *, by_step: bool = False) -> None:
         self.steps: list[int] = []
-        self._rows: list[dict[str, float]] = []
-        self._names: dict[str, None] = {}
+        self._columns: dict[str, list[float]] = {}
         self.by_step: History = self if by_step else History(by_step=True)
 
     def __getitem__(self, name: str) -> list[float]:
-        if name not in self._names:
-            raise KeyError(f"The history has no {name!r}. It has: {', '.join(self._names) or 'nothing yet'}.")
-        return [row.get(name, math.nan) for row in self._rows]
+        if name not in self._columns:
+            raise KeyError(f"The history has no {name!r}. It has: {', '.join(self._columns) or 'nothing yet'}.")
+        return list(self._columns[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._columns)
 
     def __repr__(self) -> str:
-        last = ", ".join(f"{name}={value:.4g}" for name, value in self._rows[-1].items()) if self._rows else ""
-        return f"<History of {len(self._rows)} entries{': ' if last else ''}{last}>"
+        last = [f"{name}={value:.4g}" for _, figures in entries_of(self, -1) for name, value in figures.items()]
+        return f"<History of {len(self.steps)} entries{': ' if last else ''}{', '.join(last)}>"
 
     def record(self, step: int, figures: Mapping[str, float]) -> None:
-        """Add figures at a step count. If the last entry has that count, they join it."""
-        if not self.steps or self.steps[-1] != step:
-            self.steps.append(step)
-            self._rows.append({})
-        self._rows[-1].update({name: float(value) for name, value in figures.items()})
-        self._names.update(dict.fromkeys(figures))
+        """Add figures.
 
-    def rows(self) -> list[dict[str, float]]:
-        """A dict for each entry, with its "epoch" (from 1; not in `by_step`) and its "step"."""
-        return [
-            {**({} if self.by_step is self else {"epoch": epoch}), "step": step, **row}
-            for epoch, (step, row) in enumerate(zip(self.steps, self._rows, strict=True), 1)
-        ]
+        Args:
+            step: The step count that they belong to. If the last entry has that count, they join it.
+            figures: Numbers by name.
+
+        >>> history = History()
+        >>> history.record(10, {"train_cost": 0.5})
+        >>> history.record(10, {"mine": 2})
+        >>> history
+        <History of 1 entries: train_cost=0.5, mine=2>
+        """
+        values = {name: float(value) for name, value in figures.items()}
+        if self.steps[-1:] != [step]:
+            self.steps.append(step)
+            for column in self._columns.values():
+                column.append(_MISSING)
+        for name, value in values.items():
+            if name not in self._columns:
+                self._columns[name] = [_MISSING] * len(self.steps)
+            self._columns[name][-1] = value
+
+    def rows(self, *, start: int = 0) -> list[dict[str, float]]:
+        """A dict for each entry, with its "epoch" (from 1; not in `by_step`) and its "step".
+
+        Args:
+            start: The index of the first entry to give. With -1, just the last.
+
+        >>> history = History()
+        >>> history.record(10, {"train_cost": 0.5})
+        >>> history.rows()
+        [{'epoch': 1, 'step': 10, 'train_cost': 0.5}]
+        """
+        entries = entries_of(self, start)
+        rows = [{"step": step, **figures} for step, figures in entries]
+        if self.by_step is self:
+            return rows
+        return [{"epoch": epoch, **row} for epoch, row in enumerate(rows, len(self.steps) - len(rows) + 1)]
 
     def to_frame(self) -> Any:
-        """A pandas frame, indexed by epoch (or by step, for `by_step`)."""
+        """A pandas frame, indexed by epoch (or by step, for `by_step`).
+
+        >>> history = History()
+        >>> history.record(10, {"train_cost": 0.5})
+        >>> history.to_frame().to_dict()
+        {'step': {1: 10}, 'train_cost': {1: 0.5}}
+        """
         index = "step" if self.by_step is self else "epoch"
         columns = [*dict.fromkeys([index, "step", *self])]
         return require("pandas", "History.to_frame").DataFrame(self.rows(), columns=columns).set_index(index)
 
     def plot(self, path: PathLike | None = None, *, only: str = "") -> Any:
-        """Draw learning curves, a panel for each figure that the pattern `only` matches, as a matplotlib figure."""
+        """Draw learning curves, a panel for each figure, and return the matplotlib figure.
+
+        Args:
+            path: A file to save the picture in.
+            only: A pattern for the names of the figures to draw.
+
+        >>> history = History()
+        >>> history.record(10, {"train_cost": 0.5, "valid_cost": 0.7})
+        >>> [panel.get_title() for panel in history.plot("curves.png").axes]
+        ['cost']
+        """
         return draw(self, path, only)
 
-    def _drop_last(self) -> None:
-        del self.steps[-1], self._rows[-1]
 
-    def _state(self) -> list[Any]:
-        return [list(zip(part.steps, part._rows, strict=True)) for part in (self, self.by_step)]
+Entry = tuple[int, dict[str, float]]
 
-    def _restore(self, state: list[Any]) -> None:
-        for part, entries in zip((self, self.by_step), state, strict=True):
-            part.steps, part._rows, part._names = [], [], {}
-            for step, row in entries:
-                part.record(step, row)
+
+def entries_of(history: History, start: int = 0) -> list[Entry]:
+    """The step count and the figures of each entry from `start` on."""
+    columns = history._columns.items()
+    return [
+        (history.steps[index], {name: column[index] for name, column in columns if column[index] is not _MISSING})
+        for index in range(len(history.steps))[start:]
+    ]
+
+
+def replace_entries(history: History, start: int, entries: Iterable[Entry] = ()) -> None:
+    """Put `entries` in the place of those from `start` on."""
+    del history.steps[start:]
+    for column in history._columns.values():
+        del column[start:]
+    if not history.steps:
+        history._columns.clear()
+    for step, figures in entries:
+        history.record(step, figures)

@@ -30,8 +30,8 @@ class Interrupts:
             raise KeyboardInterrupt
         self.received = self.received or number
 
-    def deliver(self) -> NoReturn:
+    def deliver(self, number: int) -> NoReturn:
         """Do what the signal would have done, so that the lines after `run()` never take the run for finished."""
-        if callable(handler := self._previous.get(self.received)):
-            handler(self.received, None)
-        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
+        if callable(handler := self._previous.get(number)):
+            handler(number, None)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

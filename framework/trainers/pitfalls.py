@@ -8,6 +8,7 @@ from typing import Any
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
 
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import origin
@@ -30,7 +31,7 @@ def differentiable_in(cost: Tensor) -> set[Variable]:
 
 
 def _is_shape(variable: Variable) -> bool:
-    return type(variable.owner.op).__name__ in ("Shape", "Shape_i")
+    return isinstance(variable.owner.op, Shape | Shape_i)
 
 
 def _is_discrete(variable: Variable) -> bool:

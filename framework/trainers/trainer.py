@@ -1,95 +1,221 @@
 """`Trainer`: a model, its data and its optimizer, run on the compiled loop."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from framework._support.arguments import count
-from framework._support.files import PathLike
-from framework.datasets import Dataset
+from framework.datasets import Dataset, Field, Window
 from framework.datasets.schema import check_schema
-from framework.engine.run import memory
 from framework.engine.run.devices import Layout
 from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import Outline, describe
+from framework.layers.core.tree import describe
 from framework.model import Model, fields
 from framework.model.fitting import fit_layers
-from framework.optimizers import Adam, Optimizer
-from framework.trainers.callbacks.base import Callback
-from framework.trainers.checkpoints.checkpoints import Checkpoints
-from framework.trainers.figures import Totals
-from framework.trainers.graphs import Task
+from framework.model.model import trained_method
+from framework.optimizers import Optimizer
+from framework.trainers.checkpoints.resume import Checkpoints
+from framework.trainers.compiled import Functions
+from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.history import History
-from framework.trainers.interrupts import Interrupts
+from framework.trainers.interface import Callback, TrainerBase, optimizers_of
 from framework.trainers.objective import Objective
-from framework.trainers.run import Pace, Place, Run
-from framework.trainers.step import NotFiniteError, Step
+from framework.trainers.pacing import StepsPerCall
+from framework.trainers.run import Run, skip_or_raise
+from framework.trainers.setup import BatchType, ForwardPass, Task, build_deltas, gather_params, merge_updates
+from framework.trainers.state import Totals
 
 
-class Trainer:
-    """Trains `model` on `train`, many steps to each call of XLA.
+class Trainer(TrainerBase):
+    """Trains a model, many steps to each call of XLA. Each argument is also an attribute, which may be changed.
 
     Args:
-        valid: Scored after each epoch.
-        cost, metrics: Functions of `(y, y_pred)` and of any other fields that they name. Leave out `cost` if the model
-            overrides `costs`.
-        optimizer: Adam at 1e-3 by default. For several that take turns, pass `objectives` instead.
-        epochs, max_steps: Totals; the first reached ends the run. With neither, a callback must.
-        shuffle, seed: The order of the rows in each epoch.
+        model: The model. It is built on first use.
+        train: The training data.
+        valid: Data that is scored after each epoch.
+        cost: A function of `(y, y_pred)` and of any other fields that it names. Leave it out if the model has `costs`.
+        metrics: Functions like `cost`, or `EpochMetric`s, which are only recorded.
+        optimizer: Adam at 1e-3 by default.
+        objectives: In place of `optimizer`: several, which take turns.
+        batch_size: The rows in a step. An epoch's last batch may be short.
+        epochs: The total of epochs that ends the run.
+        max_steps: The total of steps that ends the run. With neither total, a callback must end it.
+        shuffle: Whether each epoch has the rows in a new order.
+        seed: Decides those orders. The model has its own seed.
+        callbacks: Called between the steps, in this order.
         checkpoint: A folder. A run goes on, exactly, from the newest checkpoint in it.
-        checkpoint_every: The steps between checkpoints; by default one is saved after each epoch.
+        checkpoint_every: The steps between checkpoints. By default one is saved after each epoch.
         devices: How many devices share each batch, or "all".
+        progress: Whether to show a bar and each epoch's figures.
         skip_nonfinite: Leave out a step that gives NaN or infinity, instead of raising `NotFiniteError`.
-        layer_stats: Record the size of each param, its gradient and each layer's output.
+        layer_stats: Record the size of each param, of its gradient and of each layer's output.
 
-    `step` and `epoch` count the batches and the whole epochs so far, and `skipped_steps` lists the steps left out.
+    >>> from framework import Sequential, costs, layers, optimizers
+    >>> data = Dataset(np.array([[1.0], [2.0]]), np.array([3.0, 6.0]))
+    >>> model = Sequential([layers.Dense(1, bias=False)])
+    >>> history = Trainer(model, data, cost=costs.mse, optimizer=optimizers.SGD(0.1), epochs=20).run()
+    >>> model.predict([[10.0]]).round().tolist()
+    [[30.0]]
     """
 
-    def __init__(
-        self,
-        model: Model,
-        train: Dataset,
-        *,
-        valid: Dataset | None = None,
-        cost: Callable[..., Any] | None = None,
-        metrics: Sequence[Any] = (),
-        optimizer: Optimizer | None = None,
-        objectives: Sequence[Objective] | None = None,
-        batch_size: int = 128,
-        epochs: int | None = None,
-        max_steps: int | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        callbacks: Sequence[Callback] = (),
-        checkpoint: PathLike | None = None,
-        checkpoint_every: int | None = None,
-        devices: int | Literal["all"] | None = None,
-        progress: bool = True,
-        skip_nonfinite: bool = False,
-        layer_stats: bool = False,
-    ) -> None:
-        self.model, self.train, self.valid = model, train, valid
-        self.cost, self.metrics, self.objectives = cost, metrics, objectives
-        self.optimizer = Adam() if optimizer is None and objectives is None else optimizer
-        self.batch_size, self.epochs, self.max_steps = batch_size, epochs, max_steps
-        self.shuffle, self.seed, self.callbacks = shuffle, seed, callbacks
-        self.checkpoint, self.checkpoint_every, self.devices = checkpoint, checkpoint_every, devices
-        self.progress, self.skip_nonfinite, self.layer_stats = progress, skip_nonfinite, layer_stats
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._check()
-        self.history = History()
-        self.step = self.epoch = 0
-        self.skipped_steps: list[int] = []
-        self._place, self._pace, self._testing_pace = Place(), Pace(), Pace()
-        self._order: tuple[Any, ...] | None = None
-        self._stop = 0  # 1 asks for a pause, and 2 for the end
-        self._checkpoints: Checkpoints | None = None
-        self._set_up_for: list[Any] = []
-        self._outline = Outline(model)
+        self._functions = Functions(self)
+        self._checkpoints = Checkpoints(self, self._state, self._functions)
+        self._steps_per_call = StepsPerCall()
+
+    def setup(self) -> None:
+        """Build the model, and make the training function and the testing function. The other methods call this.
+
+        It does nothing unless the model, or the cost, metrics or optimizer, has changed since the last call.
+
+        >>> from framework import Sequential, costs, layers
+        >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
+        >>> trainer.setup()
+        >>> trainer.params
+        [layers.0.W, layers.0.b]
+        """
+        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats)
+        settings = (task, self.devices, self.optimizer, *(self.objectives or ()))
+        if self._functions.are_current(settings):
+            return
+        self._check()
+        self._prepare_model()
+        objectives = self.objectives or [Objective("cost", None, one) for one in optimizers_of(self)]
+        layout = Layout(self.devices)
+
+        def training_function(batch: BatchType) -> TrainingFunction:
+            forward = ForwardPass(task, batch, training=True)
+            params = {objective: gather_params(self.model, objective) for objective in objectives}
+            descents = [build_deltas(forward, objective, params[objective]) for objective in objectives]
+            updates = [merge_updates(forward.updates, descent) for descent in descents]
+            return TrainingFunction(forward, descents, updates, layout)
+
+        def testing_function(batch: BatchType) -> TestingFunction:
+            return TestingFunction(ForwardPass(task, batch, training=False), optimizers_of(self), layout)
+
+        self._functions.make(settings, training_function, testing_function)
+
+    @property
+    def params(self) -> list[Shared]:
+        """The params that are trained: those of the objectives, less the frozen ones."""
+        return list(self._functions.training().params.values())
+
+    @property
+    def deltas(self) -> list[Tensor]:
+        """Beside `params`, the amount that one step adds to each, as an expression of `inputs`."""
+        return [self._functions.training().deltas[param] for param in self.params]
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The symbolic batch of the training step, by field."""
+        return dict(self._functions.training().inputs)
+
+    @property
+    def figure_names(self) -> list[str]:
+        """The costs, metrics and stats that each epoch adds to the history, such as "valid_cost"."""
+        valid = {} if self.valid is None else self._functions.testing(self.valid).figures
+        return [*(f"valid_{name}" for name in valid), *(f"train_{name}" for name in self._functions.training().figures)]
+
+    def run(self) -> History:
+        """Train until `epochs` or `max_steps` is reached or a callback calls `stop`, and return the whole history.
+
+        >>> from framework import Sequential, costs, layers
+        >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
+        >>> trainer.epochs = 2
+        >>> len(trainer.run()["train_cost"])
+        2
+        """
+        self._check()
+        if self.epochs is None and self.max_steps is None and not any(one.can_stop for one in self.callbacks):
+            raise ValueError(
+                "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
+            )
+        self.setup()
+        Run(self, self._state, self._functions, self._checkpoints, self._steps_per_call)()
+        return self.history
+
+    def evaluate(self, dataset: Dataset) -> dict[str, float]:
+        """The cost, metrics and stats over a whole dataset, in testing mode.
+
+        Args:
+            dataset: The data to score.
+
+        >>> from framework import Sequential, costs, layers
+        >>> data = Dataset(np.ones((4, 3)), np.ones(4))
+        >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), data, cost=costs.mse).evaluate(data)
+        {'cost': 4.0}
+        """
+        _expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
+        if self._checkpoints.are_waiting():
+            warnings.warn(
+                f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
+                stacklevel=2,
+            )
+        return self._functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
+
+    def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
+        """Take one step on one batch, and return its figures.
+
+        Args:
+            *arrays: The batch, in the order of the training data's fields.
+            **named: Its fields by name.
+
+        >>> from framework import Sequential, costs, layers
+        >>> x, y = np.ones((4, 3)), np.ones(4)
+        >>> trainer = Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse)
+        >>> trainer.training(x, y), trainer.step
+        ({'cost': 4.0}, 1)
+        """
+        batch_type, window = self._as_window(arrays, named)
+        function, totals = self._functions.training(batch_type), Totals()
+        outcome = function.run(window, 0, 1, self.step, "the batch")
+        if outcome.error:
+            skip_or_raise(self, outcome.error)
+        self.step += 1
+        totals.add(outcome.outputs, outcome.shapes)
+        return function.finish(totals)
+
+    def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
+        """The figures of one batch, in testing mode.
+
+        Args:
+            *arrays: As for `training`.
+            **named: As for `training`.
+
+        >>> from framework import Sequential, costs, layers
+        >>> x, y = np.ones((4, 3)), np.ones(4)
+        >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse).testing(x, y=y)
+        {'cost': 4.0}
+        """
+        batch_type, window = self._as_window(arrays, named)
+        return self._functions.testing(batch_type).score(window, self.batch_size, "the batch") or {}
+
+    def _as_window(self, arrays: Sequence[Any], named: dict[str, Any]) -> tuple[BatchType, Window]:
+        known = self.train.fields
+        unnamed = [name for name in known if name not in named]
+        if len(arrays) > len(unnamed) or not named.keys() <= known.keys() or not (arrays or named):
+            raise TypeError(f"A batch has fields {', '.join(known)}, not {len(arrays)} arrays and {list(named)}.")
+        given = dict(zip(unnamed, arrays, strict=False)) | named
+        data = {name: np.asarray(fields.as_rows(given[name], name)) for name in known if name in given}
+        lengths = {name: len(array) if array.ndim else 0 for name, array in data.items()}
+        if len(set(lengths.values())) > 1 or 0 in lengths.values():
+            raise ValueError(
+                f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
+            )
+        types = tuple((name, Field(array.dtype.name, array.shape[1:])) for name, array in data.items())
+        rows = np.arange(max(lengths.values()))[None]
+        return BatchType(types, tuple(self.train.static.items())), Window(data, rows, rows)
+
+    def _prepare_model(self) -> None:
+        """Give the model the data's schema, and fit its preparation layers."""
+        what = "The data for this model (set model.schema = None to allow it)"
+        check_schema(self.train.schema, self.model.schema, what)
+        self.model.schema = self.train.schema or self.model.schema
+        fit_layers(self.model, trained_method(self.model), self.train)
 
     def _check(self) -> None:
         _expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
@@ -103,194 +229,20 @@ class Trainer:
         for function in (self.cost, *self.metrics):
             if not (function is None or callable(function) or hasattr(function, "sums")):
                 raise TypeError(f"A cost or metric is a function, not {function!r}. See framework.costs and .metrics.")
-        if (self.cost is None) == (self.model._trained_by() == "forward"):
-            raise ValueError(
-                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method"
-                + ("." if self.cost is None else ", not both.")
-            )
-        if (self.optimizer is None) != bool(self.objectives):
+        has_cost, model_has_costs = self.cost is not None, trained_method(self.model) == "costs"
+        if not (has_cost or model_has_costs):
+            raise ValueError(f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method.")
+        if has_cost and model_has_costs:
+            raise ValueError(f"Pass cost=, or give {describe(self.model)} a costs method, not both.")
+        if (self.optimizer is not None) == bool(self.objectives):
             raise ValueError("Pass either optimizer= or a list of objectives=, each of which has its own optimizer.")
-        if len({id(objective.optimizer) for objective in self.objectives or ()}) < len(self.objectives or ()):
+        if len(set(map(id, optimizers_of(self)))) < len(optimizers_of(self)):
             raise ValueError("Two objectives share an optimizer, and so would share its state. Give each its own.")
         for name, least in (("batch_size", 1), ("seed", 0), ("epochs", 0), ("max_steps", 0), ("checkpoint_every", 1)):
             if getattr(self, name) is not None or name in ("batch_size", "seed"):
                 setattr(self, name, count(getattr(self, name), f"Trainer: {name}", least=least))
         if self.checkpoint_every and self.checkpoint is None:
             raise ValueError("checkpoint_every needs a folder to save in: pass checkpoint= too.")
-
-    def setup(self) -> None:
-        """Build the model, gather its params and make the training and testing steps. A second call changes nothing.
-
-        After an edit to the model, or to the Trainer's cost, metrics or optimizer, the steps are made again.
-        """
-        parts = [
-            self.model,
-            self.cost,
-            self.optimizer,
-            self.devices,
-            self.layer_stats,
-            *self.metrics,
-            *(self.objectives or ()),
-        ]
-        if parts == self._set_up_for and self._outline.is_current():
-            return
-        self._check()
-        self._set_up_for = []
-        objectives = self.objectives or [Objective("cost", None, self.optimizer)]  # type: ignore[arg-type]
-        self._task = Task(self.model, self.cost, tuple(self.metrics), tuple(objectives), self.layer_stats)
-        self._layout = Layout(self.devices)
-        self._steps: dict[Any, Step] = {}
-        check_schema(
-            self.train.schema, self.model.schema, "The data for this model (set model.schema = None to allow it)"
-        )
-        self.model._take_schema(self.train.schema)
-        fit_layers(self.model, self.model._trained_by(), self.train)
-        self._step_for(self.train, training=True)
-        self._step_for(self.train if self.valid is None else self.valid, training=False)
-        self._set_up_for, self._outline = parts, Outline(self.model)
-
-    @property
-    def params(self) -> list[Shared]:
-        """The params that are trained: those of the objectives, less the frozen ones."""
-        return list(self._training_step().params.values())
-
-    @property
-    def deltas(self) -> list[Tensor]:
-        """Beside `params`, the amount that one step adds to each, as an expression of `inputs`."""
-        return [self._training_step().deltas[param] for param in self.params]
-
-    @property
-    def inputs(self) -> dict[str, Tensor]:
-        """The symbolic batch of the training step, by field."""
-        return dict(self._training_step().inputs)
-
-    def run(self) -> History:
-        """Train until `epochs` or `max_steps` is reached or a callback calls `stop`. Returns the whole history."""
-        self._check()
-        if self.epochs is None and self.max_steps is None and not any(c.can_stop for c in self.callbacks):
-            raise ValueError(
-                "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
-            )
-        self.setup()
-        if self.checkpoint is None or self._checkpoints is None or self._checkpoints.path != self.checkpoint:
-            self._checkpoints = None if self.checkpoint is None else Checkpoints(self, self.checkpoint)
-        Run(self)()
-        return self.history
-
-    def stop(self, *, final: bool = True) -> None:
-        """End the run after the present hook. Unless `final`, a script that is started again trains on."""
-        self._stop = max(self._stop, 1 + final)
-
-    def evaluate(self, dataset: Dataset) -> dict[str, float]:
-        """The cost, metrics and stats over a whole dataset, in testing mode."""
-        _expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
-        if self.checkpoint and self._checkpoints is None and any(Path(self.checkpoint).glob("step-*")):
-            warnings.warn(
-                f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
-                stacklevel=2,
-            )
-        return self._evaluate(dataset, "the dataset", Interrupts()) or {}
-
-    def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
-        """Take one step on one batch, given in the order of the dataset's fields or by name. Returns its figures."""
-        step, window = self._batch(arrays, named, training=True)
-        sums, error = step.run(window, 0, 1, self.step, "the batch")
-        if error is not None:
-            self._skip_or_raise(error, self.step + 1)
-        self.step += 1
-        return step.finish(Totals(sums[0] if len(sums) else None))
-
-    def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
-        """The figures of one batch, in testing mode."""
-        step, window = self._batch(arrays, named, training=False)
-        with self._averaged():
-            sums, error = step.run(window, 0, 1, 0, "the batch")
-        if error is not None:
-            raise error
-        return step.finish(Totals(sums[0]))
-
-    def _batch(self, arrays: Sequence[Any], named: dict[str, Any], *, training: bool) -> tuple[Step, Any]:
-        names = [name for name in self.train.fields if name not in named]
-        if len(arrays) > len(names) or not named.keys() <= self.train.fields.keys() or not (arrays or named):
-            raise TypeError(
-                f"A batch has fields {', '.join(self.train.fields)}, not {len(arrays)} arrays and {list(named)}."
-            )
-        data = {
-            name: np.asarray(fields.as_rows(v, name)) for name, v in (*zip(names, arrays, strict=False), *named.items())
-        }
-        lengths = {name: len(array) if array.ndim else 0 for name, array in data.items()}
-        if len(set(lengths.values())) > 1 or 0 in lengths.values():
-            raise ValueError(
-                f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
-            )
-        self.setup()
-        types = {name: (data[name].dtype.name, data[name].shape[1:]) for name in self.train.fields if name in data}
-        rows = np.arange(max(lengths.values()))[None]
-        return self._step_for(self.train, types, training=training), SimpleNamespace(
-            data=data, rows=rows, source_rows=rows, shared=False
-        )
-
-    def _evaluate(
-        self, dataset: Dataset, source: str, interrupts: Interrupts, traceless: bool = False
-    ) -> dict[str, float] | None:
-        """None if a signal came. Then, and if `traceless`, the noise and state are left as they were."""
-        step, totals, pace = self._testing_step(dataset), Totals(), self._testing_pace
-        before = [variable.get_value() for variable in step.loop.state]
-        windows = dataset.windows(self.batch_size, seed=None, share=(self._layout.rank, self._layout.processes))
-        with self._averaged(), closing(windows):
-            for window in windows:
-                done = 0
-                while done < len(window.rows):
-                    sums, error = step.run(window, done, pace.start(), 0, source)
-                    if error is not None or pace.finish(len(sums), interrupts.received)[0]:
-                        memory.write(step.loop.state, before)
-                        if error is not None:
-                            raise error
-                        return None
-                    totals.add(sums)
-                    done += len(sums)
-        if traceless:
-            memory.write(step.loop.state, before)
-        return step.finish(totals)
-
-    def _step_for(self, dataset: Dataset, types: Mapping[str, Any] | None = None, *, training: bool) -> Step:
-        types = types or dataset.fields
-        key = (training, *types.items(), *dataset.static.items())
-        check_schema(dataset.schema, self.train.schema, "The dataset to score")
-        if key not in self._steps:
-            self._steps[key] = Step(self._task, types, dataset.static, self._layout, training=training)
-        return self._steps[key]
-
-    def _training_step(self) -> Step:
-        self.setup()
-        return self._step_for(self.train, training=True)
-
-    def _testing_step(self, dataset: Dataset) -> Step:
-        self.setup()
-        return self._step_for(dataset, training=False)
-
-    def _skip_or_raise(self, error: Exception, step: int) -> None:
-        if not (isinstance(error, NotFiniteError) and self.skip_nonfinite):
-            raise error
-        if not self.skipped_steps:
-            cause = str(error).partition(" The model holds")[0]
-            warnings.warn(f"{cause} This step and any like it are left out: see trainer.skipped_steps.", stacklevel=2)
-        self.skipped_steps.append(step)
-
-    def _optimizers(self) -> list[Optimizer]:
-        return [objective.optimizer for objective in self._task.objectives]
-
-    def _rates(self) -> dict[str, float]:
-        optimizers = self._optimizers()
-        names = ["learning_rate"] if len(optimizers) == 1 else [f"learning_rate_{i}" for i in range(len(optimizers))]
-        return {name: optimizer.current_rate() for name, optimizer in zip(names, optimizers, strict=True)}
-
-    @contextmanager
-    def _averaged(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for optimizer in self._optimizers():
-                stack.enter_context(optimizer.averaged())
-            yield
 
 
 def _expect(value: Any, kind: Any, name: str, what: str) -> None:

@@ -14,7 +14,7 @@ import safetensors.numpy
 from framework._support.files import PathLike, replacing
 from framework.engine.types import Shared
 
-VERSIONS = {"weights": 1, "checkpoint": 1}
+VERSIONS = {"weights": 1, "checkpoint": 2}
 
 
 class DamagedFileError(ValueError):

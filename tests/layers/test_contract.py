@@ -11,6 +11,7 @@ import pytest
 
 from framework import Layer, Model, function
 from framework import layers as L
+from framework.engine.compile.rows import stay_apart
 
 ROW, STEPS, IMAGE = (4,), (5, 4), (6, 5, 4)
 
@@ -151,3 +152,10 @@ def test_gradients_of_two_applications_match_finite_differences(case):
             costs.append(run()[0])
         variable.set_value(start)
         assert (grad * direction).sum() == pytest.approx((costs[0] - costs[1]) / 2e-6, rel=1e-5, abs=1e-7), name
+
+
+@every_layer
+def test_rows_are_known_to_stay_apart_in_testing(case):
+    """So that predict needs only a few sizes of batch."""
+    x = T.tensor(dtype="int64" if case.tokens else "float32", shape=(None, *case.given))
+    assert stay_apart([x], [Host(case).trace(x).output])

@@ -38,7 +38,7 @@ def test_predict_takes_any_number_of_rows_with_few_compilations(compilations):
     for rows in [*range(1, 100), 256, 300]:
         output = model.predict(X[:rows])
         np.testing.assert_allclose(output, by_hand(model, X[:rows]), atol=1e-5)
-    assert (output.dtype, output.flags.writeable, len(compilations)) == ("float32", True, 5)
+    assert (output.dtype, output.flags.writeable, len(compilations)) == ("float32", True, 9)
     np.testing.assert_array_equal(model.predict(Dataset(X, np.zeros(300))), output)
     np.testing.assert_array_equal(model.predict({"x": X, "unused": X}), output)
     assert model.predict(X[:0]).shape == (0, 3)

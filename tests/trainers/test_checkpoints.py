@@ -7,7 +7,7 @@ import pytest
 
 from framework import Dataset, Sequential, Trainer
 from framework.costs import mse
-from framework.layers import Dense, Dropout
+from framework.layers import Dense, Dropout, Lambda
 from framework.optimizers import SGD, Adam
 from framework.trainers import EarlyStopping
 
@@ -104,3 +104,25 @@ def test_a_checkpoint_of_format_version_1_opens_and_goes_on(tmp_path):
         assert history[name] == pytest.approx(values, rel=1e-5)
     np.testing.assert_allclose(weights[0], expected_weights[0], atol=1e-6)
     assert Sequential([Dropout(0.25), Dense(2)]).load(FORMATS / "checkpoint-1.safetensors").predict(X).shape == (10, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (lambda value: {"layers": [Lambda(lambda x: x * value), Dense(2)]}, "graph of the cost has changed"),
+        (lambda value: {"optimizer": SGD(lambda step: value / (1 + step))}, "graph of a step has changed"),
+        (lambda value: {"x": np.where(np.arange(200)[:, None] == 10, value, X[:1])}, "rows of the training data"),
+    ],
+)
+def test_a_change_that_no_setting_shows_is_reported(tmp_path, options, words):
+    trainer(tmp_path, epochs=1, **options(0.25)).run()
+    trainer(tmp_path, epochs=1, **options(0.25)).run()
+    with pytest.warns(UserWarning, match=words):
+        trainer(tmp_path, epochs=1, **options(0.5)).run()
+
+
+def test_an_attribute_that_the_graph_does_not_use_is_no_change(tmp_path):
+    for note in ("first", "second"):
+        one = trainer(tmp_path)
+        one.model.note = note
+        assert one.run().steps == [3, 6]

@@ -14,7 +14,7 @@ from typing import IO, cast
 import numpy as np
 
 from framework._support.files import PathLike
-from framework.engine.run.memory_limit import free_memory
+from framework.engine.run.devices import free_memory
 
 _MEMORY_SHARE = 0.25  # Of the free memory. Loading takes a second copy, and the model needs room too.
 

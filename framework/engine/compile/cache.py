@@ -19,20 +19,22 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from framework._support.files import cache_folder, replacing
+from framework._support.limits import cores
+from framework.engine import internals
 
 _MOST_BYTES = 500 * 2**20
 
 
-def compile(lowered: Any, options: dict[str, Any], *, lasting: bool = True) -> Any:
-    text = lowered.as_text() if lasting and os.environ.get("FRAMEWORK_CACHE") != "0" else None
+def compile(lowered: Any, options: dict[str, Any]) -> Any:
+    """The executable of a lowered program on one device, from the disk if an earlier process has compiled it."""
     # A call back into Python holds an address in this process.
-    folder = _folder() if text is not None and "callback" not in text else None
+    wanted = os.environ.get("FRAMEWORK_CACHE") != "0" and not internals.calls_python(lowered)
+    folder = _folder() if wanted else None
     if folder is None:
         return lowered.compile(options)
-    key = repr((text, options, _machine(), os.environ.get("XLA_FLAGS"), str(lowered.in_tree), str(lowered.out_tree)))
-    digest = hashlib.sha256(key.encode())
-    # Since JAX 0.12 a large constant is an argument: it is left out of the text, but kept with the program.
-    for constant in lowered._lowering.const_args if "jax.const" in (text or "") else ():
+    program_text = (lowered.as_text(), str(lowered.in_tree), str(lowered.out_tree))
+    digest = hashlib.sha256(repr((program_text, options, _machine(), os.environ.get("XLA_FLAGS"))).encode())
+    for constant in internals.hoisted_constants(lowered):
         digest.update(np.asarray(constant).tobytes())
     path = folder / digest.hexdigest()
     with contextlib.suppress(Exception):
@@ -70,9 +72,8 @@ def _machine() -> tuple[Any, ...]:
         processor = sorted({line for line in lines if line.startswith(("flags", "Features", "model name"))})
     except OSError:
         processor = [platform.node()]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = jax.local_devices()[0]
-    return jax.__version__, jaxlib.__version__, device.client.platform_version, device.device_kind, processor, cores
+    return jax.__version__, jaxlib.__version__, device.client.platform_version, device.device_kind, processor, cores()
 
 
 def _prune(folder: Path) -> None:

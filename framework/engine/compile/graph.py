@@ -1,6 +1,8 @@
 """A graph as a pure function of its inputs and shared variables, on XLA or on the host."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +15,20 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs
 from pytensor.link.vm import VMLinker
 
+from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.rewrites import rewritten
 from framework.engine.compile.tracing import Trace
 from framework.engine.types import Shared, Tensor, Value
+
+# PyTensor's settings belong to the whole process, so threads take turns to build and compile graphs.
+BUILDING = threading.RLock()
+
+
+@contextmanager
+def float_type(dtype: str) -> Iterator[None]:
+    """Build graphs in which a Python float has this dtype."""
+    with BUILDING, pytensor.config.change_flags(floatX=dtype):
+        yield
 
 
 def shared_in(outputs: Sequence[Variable]) -> list[Shared]:
@@ -39,11 +52,18 @@ class Graph:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.shared = shared_in(self.outputs)
         self.sources = [*self.inputs, *self.shared]
-        self._float = pytensor.config.floatX
+        with BUILDING:
+            self._float = pytensor.config.floatX
+
+    @cached_property
+    def identity(self) -> tuple[str, str] | None:
+        """Equal for two graphs only if they compute the same. None where that cannot be known."""
+        found = fingerprint(self.inputs, self.outputs)
+        return (found.digest, self._float) if found.is_exact else None
 
     @cached_property
     def optimised(self) -> FunctionGraph:
-        with pytensor.config.change_flags(floatX=self._float):
+        with float_type(self._float):
             return rewritten(self.sources, self.outputs)
 
     def trace(self, trace: Trace, values: Sequence[Value]) -> tuple[list[Value], Value]:
@@ -59,6 +79,6 @@ class Graph:
         plain = [source.type(source.name) for source in self.sources]
         outputs = clone_replace(self.outputs, dict(zip(self.sources, plain, strict=True)))
         query = RewriteDatabaseQuery(["fast_run"], exclude=["cxx_only", "fusion", "inplace", "BlasOpt"])
-        with pytensor.config.change_flags(cxx="", floatX=self._float):
+        with float_type(self._float), pytensor.config.change_flags(cxx=""):
             mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
             return pytensor.function(plain, outputs, mode=mode, on_unused_input="ignore", accept_inplace=True)

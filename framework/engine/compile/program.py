@@ -1,12 +1,17 @@
-"""Compiling a traced function once for each set of shapes."""
+"""Compiling a traced function, once for each set of shapes."""
 
+import os
+import threading
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 
+from framework.engine import internals
 from framework.engine.compile import cache
+from framework.engine.compile.graph import BUILDING
 
 # Options are given to each program, never set for the process. This one spares a loop some copies of its state.
 CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
@@ -15,36 +20,71 @@ if jax.__version_info__[:2] == (0, 10):
     CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
         "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     )
-_compiling = [0.0]
+
+# The executables that were asked for last, by what they compute. They refer to no model.
+recent: OrderedDict[Hashable, Any] = OrderedDict()
+_MOST_RECENT = 64
+_this_thread = threading.local()
 
 
 def running_time() -> float:
-    """A clock, in seconds, that stands still while programs are compiled."""
-    return time.perf_counter() - _compiling[0]
+    """A clock, in seconds, that stands still while this thread waits for a program."""
+    return time.perf_counter() - getattr(_this_thread, "compiling", 0.0)
 
 
 class Program:
-    """`body`, run by XLA with 64-bit types as they are declared. Its arguments are arrays."""
+    """`body`, run by XLA with 64-bit types as they are declared.
 
-    def __init__(self, body: Callable[..., Any], **jit_options: Any) -> None:
-        self._body = body
-        self._jit_options = jit_options
-        self._executables: dict[tuple[Any, ...], Any] = {}
+    Args:
+        body: A function of arrays.
+        identity: Says all that `body` computes, so that another Program's executables may serve. None if unknown.
+        jit_options: Shardings, for a program on several devices.
+    """
 
-    def __call__(self, *arrays: Any) -> Any:
+    is_forked = False
+
+    def __init__(self, body: Callable[..., Any], identity: Hashable | None = None, **jit_options: Any) -> None:
+        self._body, self._identity, self._jit_options = body, identity, jit_options
+        self._executables: dict[Hashable, Any] = {}
+
+    def __call__(self, *arrays: Any, varying: int | None = None) -> Any:
+        """The results. Only the first `varying` arrays may differ in shape or dtype from call to call."""
+        if self.is_forked:
+            raise RuntimeError(
+                "This process is a fork of one that had started XLA, whose threads a fork loses. Start workers with "
+                "multiprocessing.get_context('spawn'), or fork before any model or dataset is used."
+            )
+        key = tuple([(array.shape, array.dtype) for array in arrays[:varying]])
         with jax.enable_x64(True):
-            return self.executable(*arrays)(*arrays)
+            if key not in self._executables:
+                self._executables[key] = self._executable(arrays)
+            return self._executables[key](*arrays)
 
-    def executable(self, *arrays: Any) -> Any:
-        key = tuple([(array.shape, array.dtype) for array in arrays])
-        if key not in self._executables:
-            start = time.perf_counter()
-            # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
-            with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-                # Unused arguments are kept, so that the text of a program says all about it.
-                jitted = jax.jit(self._body, keep_unused=True, **self._jit_options)
-                lowered = jitted.lower(*(jax.ShapeDtypeStruct(*entry) for entry in key))
-                options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-                self._executables[key] = cache.compile(lowered, options, lasting=not self._jit_options)
-            _compiling[0] += time.perf_counter() - start
-        return self._executables[key]
+    def _executable(self, arrays: Sequence[Any]) -> Any:
+        started = running_time()
+        types = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
+        key = (self._identity, types, *self._jit_options.items(), os.environ.get("FRAMEWORK_ONEDNN"))
+        with BUILDING:
+            executable = recent.pop(key, None) or self._compile(types)
+            if self._identity is not None:
+                recent[key] = executable
+            if len(recent) > _MOST_RECENT:
+                recent.popitem(last=False)
+        _this_thread.compiling = time.perf_counter() - started
+        return executable
+
+    def _compile(self, types: Sequence[jax.ShapeDtypeStruct]) -> Any:
+        # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
+        with jax.default_matmul_precision("highest"):
+            # Unused arguments are kept, so that the text of a program says all about it.
+            lowered = jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
+        options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+        return lowered.compile(options) if self._jit_options else cache.compile(lowered, options)
+
+
+def _note_fork() -> None:
+    Program.is_forked = internals.xla_has_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

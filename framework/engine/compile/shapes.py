@@ -9,24 +9,27 @@ from pytensor.graph.traversal import toposort
 from framework.engine.compile.tracing import Trace, is_static
 from framework.engine.types import Shared, Tensor, Value
 
+BATCH = 24
+
 
 class ShapeProbe:
     """Remembers what it has traced, so that asking at every layer of a network takes linear time."""
 
     def __init__(self) -> None:
         # Sizes with many divisors, for graphs that fold the batch axis.
-        self._known: dict[int, dict[Variable, Any]] = {24: {}, 36: {}}
+        self._known: dict[int, dict[Variable, Any]] = {BATCH: {}, 36: {}}
 
     def shape(self, variable: Tensor) -> tuple[int | None, ...]:
         """The sizes of `variable` that do not depend on any unknown size of the inputs."""
         try:
-            with jax.enable_x64(True):
-                first, second = (self._trace(variable, size, known) for size, known in self._known.items())
+            first, second = (self.traced(variable, size).shape for size in self._known)
         except Exception:  # a real fault in the graph is reported when it is compiled, with the real sizes
             return tuple(variable.type.shape)
         return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
-    def _trace(self, variable: Tensor, size: int, known: dict[Variable, Any]) -> tuple[int, ...]:
+    def traced(self, variable: Tensor, size: int = BATCH) -> Any:
+        """Where each unknown size is `size`: the variable's value if shapes decide it, else its shape and dtype."""
+        known = self._known[size]
         nodes = list(toposort([variable], blockers=known))
         needed = [v for v in (variable, *(v for node in nodes for v in node.inputs)) if not isinstance(v, Constant)]
         for root in needed:
@@ -41,5 +44,7 @@ class ShapeProbe:
             Trace().extend(local, [variable])
             known.update({v: x if is_static(x) else jax.ShapeDtypeStruct(x.shape, x.dtype) for v, x in local.items()})
 
-        jax.eval_shape(body, *(given[v] for v in abstract))
-        return tuple(known[variable].shape)
+        if nodes:
+            with jax.enable_x64(True):
+                jax.eval_shape(body, *(given[v] for v in abstract))
+        return variable.data if isinstance(variable, Constant) else known[variable]

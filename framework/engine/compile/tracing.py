@@ -28,6 +28,10 @@ class Untraceable(Exception):
     node: Apply | None = None
 
 
+class OperandError(ValueError, TypeError):
+    """An Op cannot take its operands. For shapes that disagree, JAX raises TypeError and Theano raised ValueError."""
+
+
 def is_static(value: Value) -> bool:
     return not isinstance(value, jax.Array | jax.core.Tracer)
 
@@ -117,9 +121,7 @@ class Trace:
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise Untraceable(f"{node.op} needs values that are known only at run time") from error
         except TypeError as error:
-            if not any(word in str(error) for word in ("shape", "dimension")):
-                raise
-            raise ValueError(str(error)) from None  # as in NumPy and Theano
+            raise OperandError(str(error)) from error
         return result if isinstance(result, list | tuple) else [result]
 
     def _value(self, known: dict[Variable, Value], variable: Variable) -> Value:

@@ -16,6 +16,7 @@ from pytensor.tensor.math import Argmax, Dot
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.special import LogSoftmax, Softmax
 
+from framework.engine import internals
 from framework.engine.compile.tracing import Trace, lower, static
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.ops.base import XlaOp
@@ -40,7 +41,7 @@ _FUNCTIONS: dict[type, Callable[..., Value]] = {
 
 @lower.register(Elemwise)
 def _elemwise(op: Elemwise, node: Apply, trace: Trace, *inputs: Value) -> Any:
-    Elemwise._check_runtime_broadcast(node, inputs)
+    internals.check_elemwise_broadcast(node, inputs)
     return _scalar_op(op.scalar_op, node, trace, *inputs)
 
 
@@ -121,7 +122,7 @@ def _blockwise(op: Blockwise, node: Apply, trace: Trace, *inputs: Value) -> Any:
         return jnp.broadcast_to(x, batch + x.shape[len(batch) :]).reshape(*batch, *shapes[(0,) * len(batch)].tolist())
     if not isinstance(op.core_op, XlaOp):
         return lower_foreign(op, node, trace, *inputs)
-    core, depth = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
+    core, depth = internals.core_node(node), op.batch_ndim(node)
 
     def mapped(depth: int, *values: Value) -> Any:
         if not depth:

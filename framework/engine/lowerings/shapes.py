@@ -10,6 +10,7 @@ from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
+from framework.engine import internals
 from framework.engine.compile.tracing import Trace, lower, static
 from framework.engine.types import Value
 
@@ -58,7 +59,7 @@ def _dimshuffle(op: DimShuffle, node: Apply, trace: Trace, x: Value) -> Value:
 @lower.register(basic.Alloc)
 def _alloc(op: basic.Alloc, node: Apply, trace: Trace, x: Value, *sizes: Value) -> Value:
     shape = tuple(int(static(size)) for size in sizes)
-    basic.Alloc._check_runtime_broadcast(node, x, shape)
+    internals.check_alloc_broadcast(node, x, shape)
     return jnp.broadcast_to(x, shape)
 
 

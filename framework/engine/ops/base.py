@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
+from framework.engine.compile import rows
 from framework.engine.compile.program import Program
 from framework.engine.compile.tracing import Trace, Untraceable, lower
 from framework.engine.types import Value
@@ -15,7 +16,15 @@ from framework.engine.types import Value
 class XlaOp(Op):
     """An Op that is defined by its lowering. Plain PyTensor can run it too, as a small XLA program of its own."""
 
+    def batch_axes(self, node: Apply) -> tuple[list[int], list[int]] | None:
+        """For an Op that keeps rows apart: the batch axis of each leading input, and of each leading output.
+
+        `predict` then may pad a batch that goes through it. The other inputs must not depend on the batch.
+        """
+        return None
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Any:
+        """The output, or a list of them, from JAX arrays."""
         raise NotImplementedError
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
@@ -55,3 +64,13 @@ class _Programs(dict[Any, Program]):
 @lower.register(XlaOp)
 def _xla_op(op: XlaOp, node: Apply, trace: Trace, *inputs: Value) -> Any:
     return op.lower(node, trace, *inputs)
+
+
+@rows.rule.register(XlaOp)
+def _xla_op_rows(op: XlaOp, node: Apply, facts: list[rows.Fact], probe: object) -> list[rows.Rows]:
+    declared = op.batch_axes(node)
+    if declared is None:
+        raise rows.MayMix
+    inputs, outputs = ([rows.Rows(axis) for axis in axes] for axes in declared)
+    rows.require(facts == inputs + [None] * (len(facts) - len(inputs)))
+    return outputs

@@ -9,6 +9,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
+from framework.engine.compile import rows
 from framework.engine.compile.tracing import Trace, lower
 from framework.engine.types import Tensor, Value
 
@@ -23,12 +24,12 @@ class BadIndexError(ValueError, IndexError):
         super().__init__(problem.replace("{where}", where))
         self.problem, self.position, self.shape = problem, position, shape
 
-    def located(self, rows: np.ndarray, source: str) -> "BadIndexError":
-        """The same error for a batch that was made of these `rows` of `source`."""
-        if self.shape[:1] == rows.shape:
-            where = f" in row {rows[self.position[0]]} of {source}"
+    def located(self, numbers: np.ndarray, source: str) -> "BadIndexError":
+        """The same error for a batch that was made of the rows with these `numbers` in `source`."""
+        if self.shape[:1] == numbers.shape:
+            where = f" in row {numbers[self.position[0]]} of {source}"
         else:
-            where = f" in the batch of the rows {np.array2string(rows, threshold=8, separator=', ')} of {source}"
+            where = f" in the batch of the rows {np.array2string(numbers, threshold=8, separator=', ')} of {source}"
         return BadIndexError(self.problem, self.position, self.shape, where)
 
 
@@ -68,6 +69,9 @@ def _valid(module: Any, x: Value, size: Value) -> Value:
 def _lower(op: CheckIndices, node: Apply, trace: Trace, x: Value, size: Value) -> Value:
     trace.require(_valid(jnp, x, size))
     return x.astype("int64")
+
+
+rows.rule.register(CheckIndices, rows.as_first_input)
 
 
 def check_indices(x: Tensor, size: Tensor | int, what: str) -> Tensor:

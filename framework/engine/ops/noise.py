@@ -12,14 +12,17 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytensor
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import infer_static_shape
 
+from framework.engine.compile import rows
+from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
-from framework.engine.types import Tensor, Value
+from framework.engine.types import Shared, Tensor, Value
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 Shape: TypeAlias = int | Tensor | Sequence[int | Tensor]
@@ -30,6 +33,19 @@ def new_key(seed: object) -> np.ndarray:
     seed = seed.item() if isinstance(seed, np.generic) else seed
     digest = hashlib.sha256(repr(seed).encode()).digest()
     return np.array([int.from_bytes(digest[:8], "little"), 0], "uint64")
+
+
+def key_variable(seed: object, name: str | None = None) -> Shared:
+    return mark_as_key(pytensor.shared(new_key(seed), name=name, shape=(2,)))
+
+
+def mark_as_key(key: Shared) -> Shared:
+    key.tag.is_key = True
+    return key
+
+
+def is_key(variable: Shared) -> bool:
+    return getattr(variable.tag, "is_key", False)
 
 
 def advance(key: Tensor, draws: int = 1) -> Tensor:
@@ -68,6 +84,13 @@ class Noise(XlaOp):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [DisconnectedType()() for _ in inputs]
+
+
+@rows.rule.register(Noise)
+def _noise_rows(op: Noise, node: Apply, facts: list[rows.Fact], probe: ShapeProbe | None) -> rows.Rows:
+    """Noise is addressed by position, so further rows at the end leave the first ones' numbers alone."""
+    rows.require(facts[0] is None and rows.batch_axis(facts[1:]) == 0)
+    return rows.Rows(0)
 
 
 def _sizes(shape: Any) -> list[Any]:

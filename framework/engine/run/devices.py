@@ -1,4 +1,4 @@
-"""Spreading each batch over several devices, with the weights and the data copied to all of them."""
+"""The devices of a run. Each batch is spread over them, and the weights and the data are copied to all."""
 
 from typing import Any, Literal
 
@@ -6,8 +6,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from framework._support import limits
 from framework.engine.run import memory
 from framework.engine.types import Value
+
+
+def free_memory() -> int:
+    """The bytes that the default device can still allocate."""
+    stats = jax.local_devices()[0].memory_stats()
+    if stats and "bytes_limit" in stats:
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    return limits.free_memory()
 
 
 class Layout:

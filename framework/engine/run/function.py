@@ -1,11 +1,9 @@
 """`function`: Theano's way to compile and call a graph."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-import jax
-import numpy as np
 from pytensor.compile import In, Out, UnusedInputError
 from pytensor.compile.rebuild import construct_function_ins_and_outs
 from pytensor.graph.basic import Constant, Variable
@@ -13,44 +11,34 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.graph.utils import MissingInputError
 
 from framework.engine.run import memory
-from framework.engine.run.runner import Runner, apply_updates
+from framework.engine.run.runner import Runner
 from framework.engine.types import Shared, Updates
 
 
 class Function:
     """A compiled graph. Call it with a value for each input, by position or by name."""
 
-    def __init__(self, inputs: list[In], outputs: Any, name: str | None) -> None:
-        self.name = name
+    def __init__(
+        self, inputs: list[In], outputs: list[Variable], arrange: Callable[..., Any], name: str | None
+    ) -> None:
+        self.name, self._arrange = name, arrange
         self._inputs = [spec for spec in inputs if not spec.shared]
         self._defaults = [spec.value for spec in self._inputs]
         self._positions = {spec.name: i for i, spec in enumerate(self._inputs) if spec.name}
         self._ambiguous = {spec.name for i, spec in enumerate(self._inputs) if self._positions.get(spec.name, i) != i}
-        self._keys = list(outputs) if isinstance(outputs, dict) else None
-        self._single, self._none = isinstance(outputs, Variable), outputs is None
-        self._outputs = [outputs] if self._single else list(outputs.values() if self._keys else outputs or [])
-        self._carried = [i for i, spec in enumerate(self._inputs) if spec.update is not None]
-        updated = [spec for spec in inputs if spec.shared and spec.update is not None]
-        self._updated = [spec.variable for spec in updated]
-        self._results = [*self._outputs, *(self._inputs[i].update for i in self._carried), *(s.update for s in updated)]
-        self._runner = Runner([spec.variable for spec in self._inputs], self._results)
+        # An input with an update carries its new value to the next call, as its default.
+        self._carried = {i: spec.update for i, spec in enumerate(self._inputs) if spec.update is not None}
+        updates = {spec.variable: spec.update for spec in inputs if spec.shared and spec.update is not None}
+        self._runner = Runner([spec.variable for spec in self._inputs], [*self._carried.values(), *outputs], updates)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._runner(self._arguments(args, kwargs))
-        count = len(self._outputs) + len(self._carried)
-        arrays = [
-            np.array(result) if isinstance(result, jax.Array | np.generic) else result for result in results[:count]
-        ]
-        apply_updates(self._updated, results[count:])
-        outputs = arrays[: len(self._outputs)]
-        for position, value in zip(self._carried, arrays[len(outputs) :], strict=True):
+        for position, value in zip(self._carried, results, strict=False):
             if isinstance(self._defaults[position], Shared):
                 memory.write([self._defaults[position]], [value])
             else:
                 self._defaults[position] = value
-        if self._keys is not None:
-            return dict(zip(self._keys, outputs, strict=True))
-        return None if self._none else outputs[0] if self._single else outputs
+        return self._arrange(results[len(self._carried) :])
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         title = self.name or "the function"
@@ -90,9 +78,17 @@ def function(
 ) -> Function:
     """Compile a graph for XLA, with the call semantics of `theano.function`.
 
-    `outputs` is a variable, a list or a dict of them, or None, and a call returns the same of writable NumPy arrays.
-    `updates` pairs shared variables with their next values, all computed from the values before the call. `givens`
-    pairs variables with what replaces them. A call that raises changes nothing.
+    A call returns writable NumPy arrays, in the form of `outputs`. A call that raises changes nothing.
+
+    Args:
+        inputs: The variables that the function takes, or `pytensor.In` objects with their options.
+        outputs: A variable, a list or a dict of them, or None.
+        updates: Shared variables with their next values, all computed from the values before the call.
+        givens: Variables with what replaces them in the graph.
+        allow_input_downcast: Whether an argument may lose precision. By default only a Python float may.
+        on_unused_input: Whether an input that no result needs is an error, a warning or allowed.
+        no_default_updates: True, or a list of shared variables, to leave out their `default_update`.
+        name: What errors call the function.
 
     >>> import pytensor, pytensor.tensor as T
     >>> total, x = pytensor.shared(0.0), T.dvector("x")
@@ -102,25 +98,30 @@ def function(
     """
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input is 'raise', 'warn' or 'ignore', not {on_unused_input!r}.")
-    keys = list(outputs) if isinstance(outputs, Mapping) else None
-    wanted = outputs if keys is None else list(outputs.values())
-    wanted = [_plain(output) for output in wanted] if isinstance(wanted, list | tuple) else _plain(wanted)
+    listed, arrange = _listed(outputs)
     specs, cloned = construct_function_ins_and_outs(
         inputs,
-        wanted,
+        [output.variable if isinstance(output, Out) else output for output in listed],
         updates=_pairs(updates),
         givens=_pairs(givens),
         no_default_updates=no_default_updates,
         allow_input_downcast=allow_input_downcast,
     )
-    shaped = None if outputs is None else cloned if keys is None else dict(zip(keys, cloned, strict=True))
-    compiled = Function(specs, shaped, name)
-    _check_inputs([spec.variable for spec in specs if not spec.shared], compiled._results, on_unused_input)
-    return compiled
+    results = [*cloned, *(spec.update for spec in specs if spec.update is not None)]
+    _check_inputs([spec.variable for spec in specs if not spec.shared], results, on_unused_input)
+    return Function(specs, cloned, arrange, name)
 
 
-def _plain(output: Any) -> Any:
-    return output.variable if isinstance(output, Out) else output
+def _listed(outputs: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """The outputs as a list, and how to give a list of their values the form that they had."""
+    if outputs is None:
+        return [], lambda values: None
+    if isinstance(outputs, Mapping):
+        keys = list(outputs)
+        return list(outputs.values()), lambda values: dict(zip(keys, values, strict=True))
+    if isinstance(outputs, list | tuple):
+        return list(outputs), list
+    return [outputs], lambda values: values[0]
 
 
 def _pairs(pairs: Any) -> list[Any]:

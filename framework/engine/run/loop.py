@@ -4,9 +4,8 @@ Nothing is donated, so the state from before a call survives it. That makes the 
 whether anything went wrong, and if so it is replayed in halves to find the step, keeping all that came before.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from framework.engine.compile.program import Program
 from framework.engine.compile.tracing import Trace, Untraceable, origin
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
-from framework.engine.run.runner import apply_updates
+from framework.engine.run.runner import apply_updates, is_dense_array
 from framework.engine.types import Shared, Tensor, Value
 
 _MOST_STEPS = 1024
@@ -32,11 +31,17 @@ class Branch(NamedTuple):
     updates: dict[Shared, Tensor]
 
 
+@jax.tree_util.register_static
+class Shapes(tuple[tuple[int, ...], ...]):
+    """The shapes of a step's outputs. JAX keeps them with an executable, so they are known without tracing."""
+
+
 @dataclass
 class Outcome:
     """The flattened `outputs` of each step that was taken. The step after those, if it failed, changed nothing."""
 
     outputs: np.ndarray
+    shapes: Shapes
     error: Exception | None = None
     not_finite: list[Shared | None] = field(default_factory=list)  # None stands for the cost
 
@@ -50,100 +55,115 @@ class Loop:
         self._branches, self._layout, self._narrow, self._finite = branches, layout, narrow, finite
         self._graphs = [Graph(inputs, [*branch.outputs, *branch.updates.values()]) for branch in branches]
         self.state = list(dict.fromkeys(variable for branch in branches for variable in branch.updates))
-        read = dict.fromkeys(variable for graph in self._graphs for variable in graph.shared)
-        self._constants = [variable for variable in read if variable not in set(self.state)]
-        for variable in (*self.state, *self._constants):
-            if not hasattr(variable.type, "broadcastable"):
+        read = [variable for graph in self._graphs for variable in graph.shared]
+        self._variables = list(dict.fromkeys([*self.state, *read]))
+        for variable in self._variables:
+            if not is_dense_array(variable):
                 raise TypeError(
                     f"The model uses {variable}, a shared {variable.type}, which cannot be compiled or saved. "
                     "For noise, use self.rng.normal, .uniform or .bernoulli."
                 )
-        self._programs = {own: Program(partial(self._body, own), **layout.jit_options()) for own in (False, True)}
-        self.shapes: list[tuple[int, ...]] = []
+        self._programs: dict[bool, Program] = {}
 
     def run(self, data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, *, own_rows: bool = False) -> Outcome:
         """A step for each row of `rows`, or for as many as one call holds. `data` comes from `Layout.everywhere`."""
-        room = min(max(len(data[0]) // rows.shape[1], 1), _MOST_STEPS) if data else _MOST_STEPS
+        capacity = min(max(len(data[0]) // rows.shape[1], 1), _MOST_STEPS) if data else _MOST_STEPS
         outputs: list[np.ndarray] = []
-        done, size, searching = 0, min(len(rows), room), False
+        done, left, searching = 0, min(len(rows), capacity), False
         while True:
-            count = max(size // 2, 1) if searching else size
+            count = max(left // 2, 1) if searching else left
             part = slice(done, done + count)
-            state, results, finite = self._call(data, rows[part], turns[part], room, own_rows)
-            checked, costs = results[:, 0].all(), np.isfinite(results[:, 1]).all() or not self._finite
-            if checked and costs and finite.all():
-                memory.write(self.state, list(state))
+            before = memory.read_all(self._variables)
+            state, results, finite, shapes = self._call(before, data, rows[part], turns[part], capacity, own_rows)
+            checks_held = results[:, 0].all()
+            cost_is_good = np.isfinite(results[:, 1]).all() or not self._finite
+            if checks_held and cost_is_good and finite.all():
+                memory.write(self.state, state, before)
                 outputs.append(results[:, 1:])
-                done, size = done + count, size - count
-                if not size:
-                    return Outcome(np.concatenate(outputs))
+                done, left = done + count, left - count
+                if not left:
+                    return Outcome(np.concatenate(outputs), shapes)
             elif count > 1:
-                size, searching = count, True
+                left, searching = count, True
             else:
-                taken = np.concatenate([*outputs, results[:0, 1:]])
-                if not checked:
-                    return self._on_host(taken, data, rows[done], int(turns[done]), own_rows)
+                taken = Outcome(np.concatenate([*outputs, results[:0, 1:]]), shapes)
+                if not checks_held:
+                    return self._on_host(taken, batch_on_host(data, rows[done], own_rows), int(turns[done]))
                 spoilt = [variable for variable, ok in zip(self.state, finite, strict=True) if not ok]
-                return Outcome(taken, not_finite=spoilt if costs else [None])
+                return replace(taken, not_finite=spoilt if cost_is_good else [None])
 
-    def _call(self, data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, room: int, own_rows: bool) -> Any:
-        # One array for both, padded so that any number of steps runs the same program.
-        plan = np.zeros((room + 1, rows.shape[1] + 1), "int32" if not data or len(data[0]) < 2**31 else "int64")
+    def _program(self, own_rows: bool) -> Program:
+        if own_rows not in self._programs:
+            positions = {variable: position for position, variable in enumerate(self._variables)}
+            graphs = tuple(graph.identity for graph in self._graphs)
+            wiring = tuple(
+                (tuple(map(positions.get, graph.shared)), tuple(map(positions.get, branch.updates)))
+                for graph, branch in zip(self._graphs, self._branches, strict=True)
+            )
+            identity = (graphs, wiring, self._narrow, self._finite, own_rows) if all(graphs) else None
+            self._programs[own_rows] = Program(partial(self._body, own_rows), identity, **self._layout.jit_options())
+        return self._programs[own_rows]
+
+    def _call(
+        self, values: list[Any], data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, capacity: int, own_rows: bool
+    ) -> Any:
+        # One array for the turns and the rows, padded so that any number of steps runs the same program.
+        plan = np.zeros((capacity + 1, rows.shape[1] + 1), "int32" if not data or len(data[0]) < 2**31 else "int64")
         plan[: len(rows), 0], plan[: len(rows), 1:] = turns, rows
-        arrays = [np.array(len(rows), "int32"), plan, *map(memory.read, self.state), *map(memory.read, self._constants)]
+        arrays = map(self._layout.everywhere, [np.array(len(rows), "int32"), plan, *values])
         try:
-            state, results, finite = self._programs[own_rows](*map(self._layout.everywhere, arrays), *data)
+            state, results, finite, shapes = self._program(own_rows)(*arrays, *data)
         except Untraceable as error:
             raise ValueError(
                 f"The model cannot be compiled, because {error}. Keep shapes fixed: multiply by a mask instead of "
                 f"indexing with one, and give a scan a fixed length. {origin(error.node) if error.node else ''}"
             ) from None
-        return state, memory.to_host(results)[: len(rows)], memory.to_host(finite)
+        return state, memory.to_host(results)[: len(rows)], memory.to_host(finite), shapes
 
-    def _on_host(self, taken: np.ndarray, data: Sequence[Any], rows: np.ndarray, turn: int, own_rows: bool) -> Outcome:
+    def _on_host(self, taken: Outcome, batch: list[np.ndarray], turn: int) -> Outcome:
         """Repeat a step whose check failed, to hear the Op's own error. A check in a branch not taken has none."""
         branch = self._branches[turn]
         try:
-            values = self._graphs[turn].on_host(batch_on_host(data, rows, own_rows))
+            values = self._graphs[turn].on_host(batch)
         except Exception as error:
-            return Outcome(taken, error)
+            return replace(taken, error=error)
         outputs, state = values[: len(branch.outputs)], values[len(branch.outputs) :]
         named = [(None, outputs[0]), *zip(branch.updates, state, strict=True)]
         if self._finite and (spoilt := [variable for variable, value in named if not np.isfinite(value).all()]):
-            return Outcome(taken, not_finite=spoilt)
+            return replace(taken, not_finite=spoilt)
         apply_updates(list(branch.updates), state)
-        return Outcome(np.concatenate([taken, np.concatenate([np.ravel(value) for value in outputs])[None]]))
+        return replace(taken, outputs=np.vstack([taken.outputs, np.concatenate([np.ravel(x) for x in outputs])]))
 
     def _body(self, own_rows: bool, count: Value, plan: Value, *arrays: Value) -> Any:
         first = list(arrays[: len(self.state)])
-        constants = dict(zip(self._constants, arrays[len(first) :], strict=False))
-        data = arrays[len(first) + len(constants) :]
+        constants = dict(zip(self._variables[len(first) :], arrays[len(first) :], strict=False))
+        data = arrays[len(self._variables) :]
 
         def fetch(i: Value) -> tuple[Value, list[Value]]:
             entry = jax.lax.dynamic_index_in_dim(plan, i, keepdims=False, allow_negative_indices=False)
             return entry[0], [self._layout.batch(values, entry[1:], own_rows) for values in data]
 
         @jax.jit  # so that it is traced once, for both the width of the results and the loop
-        def step(state: list[Value], turn: Value, batch: list[Value]) -> tuple[list[Value], Value]:
+        def step(state: list[Value], turn: Value, batch: list[Value]) -> tuple[list[Value], Value, Shapes]:
             branches = [partial(self._branch, index, constants) for index in range(len(self._branches))]
             return branches[0](state, batch) if len(branches) == 1 else jax.lax.switch(turn, branches, state, batch)
 
         # Each step fetches the next one's batch. Were the rows gathered within the step, XLA would fuse that into the
         # maths, and its rounding would then depend on the size of the store.
         def advance(i: Value, carried: Any) -> Any:
-            state, row = step(carried[0], *carried[1])
+            state, row, _ = step(carried[0], *carried[1])
             results = jax.lax.dynamic_update_index_in_dim(carried[2], row, i, 0, allow_negative_indices=False)
             return state, fetch(i + 1), results
 
         opening = fetch(np.int32(0))
-        row = step.eval_shape(first, *opening)[1]
+        _, row, shapes = step.eval_shape(first, *opening)
         empty = jnp.zeros((len(plan), *row.shape), row.dtype)
         last, _, results = jax.lax.fori_loop(np.int32(0), count, advance, (first, opening, empty))
         finite = [
             jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) if self._finite and new.dtype.kind == "f" else True
             for old, new in zip(first, last, strict=True)
         ]
-        return last, results, jnp.array(finite, bool)
+        return last, results, jnp.array(finite, bool), shapes
 
     def _branch(self, turn: int, constants: dict[Shared, Value], state: list[Value], batch: list[Value]) -> Any:
         branch, graph = self._branches[turn], self._graphs[turn]
@@ -151,7 +171,6 @@ class Loop:
         trace = Trace(narrow=self._narrow, devices=self._layout.count)
         results, ok = graph.trace(trace, [*batch, *(values[variable] for variable in graph.shared)])
         outputs = results[: len(branch.outputs)]
-        self.shapes = [output.shape for output in outputs]
         for variable, new in zip(branch.updates, results[len(outputs) :], strict=True):
             if new.shape != values[variable].shape:
                 raise ValueError(
@@ -160,11 +179,7 @@ class Loop:
                 )
             values[variable] = jnp.asarray(new, values[variable].dtype)
         row = jnp.concatenate([jnp.ravel(value).astype("float64") for value in (ok, *outputs)])
-        return [values[variable] for variable in self.state], row
-
-    def unflattened(self, outputs: np.ndarray) -> list[np.ndarray]:
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
-        return [part.reshape(shape) for part, shape in zip(np.split(outputs, ends[:-1]), self.shapes, strict=True)]
+        return [values[variable] for variable in self.state], row, Shapes(output.shape for output in outputs)
 
 
 def batch_on_host(data: Sequence[Any], rows: np.ndarray, own_rows: bool) -> list[np.ndarray]:

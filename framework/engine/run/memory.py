@@ -5,6 +5,8 @@ is a view of XLA's own buffer, and crossing over costs nothing. Elsewhere it is 
 source. Either way an array that someone else has put there is recognised, because it has no such source.
 """
 
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,6 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from framework.engine.types import Shared
+
+# Held to read or write several variables, so that no thread sees half of a step.
+_EXCHANGE = threading.Lock()
 
 
 class _Source:
@@ -56,15 +61,30 @@ def place(value: ArrayLike) -> np.ndarray:
 def read(variable: Shared) -> jax.Array:
     """A shared variable's value on the device, where it then stays."""
     storage = variable.container.storage
-    if type(getattr(storage[0], "base", None)) is not _Source:
-        storage[0] = place(storage[0])
-    array: jax.Array = storage[0].base.device_array
+    value = storage[0]
+    if type(getattr(value, "base", None)) is not _Source:
+        given, value = value, place(value)
+        if storage[0] is given:  # unless another thread has set it meanwhile
+            storage[0] = value
+    array: jax.Array = value.base.device_array
     return array
 
 
-def write(variables: list[Shared], values: list[Any]) -> None:
-    """Give shared variables new values, from the device or the host."""
+def read_all(variables: Sequence[Shared]) -> list[jax.Array]:
+    with _EXCHANGE:
+        return list(map(read, variables))
+
+
+def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Sequence[jax.Array] | None = None) -> None:
+    """Give shared variables new values, from the device or the host.
+
+    `read_before` holds the values from which the new ones were computed. A variable that another thread has set since
+    keeps what it was set to, as if that had happened just after this write.
+    """
     # Waiting for the device comes first, so that an interruption leaves all of the old values.
     hosted = [to_host(value) if isinstance(value, jax.Array) else value for value in values]
-    for variable, value in zip(variables, hosted, strict=True):
-        variable.container.storage[0] = value
+    with _EXCHANGE:
+        for index, (variable, value) in enumerate(zip(variables, hosted, strict=True)):
+            storage = variable.container.storage
+            if read_before is None or to_device(storage[0]) is read_before[index]:
+                storage[0] = value

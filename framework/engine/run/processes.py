@@ -7,6 +7,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from framework._support.arguments import count as counted
+from framework.engine import internals
 
 
 def distribute(
@@ -14,9 +15,16 @@ def distribute(
 ) -> int:
     """Join the other processes of a run, and return this one's rank. Call it before any model or dataset is made.
 
-    `address` is the "host:port" of process 0, which listens there and nowhere else; by default it is the value of
-    `JAX_COORDINATOR_ADDRESS`. `count` and `rank` default to what Slurm or Open MPI has put in the environment. When a
-    process has been silent for `timeout` seconds, the others stop.
+    Args:
+        address: The "host:port" of process 0, which listens there and nowhere else. By default it is the value of
+            `JAX_COORDINATOR_ADDRESS`, or else the launcher's first host.
+        count: The number of processes. By default, what Slurm or Open MPI has put in the environment.
+        rank: This process's number, from 0, with the same default.
+        timeout: When a process has been silent for this many seconds, the others stop.
+
+    >>> distribute("node0:7000", count=2, rank=2)
+    Traceback (most recent call last):
+    ValueError: distribute: the rank of one of 2 processes is from 0 to 1, not 2.
     """
     launcher = next((names for names in _LAUNCHERS if all(name in os.environ for name in names)), None)
     if launcher:
@@ -26,7 +34,9 @@ def distribute(
         raise ValueError("distribute() found neither Slurm nor Open MPI. Pass address='host:port', count and rank.")
     if counted(rank, "distribute: rank", least=0) >= counted(count, "distribute: count"):
         raise ValueError(f"distribute: the rank of one of {count} processes is from 0 to {count - 1}, not {rank}.")
-    address = address or os.environ.get("JAX_COORDINATOR_ADDRESS") or (_launchers_address() if launcher else None)
+    address = (
+        address or os.environ.get("JAX_COORDINATOR_ADDRESS") or (internals.launchers_address() if launcher else None)
+    )
     host, _, port = (address or "").rpartition(":")
     if not host or not port.isdecimal():
         raise ValueError(f"distribute: the address of process 0 is 'host:port', not {address!r}.")
@@ -44,14 +54,6 @@ def distribute(
 _LAUNCHERS = (("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), ("SLURM_NTASKS", "SLURM_PROCID"))
 
 
-def _launchers_address() -> str | None:
-    # JAX works this out only inside initialize(), which would then listen on every interface.
-    from jax._src.clusters import OmpiCluster, SlurmCluster
-
-    cluster = next((kind for kind in (OmpiCluster, SlurmCluster) if kind.is_env_present()), None)
-    return cluster.get_coordinator_address(None, os.environ.get("JAX_COORDINATOR_PORT")) if cluster else None
-
-
 def is_first() -> bool:
     return bool(jax.process_index() == 0)
 
@@ -62,6 +64,11 @@ def gathered(value: np.ndarray) -> np.ndarray:
         return value[None]
     with jax.enable_x64(True):
         return np.asarray(multihost_utils.process_allgather(value))
+
+
+def greatest(*numbers: int) -> list[int]:
+    """For each of these whole numbers, the greatest that any process has."""
+    return list(numbers) if jax.process_count() == 1 else gathered(np.array(numbers)).max(axis=0).tolist()
 
 
 def from_first(data: bytes) -> bytes:

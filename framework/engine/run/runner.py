@@ -1,9 +1,10 @@
 """Running a graph once per call, on XLA as far as it allows."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -24,62 +25,63 @@ from framework.engine.types import Shared, Value
 _CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, MakeVector, Reshape, SpecifyShape)
 # A size that is an argument is compiled in, for this many of its values. Further ones run on the host.
 _MOST_VARIANTS = 16
+_ARRAY_LIKES = (jax.Array, np.generic)
 
 
 class Runner:
-    """Gives the values of `outputs`, as device arrays or NumPy arrays. It changes no shared variable."""
+    """Computes `outputs` as writable NumPy arrays, and gives each shared variable in `updates` its new value.
 
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], *, narrow: bool = False) -> None:
-        self._narrow = narrow
-        early = _computed_first(outputs)
+    With `narrow`, float64 is computed as float32.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        updates: Mapping[Shared, Variable],
+        *,
+        narrow: bool = False,
+    ) -> None:
+        self._narrow, self._output_count, self._updated = narrow, len(outputs), list(updates)
+        results = [*outputs, *updates.values()]
+        early = _computed_first(results)
         self._first = Graph(inputs, early) if early else None
         stand_ins = [variable.type() for variable in early]
         if early:
-            outputs = clone_replace(list(outputs), dict(zip(early, stand_ins, strict=True)))
-        self._graph = Graph([*inputs, *stand_ins], outputs)
-        self._on_xla = all(hasattr(v.type, "broadcastable") and _is_dense(v) for v in [*self._graph.sources, *outputs])
-        self._sizes: list[int] = []
+            results = clone_replace(results, dict(zip(early, stand_ins, strict=True)))
+        self._graph = Graph([*inputs, *stand_ins], results)
+        self._on_xla = all(map(is_dense_array, [*self._graph.sources, *results]))
+        # A variable made by hand may change its shape, which would take another executable.
+        fixed = self._on_xla and all(None not in variable.type.shape for variable in self._graph.shared)
+        self._varying = len(self._graph.inputs) if fixed else None
+        self._sizes: list[int] = []  # the positions of the arguments that are compiled in
         self._programs: dict[tuple[int, ...], Program] = {}
 
     def __call__(self, values: list[Any]) -> list[Any]:
         if self._first:
             values = [*values, *self._first.on_host(values)]
+        results = self._run_on_xla(values)
+        if results is None:
+            results = self._graph.on_host(values)
+        if self._updated:
+            apply_updates(self._updated, results[self._output_count :])
+        return [np.array(x) if isinstance(x, _ARRAY_LIKES) else x for x in results[: self._output_count]]
+
+    def _run_on_xla(self, values: list[Any]) -> list[Any] | None:
+        """None if XLA cannot hold the graph, or if a check failed, whose error the host will raise."""
         while self._on_xla:
-            arrays = [*map(memory.to_device, values), *map(memory.read, self._graph.shared)]
-            sizes = tuple(int(arrays[position]) for position in self._sizes)
+            arrays = [*map(memory.to_device, values), *memory.read_all(self._graph.shared)]
+            sizes = tuple([int(arrays[position]) for position in self._sizes])
             if sizes not in self._programs:
                 if len(self._programs) >= _MOST_VARIANTS:
-                    break
+                    return None
                 self._programs[sizes] = self._program(dict(zip(self._sizes, sizes, strict=True)))
             try:
-                results, ok = self._programs[sizes](*arrays)
+                results, ok = self._programs[sizes](*arrays, varying=self._varying)
+                return results if ok is None or np.asarray(ok) else None
             except Untraceable as error:
                 self._give_way(error)
-                continue
-            if ok is None or np.asarray(ok):
-                return list(results)
-            break
-        return self._graph.on_host(values)
-
-    def shortcut(self, value: np.ndarray) -> Callable[[np.ndarray], np.ndarray | None] | None:
-        """For a graph of one input and one output that has just run on `value`: the least work that runs it on another
-        such array. The shortcut gives None whenever the ordinary call is needed."""
-        arrays: list[Any] = [value, *map(memory.read, self._graph.shared)] if self._on_xla else []
-        if self._first or self._sizes or not arrays or any(array.dtype.itemsize > 4 for array in arrays):
-            return None
-        executable, dtype = self._programs[()].executable(*arrays), value.dtype
-        cells = [variable.container.storage for variable in self._graph.shared]
-
-        def call(x: np.ndarray) -> np.ndarray | None:
-            try:
-                values = [cell[0].base.device_array for cell in cells]
-            except AttributeError:  # a variable has been set since
-                return None
-            (result,), ok = executable(x.astype(dtype, copy=False), *values)
-            return np.array(result) if ok is None or np.asarray(ok) else None
-
-        # A variable made by hand may change its shape.
-        return call if all(None not in variable.type.shape for variable in self._graph.shared) else None
+        return None
 
     def _program(self, fixed: dict[int, int]) -> Program:
         graph, narrow = self._graph, self._narrow
@@ -93,7 +95,7 @@ class Runner:
             ]
             return results, None if ok is np.True_ else ok
 
-        return Program(body)
+        return Program(body, graph.identity and (graph.identity, narrow, *fixed.items()))
 
     def _give_way(self, error: Untraceable) -> None:
         """Compile in the whole numbers that the failing node depends on; if there are no more, leave XLA."""
@@ -107,11 +109,11 @@ class Runner:
         self._sizes += more
         if not more:
             self._on_xla = False
-            warnings.warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning, stacklevel=4)
+            warnings.warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning, stacklevel=5)
 
 
-def _is_dense(variable: Variable) -> bool:
-    return not hasattr(variable.type, "format")
+def is_dense_array(variable: Variable) -> bool:
+    return hasattr(variable.type, "broadcastable") and not hasattr(variable.type, "format")
 
 
 def _is_count(variable: Variable) -> bool:
@@ -152,6 +154,6 @@ def _slices_late(node: Apply, known: list[bool]) -> bool:
 def apply_updates(variables: list[Shared], values: list[Any]) -> None:
     """Store new values, each in its variable's own dtype and declared shape."""
     for i, (variable, value) in enumerate(zip(variables, values, strict=True)):
-        if hasattr(variable.type, "broadcastable") and _is_dense(variable) and value.dtype != variable.type.dtype:
+        if is_dense_array(variable) and value.dtype != variable.type.dtype:
             values[i] = np.array(value, variable.type.dtype)
     memory.write(variables, values)

@@ -1,63 +1,56 @@
 """Building a layer on first use, and holding later inputs to what it was built for."""
 
 import inspect
-import itertools
-import time
 import warnings
 from typing import Any
 
 import pytensor.tensor as T
 
 from framework.engine.types import Shared, Tensor
-from framework.layers.core.passes import Pass
-from framework.layers.core.tree import Node, contents, describe, in_attributes, join, own_variables
-
-_ties = itertools.count()
-
-
-def moment() -> tuple[int, int]:
-    """Orders events, also across a pickle."""
-    return time.time_ns(), next(_ties)
-
-
-def with_sizes(walk: Pass, x: Tensor) -> Tensor:
-    """`x`, with every size in its type that does not depend on the batch."""
-    if None not in x.type.shape[1:] or (x.owner is None and not isinstance(x, Shared)):
-        return x
-    sizes = (x.type.shape[0], *walk.probe.shape(x)[1:])
-    return x if sizes == x.type.shape else T.specify_shape(x, sizes)
+from framework.layers.core.tree import (
+    Counter,
+    Node,
+    attributes,
+    contents,
+    core,
+    describe,
+    in_attributes,
+    is_member,
+    join,
+    own_variables,
+)
 
 
-def ensure_built(layer: Node, walk: Pass, args: tuple[Any, ...], kwargs: dict[str, Any], forward: bool = False) -> None:
-    """`forward` says that the arguments are those of `forward`, and not of another method."""
-    core = layer._core
-    if core.built_at is not None:
+def ensure_built(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_forward: bool = False) -> None:
+    """`for_forward` says that the arguments are those of `forward`, and not of another method."""
+    own = core(layer)
+    if own.built_at is not None:
         _check_width(layer, args or tuple(kwargs.values()))
         return
-    for variable, _, _ in core.provisional:
-        if variable.dtype.startswith("float") and variable.dtype != core.origin.dtype == "float64":
+    for variable, _, _ in own.provisional:
+        if variable.dtype.startswith("float") and variable.dtype != own.origin.dtype == "float64":
             raise TypeError(
                 f"{describe(layer)} made a {variable.dtype} variable in __init__, before it could know that its model "
-                f"is {core.origin.dtype}. Make the variable in build()."
+                f"is {own.origin.dtype}. Make the variable in build()."
             )
-    before = len(core.made), len(core.params)
-    core.built_at, core.assembling = moment(), True
+    made, params = len(own.made), len(own.params)
+    own.built_at, own.assembling = Counter.next(), True
     try:
         taken_args, taken_kwargs = _accepted(layer, args, kwargs)
         layer.build(*taken_args, **taken_kwargs)
         refuse_early_updates(layer, "build")
     except BaseException:
-        core.built_at = None
-        del core.made[before[0] :], core.params[before[1] :]
+        own.built_at = None
+        del own.made[made:], own.params[params:]
         raise
     finally:
-        core.assembling = False
-    core.built_for = {"args": encode(args), "kwargs": {name: encode(value) for name, value in kwargs.items()}}
-    core.built_for["forward"] = forward
-    core.provisional.clear()
+        own.assembling = False
+    named = {name: encode(value) for name, value in kwargs.items()}
+    own.built_for = {"args": encode(args), "kwargs": named, "forward": for_forward}
+    own.provisional.clear()
     for name, value in contents(layer):
-        if isinstance(value, Shared) and value.name is None and value in core.made:
-            value.name = join(core.origin.path, name)
+        if isinstance(value, Shared) and value.name is None and value in own.made:
+            value.name = join(own.origin.path, name)
 
 
 def refuse_early_updates(layer: Node, where: str) -> None:
@@ -69,9 +62,9 @@ def refuse_early_updates(layer: Node, where: str) -> None:
 
 def refuse_replacing(layer: Node, name: str, value: Any) -> None:
     """`forward` runs once for each graph, so a layer or variable that it replaces drops out of training."""
-    kept = {id(member) for _, member in in_attributes(layer, vars(layer) | {name: value})}
-    for _, member in in_attributes(layer, {name: vars(layer).get(name)}):
-        if isinstance(member, Node | Shared) and id(member) not in kept:
+    kept = {id(member) for _, member in in_attributes(layer, attributes(layer) | {name: value})}
+    for _, member in in_attributes(layer, {name: attributes(layer).get(name)}):
+        if is_member(member) and id(member) not in kept:
             advice = (
                 "Make layers in __init__ or build, or each graph would have new ones."
                 if isinstance(member, Node)
@@ -81,8 +74,8 @@ def refuse_replacing(layer: Node, name: str, value: Any) -> None:
 
 
 def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    names = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
-    first = layer._core.built_for or {"args": [], "kwargs": {}}
+    names = list(inspect.signature(layer.forward).parameters)
+    first = core(layer).built_for or {"args": [], "kwargs": {}}
     had_one = (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask")
     if had_one and "mask" not in (*names[: len(args)], *kwargs):
         warnings.warn(
@@ -96,7 +89,7 @@ def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     """The arguments of a call that `build` has room for. It may name them otherwise than `forward` does."""
     parameters = inspect.signature(layer.build).parameters
     kinds = [parameter.kind for parameter in parameters.values()]
-    forward = list(inspect.signature(layer.forward).parameters)  # type: ignore[attr-defined]
+    forward = list(inspect.signature(layer.forward).parameters)
     kwargs = dict(kwargs)
     while len(args) < len(forward) and forward[len(args)] in kwargs and forward[len(args)] not in parameters:
         args = (*args, kwargs.pop(forward[len(args)]))
@@ -109,7 +102,8 @@ def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
 
 def _check_width(layer: Node, args: tuple[Any, ...]) -> None:
     """A width that sized the layer's variables must not change: at best it fails obscurely, at worst it broadcasts."""
-    first = layer._core.built_for and [*layer._core.built_for["args"], *layer._core.built_for["kwargs"].values()][:1]
+    built_for = core(layer).built_for
+    first = [*built_for["args"], *built_for["kwargs"].values()] if built_for else []
     if not (first and args and isinstance(first[0], dict) and isinstance(args[0], Tensor)):
         return
     before, now = tuple(first[0]["shape"]), args[0].type.shape

@@ -4,12 +4,12 @@ from typing import Any
 
 from framework._support.selection import select
 from framework.engine.types import Shared
-from framework.layers.core.tree import Node, describe, layers_in, own_variables, variables_in
+from framework.layers.core.tree import Node, core, describe, layers_in, own_variables, variables_in
 
 
 def frozen_variables(root: Node) -> set[Shared]:
     """The rules of every layer in the tree, applied in the order in which they were made."""
-    rules = [(rule, layer) for layer in layers_in(root).values() for rule in layer._core.freezes]
+    rules = [(rule, layer) for layer in layers_in(root).values() for rule in core(layer).freezes]
     frozen: set[Shared] = set()
     for (_, choice, freeze), layer in sorted(rules, key=lambda entry: entry[0][0]):
         variables = chosen_variables(layer, choice)
@@ -29,5 +29,5 @@ def chosen_variables(layer: Node, choice: Any) -> set[Shared]:
 
 def is_frozen(layer: Node, frozen: set[Shared]) -> bool:
     """A layer is frozen when all of its own params are or, if it has none, all of its state."""
-    variables = layer._core.params or own_variables(layer)
+    variables = core(layer).params or own_variables(layer)
     return bool(variables) and frozen.issuperset(variables)

@@ -1,137 +1,109 @@
-"""A pass: one walk through a model's `forward`, which gathers what its layers update and report."""
+"""A pass: one run of a model's `forward` on symbolic inputs, which gathers what its layers update and report."""
 
-import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
-import pytensor
 import pytensor.tensor as T
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
 
+from framework.engine import internals
+from framework.engine.compile.graph import float_type
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.ops.noise import advance
 from framework.engine.types import Shared, Tensor
-from framework.layers.core.freezing import frozen_variables, is_frozen
-from framework.layers.core.tree import Node, describe, join, layers_in, own_variables
+from framework.layers.core.freezing import is_frozen
+from framework.layers.core.nests import map_tensors, tensors
+from framework.layers.core.tree import Node, attributes, core, describe, join, own_variables
 from framework.layers.core.variables import adopt
 
 current: ContextVar["Pass | None"] = ContextVar("current", default=None)
-_in_loop = ContextVar("in_loop", default=False)
 
 
 @dataclass(frozen=True)
-class Record:
-    """What a pass gave: the `output`, the `updates` to pass to `function`, and the layers' `stats` by path."""
+class PassResult:
+    """The `output`, the `updates` to pass to `function`, and by path the layers' `stats` and each call's output."""
 
     output: Any
     updates: list[tuple[Shared, Tensor]]
     stats: Mapping[str, Tensor]
+    layer_outputs: Mapping[str, list[Any]]
 
 
-@contextmanager
-def loop_body() -> Iterator[None]:
-    """Mark the graph of one step of a loop, in which updates, stats and noise cannot be had."""
-    token = _in_loop.set(True)
-    try:
-        yield
-    finally:
-        _in_loop.reset(token)
+@dataclass
+class LayerInPass:
+    """What `layer.training`, `.frozen`, `.updates` and `.stats` stand for during a pass, in that pass's thread."""
+
+    layer: Node
+    training: bool
+    frozen: bool
+    updates: Any = field(default_factory=list)
+    stats: dict[str, Any] = field(default_factory=dict)
 
 
-def in_loop() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__") != "pytensor.scan.basic":
-        frame = frame.f_back
-    return frame is not None or _in_loop.get()
+@dataclass
+class _Call:
+    """One application of a layer."""
 
-
-def refuse_in_loop(layer: Node, action: str) -> None:
-    if in_loop():
-        raise _loop_error(f"{describe(layer)} {action} inside the body of a scan or a recurrence")
-
-
-def _loop_error(problem: str) -> ValueError:
-    return ValueError(
-        f"{problem}, where it would happen once instead of at each step. "
-        "Do it outside: draw noise for all steps first and pass it in as a sequence, and return what changes."
-    )
-
-
-def tensors(value: Any) -> list[Variable]:
-    """The variables in a nest of lists, tuples and dicts."""
-    if isinstance(value, list | tuple | dict):
-        return [found for item in (value.values() if isinstance(value, dict) else value) for found in tensors(item)]
-    return [value] if isinstance(value, Variable) else []
-
-
-def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: map_tensors(function, item) for key, item in value.items()} if tensors(value) else value
-    if isinstance(value, list | tuple) and tensors(value):
-        items = [map_tensors(function, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return function(value) if isinstance(value, Tensor) else value
+    path: str | None
+    arguments: list[Variable]
+    earlier_updates: dict[Shared, Tensor]
+    output: Any = None
+    effects: dict[Variable | None, str] = field(default_factory=dict)  # a draw by its key, anything else under None
 
 
 class Pass:
-    """`training` is None for a layer called outside a model, whose own flag then holds. Only a `learning` pass draws
-    from the training noise, so that validating and predicting do not change a run."""
+    """One pass over the tree under `root`.
 
-    def __init__(self, root: Node, training: bool | None, learning: bool) -> None:
-        self.root, self.training, self.learning = root, training, learning
-        self.updates: dict[Shared, Tensor] = {}
-        self.draws: Counter[Shared] = Counter()
-        self.outputs: dict[str, list[Any]] = defaultdict(list)
-        self.frozen: set[Shared] = set()
+    Args:
+        training: The mode. None is for a layer called outside a model, where each layer's own flag holds.
+        learning: Whether to draw from the training noise. Validating and predicting must not change a run.
+        frozen: The variables that are held still.
+    """
+
+    def __init__(self, root: Node, training: bool | None, learning: bool, frozen: Iterable[Shared] = ()) -> None:
+        self.root, self.training, self.learning, self.frozen = root, training, learning, set(frozen)
         self.probe = ShapeProbe()
+        self.failure: Exception | None = None  # the error that already names its layer
+        self._updates: dict[Shared, Tensor] = {}
+        self._draws: Counter[Shared] = Counter()
         self._stats: dict[str, list[Tensor]] = defaultdict(list)
         self._paths: dict[int, str] = {}
-        self._layers: list[Node] = []
-        self._settled: set[Variable] = set()
-        self._views: list[dict[Shared, Tensor]] = [{}]
+        self._layers: dict[int, LayerInPass] = {}
+        self._settled: set[Apply] = set()
+        self._calls: list[_Call] = []
+        self._stack = [_Call(None, [], {})]
 
-    @contextmanager
-    def active(self, float_type: str) -> Iterator[None]:
+    def run(self, body: Callable[["Pass"], Any], inputs: Any, dtype: str) -> PassResult:
+        """Run `body`, which applies the root to `inputs`."""
         token = current.set(self)
         try:
-            self.survey()
-            with pytensor.config.change_flags(floatX=float_type):
-                yield
+            with float_type(dtype):
+                self._find_layers()
+                self._settle(inputs)
+                output = body(self)
+                for state in list(self._layers.values()):
+                    self._gather(state.layer)
+                    core(state.layer).passed = True
+                return self._result(inputs, output)
         finally:
             current.reset(token)
-            for layer in self._layers:
-                layer.updates, layer.stats, layer.frozen = [], {}, False
-                if self.training is not None:
-                    layer.training = False
 
-    def survey(self) -> None:
-        """Find the layers, including any that have been made since the last look."""
-        for path, layer in adopt(self.root).items():
-            if id(layer) not in self._paths:
-                self._paths[id(layer)] = path
-                self.prepare(layer)
-
-    def prepare(self, layer: Node) -> None:
-        self._layers.append(layer)
-        layer.updates, layer.stats, layer.frozen = [], {}, bool(self.frozen) and is_frozen(layer, self.frozen)
-        if self.training is not None:
-            layer.training = self.training
+    def state_of(self, layer: Node) -> LayerInPass:
+        if id(layer) not in self._layers:
+            training = attributes(layer).get("training", False) if self.training is None else self.training
+            self._layers[id(layer)] = LayerInPass(layer, training, bool(self.frozen) and is_frozen(layer, self.frozen))
+        return self._layers[id(layer)]
 
     def path(self, layer: Node) -> str | None:
         """None for a layer that the root does not hold."""
         if id(layer) not in self._paths:
-            self.survey()
+            self._find_layers()
         return self._paths.get(id(layer))
-
-    def layer_at(self, path: str) -> Node | None:
-        self.survey()
-        return next((layer for layer in self._layers if self._paths.get(id(layer)) == path), None)
 
     def require_held(self, layer: Node, what: str) -> None:
         if self.path(layer) is None:
@@ -142,54 +114,94 @@ class Pass:
 
     def call(self, layer: Node, body: Callable[[], Any], arguments: Any) -> Any:
         """Run one application of a layer, which reads what the applications before it wrote."""
-        self.settle(arguments)
-        self.gather(layer)
-        self._views.append(dict(self.updates))
+        self._settle(arguments)
+        self._gather(layer)
+        call = _Call(self.path(layer), tensors(arguments), dict(self._updates))
+        self._stack.append(call)
         try:
-            output = self.settle(body())
-            self.gather(layer)
+            call.output = self._settle(body())
+            self._gather(layer)
         finally:
-            self._views.pop()
-        return output
+            self._stack.pop()
+        self._calls.append(call)
+        return call.output
 
-    def settle(self, value: Any) -> Any:
+    def draw(self, layer: Node, key: Shared) -> Tensor:
+        """The key for one more draw of noise."""
+        advanced = advance(key, self._draws[key])
+        self._draws[key] += 1
+        self._note_effect(f"{describe(layer)} draws noise", advanced)
+        return advanced
+
+    def _note_effect(self, effect: str, key: Tensor | None = None) -> None:
+        # Noise of a fixed shape that is drawn in a scan gives the very graph of noise that was drawn before it.
+        if internals.is_building_scan():
+            raise loop_error(f"{effect} inside the body of a scan")
+        self._stack[-1].effects[key] = effect
+
+    def _find_layers(self) -> None:
+        """Also those that have been made since the last look."""
+        for path, layer in adopt(self.root).items():
+            self._paths.setdefault(id(layer), path)
+            self.state_of(layer)
+
+    def _settle(self, value: Any) -> Any:
         """Make the new nodes under `value` read each variable as it stood when the present call began."""
-        view, stack = self._views[-1], tensors(value)
-        while stack:
-            node = stack.pop().owner
+        updated, waiting = self._stack[-1].earlier_updates, tensors(value)
+        while waiting:
+            node = waiting.pop().owner
             if node is not None and node not in self._settled:
                 self._settled.add(node)
-                stack += node.inputs
-                if view:
+                waiting += node.inputs
+                if updated:
                     # In place, so that whoever holds one of these variables sees the change.
-                    node.inputs[:] = [view.get(variable, variable) for variable in node.inputs]
-        return map_tensors(lambda variable: view.get(variable, variable), value) if view else value
+                    node.inputs[:] = [updated.get(variable, variable) for variable in node.inputs]
+        return map_tensors(lambda variable: updated.get(variable, variable), value) if updated else value
 
-    def gather(self, layer: Node) -> None:
-        pairs = list(layer.updates.items() if isinstance(layer.updates, Mapping) else layer.updates)
-        stats, layer.updates, layer.stats = layer.stats, [], {}
+    def _gather(self, layer: Node) -> None:
+        state = self.state_of(layer)
+        pairs = list(state.updates.items() if isinstance(state.updates, Mapping) else state.updates)
+        stats, state.updates, state.stats = state.stats, [], {}
         if pairs or stats:
-            refuse_in_loop(layer, "makes an update" if pairs else "reports a stat")
-        held = self.frozen.union(own_variables(layer)) if layer.frozen else self.frozen
+            self._note_effect(f"{describe(layer)} {'makes an update' if pairs else 'reports a stat'}")
+        held = self.frozen.union(own_variables(layer)) if state.frozen else self.frozen
         for variable, value in _checked_updates(layer, pairs).items():
             if variable not in held:
-                self.updates[variable] = self.settle(value)
+                self._updates[variable] = self._settle(value)
         for name, value in stats.items():
             value = T.as_tensor(value)
             if value.ndim:
                 raise ValueError(f"The stat {name!r} of {describe(layer)} is not a scalar. Reduce it, as with .mean().")
             path = self.path(layer)
-            self._stats[join(type(layer).__name__ if path is None else path, name)].append(self.settle(value))
+            self._stats[join(type(layer).__name__ if path is None else path, name)].append(self._settle(value))
 
-    def record(self, output: Any) -> Record:
-        for layer in self._layers:
-            self.gather(layer)
-            layer._core.passed = True
-        updates = [*self.updates.items(), *((key, advance(key, count)) for key, count in self.draws.items())]
-        stats = {
-            name: values[0] if len(values) == 1 else T.mean(T.stack(values)) for name, values in self._stats.items()
-        }
-        return Record(output, updates, MappingProxyType(stats))
+    def _result(self, inputs: Any, output: Any) -> PassResult:
+        """A call was in the body of a loop if its arguments come from that body's placeholders."""
+        reached = set(ancestors(tensors([inputs, output])))
+        placeholders = free_inputs([x for call in self._calls for x in call.arguments]) - reached
+        layer_outputs = defaultdict(list)
+        for call in self._calls:
+            if placeholders and not placeholders.isdisjoint(graph_inputs(call.arguments)):
+                for key, effect in call.effects.items():
+                    if key is None or key in reached:
+                        raise loop_error(f"{effect} inside the body of a scan or a recurrence")
+            elif call.path is not None:
+                layer_outputs[call.path].append(call.output)
+        updates = [*self._updates.items(), *((key, advance(key, count)) for key, count in self._draws.items())]
+        stats = {name: each[0] if len(each) == 1 else T.mean(T.stack(each)) for name, each in self._stats.items()}
+        return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs))
+
+
+def free_inputs(variables: list[Variable]) -> set[Variable]:
+    """The inputs that must be given values to compute these variables."""
+    return {root for root in graph_inputs(variables) if not isinstance(root, Shared | Constant)}
+
+
+def loop_error(problem: str) -> ValueError:
+    return ValueError(
+        f"{problem}, where it would happen once instead of at each step. "
+        "Do it outside: draw noise for all steps first and pass it in as a sequence, and return what changes."
+    )
 
 
 def _checked_updates(layer: Node, pairs: Iterable[Any]) -> dict[Shared, Tensor]:
@@ -214,28 +226,3 @@ def _checked_updates(layer: Node, pairs: Iterable[Any]) -> dict[Shared, Tensor]:
                 f"{describe(layer)} updates {variable}, a {variable.type}, with a {value.type}. Make the two agree."
             ) from None
     return checked
-
-
-def run_pass(
-    root: Node, body: Callable[[], Any], inputs: Any, *, training: bool, learning: bool
-) -> tuple[Record, Pass]:
-    """Run `body`, which calls `root` or one of its methods, as a pass."""
-    if current.get() is not None:
-        raise RuntimeError(f"{describe(root)} cannot be traced or run inside another forward. Call it as a layer.")
-    # Rules of freezing are about variables, which a first pass may have to make.
-    freezes = any(layer._core.freezes for layer in layers_in(root).values())
-    frozen: set[Shared] = set()
-    for _ in range(1 + freezes):
-        walk = Pass(root, training, learning)
-        walk.frozen = frozen
-        with walk.active(getattr(root, "_dtype", root._core.origin.dtype)):
-            walk.settle(inputs)
-            record = walk.record(body())
-        frozen = frozen_variables(root) if freezes else frozen
-    given = set(graph_inputs([*tensors(inputs), *tensors(record.output)]))
-    for name, value in [*record.updates, *record.stats.items()]:
-        if any(v not in given and not isinstance(v, Shared | Constant) for v in graph_inputs([value])):
-            raise _loop_error(
-                f"The new value of {name} comes from a variable that is no input, as in the body of a scan"
-            )
-    return record, walk

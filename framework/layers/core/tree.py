@@ -1,11 +1,30 @@
 """The tree of layers: what each keeps about itself, and how children and variables are found."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from framework.engine.ops.noise import mark_as_key
 from framework.engine.types import Shared
+from framework.layers.core.snapshot import Snapshot
+
+PICKLE_VERSION = 1
+CONTAINERS = (list, tuple, deque, dict)
+# The attributes that belong to the pass that is running, and not to the layer.
+PER_PASS = frozenset({"training", "frozen", "updates", "stats"})
+
+
+class Counter:
+    """Numbers the builds and the freezes, whose order matters."""
+
+    last = 0
+
+    @classmethod
+    def next(cls) -> int:
+        cls.last += 1
+        return cls.last
 
 
 @dataclass(frozen=True)
@@ -18,6 +37,20 @@ class Origin:
 
 
 @dataclass(eq=False)
+class Traces:
+    """What has been made by tracing a model, and from which state of it: see `staleness`."""
+
+    revision: int = 0
+    snapshot: Snapshot | None = None
+    reads: dict[int, Any] = field(default_factory=dict)
+    predictors: dict[Any, Any] = field(default_factory=dict)
+    updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
+
+    def outdate(self) -> None:
+        self.revision, self.snapshot, self.reads = self.revision + 1, None, {}
+
+
+@dataclass(eq=False)
 class Core:
     """A layer's bookkeeping, apart from the user's attributes."""
 
@@ -26,31 +59,78 @@ class Core:
     made: list[Shared] = field(default_factory=list)  # by add_param and add_state, in order
     provisional: list[Any] = field(default_factory=list)  # made before the layer's place in a model was settled
     keys: dict[str, Shared] = field(default_factory=dict)
-    freezes: list[tuple[Any, Any, bool]] = field(default_factory=list)  # (when, choice, frozen)
-    built_at: Any = None
-    built_for: Any = None  # the arguments of the first call, as JSON
+    freezes: list[tuple[int, Any, bool]] = field(default_factory=list)  # (count, choice, frozen)
+    built_at: int | None = None
+    built_for: dict[str, Any] | None = None  # the arguments of the first call, as JSON
     output_shapes: str = ""
     assembling: bool = False  # inside __init__ or build
     passed: bool = False  # a pass over a tree that holds the layer has finished
-    edits: int = 0
+    traces: Traces = field(default_factory=Traces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"version": PICKLE_VERSION, "traces": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop("version", 0)
+        if version > PICKLE_VERSION:
+            raise ValueError(
+                f"This layer's pickle has version {version}, and this release reads up to {PICKLE_VERSION}. Upgrade."
+            )
+        vars(self).update(state if version else _from_unversioned(state), traces=Traces())
+        # What happens to the layer from now on comes after all that happened before it was pickled.
+        Counter.last = max(Counter.last, self.built_at or 0, *(count for count, _, _ in self.freezes))
+
+
+def _from_unversioned(state: dict[str, Any]) -> dict[str, Any]:
+    """Such a pickle ordered events by (time, count) pairs, whose sums have the same order, and did not mark keys."""
+    del state["edits"]
+    for key in state["keys"].values():
+        mark_as_key(key)
+    freezes = [(sum(moment), choice, frozen) for moment, choice, frozen in state["freezes"]]
+    return state | {"built_at": state["built_at"] and sum(state["built_at"]), "freezes": freezes}
 
 
 class Node:
     """What the tree's functions need of a `Layer`."""
 
-    _core: Core
     training: bool
     frozen: bool
     updates: Any
     stats: dict[str, Any]
+    forward: Any
 
     def build(self, *args: Any, **kwargs: Any) -> None:
-        """Create params and state. Called once, on first use, with as many of the call's arguments as it names."""
+        """Create params and state. Called once, on first use.
+
+        Args:
+            *args: As many of the call's arguments as `build` names. Their sizes are known, but for the batch's.
+            **kwargs: Likewise.
+        """
 
     build.makes_nothing = True  # type: ignore[attr-defined]
 
 
-TRANSIENT = frozenset({"training", "frozen", "updates", "stats"})
+def attributes(layer: Node) -> dict[str, Any]:
+    """`vars(layer)`, without counting as a read of them all."""
+    return object.__getattribute__(layer, "__dict__")
+
+
+def core(layer: Node) -> Core:
+    return object.__getattribute__(layer, "_core")
+
+
+def own_seed(layer: Node) -> int | None:
+    """The seed that a model was made with."""
+    return getattr(layer, "_seed", None)
+
+
+def own_dtype(layer: Node) -> str | None:
+    """The dtype that a model was made with. A layer that is no model has none."""
+    return getattr(layer, "_dtype", None)
+
+
+def is_member(value: object) -> bool:
+    return isinstance(value, Node | Shared)
 
 
 def join(*parts: str) -> str:
@@ -58,39 +138,39 @@ def join(*parts: str) -> str:
 
 
 def describe(layer: Node) -> str:
-    path = layer._core.origin.path
+    path = core(layer).origin.path
     return f"{path} ({type(layer).__name__})" if path else type(layer).__name__
 
 
 def needs_build(layer: Node) -> bool:
-    return layer._core.built_at is None and not hasattr(type(layer).build, "makes_nothing")
+    return core(layer).built_at is None and not hasattr(type(layer).build, "makes_nothing")
 
 
 def contents(layer: Node) -> Iterator[tuple[str, Any]]:
     """The layers, shared variables and containers that a layer holds, without entering other layers."""
-    yield from in_attributes(layer, vars(layer))
-    for kind, variables in (("params", layer._core.params), ("state", layer._core.made)):
+    yield from in_attributes(layer, attributes(layer))
+    for kind, variables in (("params", core(layer).params), ("state", core(layer).made)):
         for index, variable in enumerate(variables):
             yield f"{kind}.{index}", variable
 
 
-def in_attributes(layer: Node, attributes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def in_attributes(layer: Node, named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
 
     def inside(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, Node | Shared):
+        if is_member(value):
             yield path, value
-        elif isinstance(value, list | tuple | deque | dict) and id(value) not in seen:
+        elif isinstance(value, CONTAINERS) and id(value) not in seen:
             seen.add(id(value))
             yield path, value
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if not isinstance(item, int | float | str):
                     yield from inside(f"{path}.{key}", item)
-        elif isinstance(value, set | frozenset) and any(isinstance(item, Node | Shared) for item in value):
+        elif isinstance(value, set | frozenset) and any(map(is_member, value)):
             raise TypeError(f"{describe(layer)}.{path} is a set, which has no order to name its items by. Use a list.")
 
-    for name, value in attributes.items():
-        if name not in TRANSIENT:
+    for name, value in named.items():
+        if name not in PER_PASS:
             yield from inside(name, value)
 
 
@@ -101,7 +181,7 @@ def members(root: Node) -> dict[str, Any]:
 
     def visit(prefix: str, layer: Node) -> None:
         for name, value in contents(layer):
-            if isinstance(value, Node | Shared) and id(value) not in seen:
+            if is_member(value) and id(value) not in seen:
                 path = join(prefix, name)
                 if path in found:
                     raise ValueError(f"Two members of {describe(root)} have the path {path!r}. Rename a key.")
@@ -123,7 +203,7 @@ def variables_in(root: Node) -> dict[str, Shared]:
 
 
 def params_in(root: Node) -> dict[str, Shared]:
-    listed = {param for layer in layers_in(root).values() for param in layer._core.params}
+    listed = {param for layer in layers_in(root).values() for param in core(layer).params}
     return {path: variable for path, variable in variables_in(root).items() if variable in listed or is_param(variable)}
 
 
@@ -134,35 +214,3 @@ def is_param(variable: Shared) -> bool:
 
 def own_variables(layer: Node) -> list[Shared]:
     return list(dict.fromkeys(value for _, value in contents(layer) if isinstance(value, Shared)))
-
-
-class Outline:
-    """Tells cheaply whether a tree has been edited since, which makes the programs compiled from it stale."""
-
-    def __init__(self, root: Node) -> None:
-        layers = layers_in(root).values()
-        self._edits = [(layer._core, layer._core.edits) for layer in layers]
-        containers = [
-            value for layer in layers for _, value in contents(layer) if isinstance(value, list | deque | dict)
-        ]
-        self._containers = [
-            (box, _items(box)) for box in containers if any(isinstance(x, Node | Shared) for x in _items(box))
-        ]
-        # Settings, such as cost_weights. A list of numbers is more often a log, and a large dict a vocabulary.
-        self._settings = [(box, dict(box)) for box in containers if isinstance(box, dict) and len(box) <= 64]
-
-    def is_current(self) -> bool:
-        for core, edits in self._edits:
-            if core.edits != edits:
-                return False
-        for now, before in self._settings:
-            if len(now) != len(before) or (now and any(now.get(key) is not value for key, value in before.items())):
-                return False
-        for box, items in self._containers:  # noqa: SIM110 (a generator is slower, and predict comes through here)
-            if (box if type(box) is list else _items(box)) != items:
-                return False
-        return True
-
-
-def _items(container: Any) -> list[Any]:
-    return list(container.values() if isinstance(container, dict) else container)

@@ -10,7 +10,17 @@ import pytensor
 from framework._support.selection import select
 from framework.engine.ops.noise import new_key
 from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import Node, Origin, describe, layers_in, needs_build, params_in
+from framework.layers.core.tree import (
+    Node,
+    Origin,
+    core,
+    describe,
+    layers_in,
+    needs_build,
+    own_dtype,
+    own_seed,
+    params_in,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +32,9 @@ class Tie:
 def tied(source: Any, *, transpose: bool = False) -> Tie:
     """In an initializer's place: use another layer's weight, which need not exist yet.
 
-    `source` is a layer, meaning its `W`, or a pattern that matches the path of one param of the model. `transpose`
-    swaps the last two axes.
+    Args:
+        source: A layer, meaning its `W`, or a pattern that matches the path of one param of the model.
+        transpose: Whether to swap the weight's last two axes.
 
     >>> from framework.layers import Dense
     >>> encoder = Dense(8)
@@ -63,17 +74,17 @@ def check_fit(layer: Node, variable: Tensor, shape: tuple[int, ...]) -> None:
 
 
 def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
-    core = layer._core
-    value = _draw(layer, len(core.made), shape, init, dtype)
+    own = core(layer)
+    value = _draw(layer, len(own.made), shape, init, dtype)
     variable = pytensor.shared(value, shape=shape, allow_downcast=True)
-    if core.built_at is None:
-        core.provisional.append((variable, init, value))
-    core.made.append(variable)
+    if own.built_at is None:
+        own.provisional.append((variable, init, value))
+    own.made.append(variable)
     return variable
 
 
 def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str) -> np.ndarray:
-    origin = layer._core.origin
+    origin = core(layer).origin
     if callable(init):
         init = init(shape, np.random.default_rng(new_key((origin.seed, origin.path, index))))
     value = np.asarray(init)
@@ -87,28 +98,28 @@ def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str
 def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
     """Tell each layer below `root` its origin, unless it knows of a model further out. Returns the layers by path."""
     layers = layers_in(root)
-    own = root._core.origin
+    own = core(root).origin
     seed: int | None
     if own.path and not outermost:
         prefix, seed, dtype = own.path + ".", own.seed, own.dtype
     else:
-        prefix, seed, dtype = "", getattr(root, "_seed", None), getattr(root, "_dtype", own.dtype)
+        prefix, seed, dtype = "", own_seed(root), own_dtype(root) or own.dtype
     seeds: dict[str, int | None] = {"": seed}
     for path, layer in layers.items():
         above = next((found for start, found in seeds.items() if found is not None and path.startswith(start)), None)
-        seeds[path + "."] = seed = getattr(layer, "_seed", None) if above is None else above
+        seeds[path + "."] = seed = own_seed(layer) if above is None else above
         origin = Origin(seed or 0, (prefix + path).rstrip("."), dtype)
-        if origin != layer._core.origin:
-            layer._core.origin = origin
+        if origin != core(layer).origin:
+            core(layer).origin = origin
             _redraw(layer)
     return layers
 
 
 def _redraw(layer: Node) -> None:
     """Variables made in `__init__` were drawn before the seed and the path were known."""
-    core = layer._core
-    for position, (variable, init, drawn) in enumerate(core.provisional):
+    own = core(layer)
+    for position, (variable, init, drawn) in enumerate(own.provisional):
         if np.array_equal(variable.get_value(borrow=True), drawn):
-            value = _draw(layer, core.made.index(variable), drawn.shape, init, variable.type.dtype)
+            value = _draw(layer, own.made.index(variable), drawn.shape, init, variable.type.dtype)
             variable.set_value(value)
-            core.provisional[position] = (variable, init, value)
+            own.provisional[position] = (variable, init, value)

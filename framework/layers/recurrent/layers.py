@@ -11,7 +11,6 @@ from framework.engine.ops.recurrent.steps import item_of
 from framework.engine.types import Shared, Tensor
 from framework.layers.activations import ActivationLike
 from framework.layers.core.layer import Layer
-from framework.layers.core.passes import loop_body
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
 from framework.layers.dense import GLOROT, Init
@@ -67,8 +66,7 @@ class Recurrent(Layer):
         real = None if mask is None else real_steps(self, mask, x).T
 
         def step(item: Tensor, old: State) -> tuple[Tensor, State]:
-            with loop_body():
-                result = self.cell(item, old, *context)
+            result = self.cell(item, old, *context)
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], T.TensorVariable)):
                 raise TypeError(f"{describe(self.cell)}.forward must return (output, state), as in: return h, (h,).")
             return result[0], checked_state(self.cell, result[1], old, "the state that it returns")

@@ -5,84 +5,117 @@ import io
 import json
 import math
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from framework._support.extras import require
 from framework._support.files import PathLike, check_writable, replacing
-from framework.engine.run import processes
-from framework.trainers.callbacks.base import Callback
-
-if TYPE_CHECKING:
-    from framework.trainers.trainer import Trainer
-
-Rows = list[dict[str, float]]
+from framework.trainers.interface import Callback, TrainerBase
 
 
 class _FileLog(Callback):
+    """A line for each entry. New ones are appended, for whoever is following the file."""
+
     can_stop = False
 
     def __init__(self, path: PathLike, *, by_step: bool = False) -> None:
         self.path, self.by_step = path, by_step
-        self._text = ""
+        self._names: list[str] = []
+        self._entries, self._last_line = 0, b""
 
-    def _format(self, rows: Rows) -> str:
+    def _header(self, names: list[str]) -> str:
+        return ""
+
+    def _line(self, row: dict[str, float], names: list[str]) -> str:
         raise NotImplementedError
 
-    def on_run_start(self, trainer: "Trainer") -> None:
-        if not processes.is_first():
+    def on_run_start(self, trainer: TrainerBase) -> None:
+        if not trainer.is_first_process:
             return
         check_writable(self.path)
-        path = Path(self.path)
+        path = Path(self.path).expanduser()
         if not trainer.step and path.exists() and path.stat().st_size:
             kept = next(old for i in range(1, 10**6) if not (old := path.with_name(f"{path.name}.{i}")).exists())
             path.replace(kept)
             warnings.warn(f"{path} held the log of an earlier run, which is now {kept.name}.", stacklevel=2)
-        self._write(trainer, afresh=True)
+        self._entries = 0
+        self._write(trainer)
 
-    def on_steps(self, trainer: "Trainer") -> None:
+    def on_steps(self, trainer: TrainerBase) -> None:
         if self.by_step and trainer.history.by_step.steps[-1:] == [trainer.step]:
             self._write(trainer)
 
-    def on_epoch_end(self, trainer: "Trainer") -> None:
+    def on_epoch_end(self, trainer: TrainerBase) -> None:
         self._write(trainer)
 
     on_run_end = on_epoch_end
 
-    def _write(self, trainer: "Trainer", afresh: bool = False) -> None:
-        if not processes.is_first():
+    def _write(self, trainer: TrainerBase) -> None:
+        if not trainer.is_first_process:
             return
-        text = self._format((trainer.history.by_step if self.by_step else trainer.history).rows())
-        if text.startswith(self._text) and not afresh:  # appended, for whoever is following the file
-            with Path(self.path).open("a", encoding="utf-8", newline="") as file:
-                file.write(text[len(self._text) :])
-        else:
+        history = trainer.history.by_step if self.by_step else trainer.history
+        names = list(dict.fromkeys([*([] if self.by_step else ["epoch"]), "step", *history]))
+        is_afresh = names != self._names or not self._entries
+        # The last entry is read again, since a later callback may have added to it.
+        lines = [self._line(row, names).encode() for row in history.rows(start=0 if is_afresh else self._entries - 1)]
+        if is_afresh:
             with replacing(self.path) as temporary:
-                temporary.write_text(text, encoding="utf-8", newline="")
-        self._text = text
+                temporary.write_bytes(self._header(names).encode() + b"".join(lines) if lines else b"")
+        else:
+            with Path(self.path).expanduser().open("ab") as file:
+                is_unchanged = lines[0] == self._last_line
+                if not is_unchanged:
+                    file.truncate(max(file.tell() - len(self._last_line), 0))
+                file.writelines(lines[is_unchanged:])
+        self._names, self._entries, self._last_line = names, len(history.steps), b"".join(lines[-1:])
 
 
 class CSVLog(_FileLog):
-    """Keep the history in a CSV file, a row per epoch; or `history.by_step`, with `by_step`."""
+    """Keep the history in a CSV file. A name that a spreadsheet would take for a formula gets an apostrophe first.
 
-    def _format(self, rows: Rows) -> str:
-        text = io.StringIO()
-        if rows:
-            writer = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
-        return text.getvalue()
+    Args:
+        path: The file. One from an earlier run is moved aside.
+        by_step: Whether to keep `history.by_step`, in place of a row for each epoch.
+
+    >>> callbacks = [CSVLog("epochs.csv"), CSVLog("steps.csv", by_step=True)]
+    """
+
+    def _header(self, names: list[str]) -> str:
+        return _csv_line("'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in names)
+
+    def _line(self, row: dict[str, float], names: list[str]) -> str:
+        return _csv_line(map(row.get, names))
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(cells)
+    return text.getvalue()
 
 
 class JSONLinesLog(_FileLog):
-    """Keep the history in a JSON Lines file, as `CSVLog` does. JSON has no NaN or infinity, so those are null."""
+    """Keep the history in a JSON Lines file. JSON has no NaN or infinity, so those are null.
 
-    def _format(self, rows: Rows) -> str:
-        return "".join(json.dumps({k: v if math.isfinite(v) else None for k, v in row.items()}) + "\n" for row in rows)
+    Args:
+        path: As for `CSVLog`.
+        by_step: As for `CSVLog`.
+
+    >>> callbacks = [JSONLinesLog("epochs.jsonl")]
+    """
+
+    def _line(self, row: dict[str, float], names: list[str]) -> str:
+        return json.dumps({name: value if math.isfinite(value) else None for name, value in row.items()}) + "\n"
 
 
 class TensorBoard(Callback):
-    """Write the history to a folder for TensorBoard, by step. Events after a resumed checkpoint are marked as void."""
+    """Write both histories for TensorBoard, by step. Events after a resumed checkpoint are marked as void.
+
+    Args:
+        folder: Where the event files go.
+
+    >>> callbacks = [TensorBoard("runs/first")]
+    """
 
     can_stop = False
 
@@ -91,31 +124,33 @@ class TensorBoard(Callback):
         self._module = require("tensorboardX", "TensorBoard")
         self._writer: Any = None
 
-    def on_run_start(self, trainer: "Trainer") -> None:
+    def on_run_start(self, trainer: TrainerBase) -> None:
         self._close()
-        if processes.is_first():
-            Path(self.folder).mkdir(parents=True, exist_ok=True)
+        if trainer.is_first_process:
+            folder = Path(self.folder).expanduser()
+            folder.mkdir(parents=True, exist_ok=True)
             # Files are named by the second, so one more run within it needs a suffix.
-            suffix = f".{len(list(Path(self.folder).iterdir())):06d}"
-            self._writer = self._module.SummaryWriter(str(self.folder), purge_step=trainer.step, filename_suffix=suffix)
+            suffix = f".{len(list(folder.iterdir())):06d}"
+            self._writer = self._module.SummaryWriter(str(folder), purge_step=trainer.step, filename_suffix=suffix)
         self.on_steps(trainer)
         self.on_epoch_end(trainer)
 
-    def on_steps(self, trainer: "Trainer") -> None:
+    def on_steps(self, trainer: TrainerBase) -> None:
         self._write(trainer.history.by_step, trainer.step, "by_step/")
 
-    def on_epoch_end(self, trainer: "Trainer") -> None:
+    def on_epoch_end(self, trainer: TrainerBase) -> None:
         self._write(trainer.history, trainer.step, "")
 
-    def on_run_end(self, trainer: "Trainer") -> None:
-        if trainer._place.in_history:
+    def on_run_end(self, trainer: TrainerBase) -> None:
+        if trainer.step_in_epoch:
             self.on_epoch_end(trainer)
         self._close()
 
     def _write(self, history: Any, step: int, prefix: str) -> None:
         if self._writer is not None and history.steps[-1:] == [step]:
-            for name, values in history.items():
-                self._writer.add_scalar(prefix + name, values[-1], step)
+            (row,) = history.rows(start=-1)
+            for name in history:
+                self._writer.add_scalar(prefix + name, row.get(name, math.nan), step)
             self._writer.flush()
 
     def _close(self) -> None:

@@ -1,22 +1,17 @@
 """Callbacks that watch one figure of the history for improvement."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+import sys
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
 from framework._support.files import PathLike, check_writable
-from framework.engine.run import processes
 from framework.engine.types import Shared
-from framework.trainers.callbacks.base import Callback
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History
-from framework.trainers.progress import say
-from framework.weights.format import values_of
-
-if TYPE_CHECKING:
-    from framework.trainers.trainer import Trainer
+from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of
 
 _LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
 _HIGHER = ("accuracy", "precision", "recall", "f1")
@@ -37,6 +32,7 @@ class Watcher(Callback):
     """
 
     can_stop = False
+    _forgets_other_runs = True
 
     def __init__(
         self,
@@ -59,19 +55,15 @@ class Watcher(Callback):
         self.best_step: int | None = None
         self.waited = self.seen = 0
 
-    def _join(self, trainer: "Trainer") -> None:
-        if self._history is not trainer.history:  # another Trainer's best is not this one's
+    def on_run_start(self, trainer: TrainerBase) -> None:
+        # Another Trainer's best is not this one's, unless it has just come from this one's checkpoint.
+        if self._history is not None and self._history is not trainer.history and self._forgets_other_runs:
             self._forget()
         self._history = trainer.history
-
-    def on_run_start(self, trainer: "Trainer") -> None:
-        title, names = type(self).__name__, []
-        if trainer.valid is not None:
-            names = [f"valid_{name}" for name in trainer._testing_step(trainer.valid).figures]
+        title = type(self).__name__
         if self.by_step and not any(isinstance(callback, ValidateEvery) for callback in trainer.callbacks):
             raise ValueError(f"{title}(by_step=True) watches what ValidateEvery records. Add that callback.")
-        if not self.by_step:
-            names += [f"train_{name}" for name in trainer._training_step().figures]
+        names = [name for name in trainer.figure_names if name.startswith("valid_") or not self.by_step]
         names += [name for callback in trainer.callbacks for name in callback.records]
         if self.monitor not in names:
             hint = " For valid_ figures, pass valid= to the Trainer." if trainer.valid is None else ""
@@ -87,15 +79,19 @@ class Watcher(Callback):
         else:
             self._sign = 1 if self.mode == "min" else -1
 
-    def on_steps(self, trainer: "Trainer") -> None:
+    def on_steps(self, trainer: TrainerBase) -> None:
         if self.by_step and trainer.history.by_step.steps[-1:] == [trainer.step] and self.seen != trainer.step:
-            self._look(trainer, trainer.history.by_step[self.monitor][-1])
+            self._look(trainer, self._latest(trainer.history.by_step))
 
-    def on_epoch_end(self, trainer: "Trainer") -> None:
+    def on_epoch_end(self, trainer: TrainerBase) -> None:
         if not self.by_step:
-            self._look(trainer, trainer.history[self.monitor][-1])
+            self._look(trainer, self._latest(trainer.history))
 
-    def _look(self, trainer: "Trainer", value: float) -> None:
+    def _latest(self, history: History) -> float:
+        (row,) = history.rows(start=-1)
+        return row[self.monitor] if self.monitor in row else history[self.monitor][-1]
+
+    def _look(self, trainer: TrainerBase, value: float) -> None:
         self.seen = trainer.step
         if self._improves(value):
             self.best, self.best_step, self.waited = value, trainer.step, 0
@@ -109,15 +105,15 @@ class Watcher(Callback):
             return math.isfinite(value)
         return self._sign * (self.best - value) > self.min_delta * (abs(self.best) if self.relative else 1)
 
-    def _ends_on_its_best(self, trainer: "Trainer") -> bool:
+    def _ends_on_its_best(self, trainer: TrainerBase) -> bool:
         """Whether the run ended within an epoch, and better than before. That changes no state, since it may go on."""
         history = trainer.history
-        return trainer._place.in_history and self.monitor in history and self._improves(history[self.monitor][-1])
+        return trainer.step_in_epoch > 0 and self.monitor in history and self._improves(self._latest(history))
 
-    def _improved(self, trainer: "Trainer") -> None:
+    def _improved(self, trainer: TrainerBase) -> None:
         pass
 
-    def _stalled(self, trainer: "Trainer") -> None:
+    def _stalled(self, trainer: TrainerBase) -> None:
         pass
 
     def state(self) -> dict[str, Any]:
@@ -126,14 +122,25 @@ class Watcher(Callback):
     def load_state(self, state: dict[str, Any]) -> None:
         if state.pop("of") == self.monitor:  # the best of another figure means nothing here
             super().load_state(state)
+            self._history = None
 
 
 class EarlyStopping(Watcher):
     """End the run after `patience` entries in a row without improvement.
 
-    With `restore`, the model ends with the weights and layer state of the best entry, whatever ended the run.
-    Checkpoints keep the live ones, and so does a further `run()`. The other options are `mode`, `min_delta`, `relative`
-    and `by_step`: see docs/callbacks.md.
+    Args:
+        monitor: The key of the history to watch.
+        patience: How many entries to wait.
+        restore: Whether the model ends with the weights and state of the best entry, whatever ended the run.
+            Checkpoints keep the live ones, and a further `run()` goes on from those.
+        **options: `mode` is "min" or "max", where the name does not tell. An entry must beat the best by more than
+            `min_delta`, which with `relative` is a fraction of the best. `by_step` watches `ValidateEvery`'s entries.
+
+    >>> from framework import Sequential, Trainer, costs, datasets, layers
+    >>> stopping = EarlyStopping("train_cost", patience=2, min_delta=10)
+    >>> model, data = Sequential([layers.Dense(3)]), datasets.spirals(128)
+    >>> Trainer(model, data, cost=costs.cross_entropy, callbacks=[stopping]).run().steps, stopping.best_step
+    ([1, 2, 3], 1)
     """
 
     can_stop = True
@@ -149,9 +156,9 @@ class EarlyStopping(Watcher):
         self._weights: dict[str, np.ndarray] = {}
         self._live: dict[str, np.ndarray] = {}
 
-    def on_run_start(self, trainer: "Trainer") -> None:
+    def on_run_start(self, trainer: TrainerBase) -> None:
         super().on_run_start(trainer)
-        now = values_of(_variables(trainer))
+        now = _copy(trainer) if self._live else {}
         # Unless the user has changed the weights since they were restored.
         if self._live and all(
             np.array_equal(now.get(name, ()), best, equal_nan=True) for name, best in self._weights.items()
@@ -160,16 +167,16 @@ class EarlyStopping(Watcher):
         self._live = {}
         self._stalled(trainer)
 
-    def _improved(self, trainer: "Trainer") -> None:
+    def _improved(self, trainer: TrainerBase) -> None:
         if self.restore:
-            with trainer._averaged():
+            with averaged(optimizers_of(trainer)):
                 self._weights = _copy(trainer)
 
-    def _stalled(self, trainer: "Trainer") -> None:
+    def _stalled(self, trainer: TrainerBase) -> None:
         if self.waited >= self.patience:
             trainer.stop()
 
-    def on_run_end(self, trainer: "Trainer") -> None:
+    def on_run_end(self, trainer: TrainerBase) -> None:
         notes = [f"{self.monitor} has stopped improving."] if self.waited >= self.patience else []
         if self._weights and self.restore and not self._ends_on_its_best(trainer):
             self._live = _copy(trainer)
@@ -177,56 +184,73 @@ class EarlyStopping(Watcher):
             notes.append(
                 f"The model holds its best weights, from step {self.best_step}: {self.monitor} {self.best:.4g}."
             )
-        if notes and trainer.progress and processes.is_first():
-            say(" ".join(notes))
+        if notes and trainer.progress and trainer.is_first_process:
+            print(*notes, file=sys.stderr)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"_weights": self._weights}
 
 
-def _variables(trainer: "Trainer") -> dict[str, Shared]:
+def _variables(trainer: TrainerBase) -> dict[str, Shared]:
     """The model's, and any averages of them, which `evaluate` scores in their place."""
-    state = {name: variable for one in trainer._optimizers() for name, variable in one.named_state().items()}
+    state = {name: variable for one in optimizers_of(trainer) for name, variable in one.named_state().items()}
     return trainer.model.named_variables() | {name: state[name] for name in state if name.endswith(".averaged")}
 
 
-def _copy(trainer: "Trainer") -> dict[str, np.ndarray]:
+def _copy(trainer: TrainerBase) -> dict[str, np.ndarray]:
     return {name: variable.get_value() for name, variable in _variables(trainer).items()}
 
 
-def _set(trainer: "Trainer", values: dict[str, np.ndarray]) -> None:
+def _set(trainer: TrainerBase, values: dict[str, np.ndarray]) -> None:
     for name, variable in _variables(trainer).items():
         if name in values:
             variable.set_value(values[name])
 
 
 class KeepBest(Watcher):
-    """Save the model's weights to `path` at each improvement. It takes the options of `EarlyStopping`'s watch."""
+    """Save the model's weights at each improvement.
+
+    Args:
+        path: The weights file.
+        monitor: The key of the history to watch.
+        **options: `mode`, `min_delta`, `relative` and `by_step`, as for `EarlyStopping`.
+
+    >>> callbacks = [KeepBest("best.safetensors", "valid_accuracy")]
+    """
+
+    _forgets_other_runs = False  # another Trainer must beat what the file holds
 
     def __init__(self, path: PathLike, monitor: str = "valid_cost", **options: Unpack[Watching]) -> None:
         super().__init__(monitor, **options)
         self.path = path
 
-    def _join(self, trainer: "Trainer") -> None:
-        """Another Trainer must beat what the file holds."""
-
-    def on_run_start(self, trainer: "Trainer") -> None:
+    def on_run_start(self, trainer: TrainerBase) -> None:
         super().on_run_start(trainer)
-        if processes.is_first():
+        if trainer.is_first_process:
             check_writable(self.path)
 
-    def _improved(self, trainer: "Trainer") -> None:
-        if processes.is_first():
-            with trainer._averaged():
+    def _improved(self, trainer: TrainerBase) -> None:
+        if trainer.is_first_process:
+            with averaged(optimizers_of(trainer)):
                 trainer.model.save(self.path)
 
-    def on_run_end(self, trainer: "Trainer") -> None:
+    def on_run_end(self, trainer: TrainerBase) -> None:
         if self._ends_on_its_best(trainer):
             self._improved(trainer)
 
 
 class ReduceOnPlateau(Watcher):
-    """Multiply each optimizer's rate by `factor` after `patience` entries without improvement, down to `min_rate`."""
+    """Lower each optimizer's rate, be it a number or a schedule, when a figure has stopped improving.
+
+    Args:
+        monitor: The key of the history to watch.
+        patience: How many entries to wait.
+        factor: What the rate is multiplied by.
+        min_rate: The rate is not lowered below this.
+        **options: `mode`, `min_delta`, `relative` and `by_step`, as for `EarlyStopping`.
+
+    >>> callbacks = [ReduceOnPlateau(patience=2, factor=0.1, min_rate=1e-5)]
+    """
 
     def __init__(
         self,
@@ -242,9 +266,9 @@ class ReduceOnPlateau(Watcher):
         self.factor = positive(fraction(factor, "ReduceOnPlateau: factor"), "ReduceOnPlateau: factor")
         self.min_rate = real(min_rate, "ReduceOnPlateau: min_rate", least=0)
 
-    def _stalled(self, trainer: "Trainer") -> None:
+    def _stalled(self, trainer: TrainerBase) -> None:
         if self.waited >= self.patience:
             self.waited = 0
-            for optimizer in trainer._optimizers():
+            for optimizer in optimizers_of(trainer):
                 if (rate := optimizer.current_rate()) > self.min_rate:
                     optimizer.rate_scale *= max(self.factor, self.min_rate / rate)

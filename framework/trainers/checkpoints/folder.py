@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -14,9 +14,15 @@ from framework.weights import format
 _KEPT = 3
 
 
+class Checkpoint(NamedTuple):
+    path: Path
+    arrays: dict[str, np.ndarray]
+    header: dict[str, Any]
+
+
 class Folder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
         self._lock = FileLock(self.path / ".lock", blocking=False)
 
     def __enter__(self) -> Self:
@@ -34,7 +40,7 @@ class Folder:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
-    def newest(self) -> tuple[Path, dict[str, np.ndarray], dict[str, Any]] | None:
+    def newest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. Damaged ones after it are set aside."""
         damaged: dict[Path, Exception] = {}
         for path in reversed(format.checkpoints_in(self.path)):
@@ -48,7 +54,7 @@ class Folder:
                     f"{bad} is damaged, and is now {bad.name}.damaged. Going back to {path.name}.", stacklevel=2
                 )
                 bad.replace(bad.with_name(f"{bad.name}.damaged"))
-            return path, arrays, header
+            return Checkpoint(path, arrays, header)
         if damaged:
             problems = "\n".join(map(str, damaged.values()))
             raise ValueError(

@@ -5,7 +5,7 @@ import pytensor.tensor as T
 import pytest
 
 from framework import function
-from framework.engine.compile import cache
+from framework.engine.compile import cache, program
 
 
 @pytest.fixture
@@ -15,6 +15,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def scaled(table):
+    program.recent.clear()  # as in a new process
     x = T.dvector()
     return function([x], x * table)(np.ones(len(table)))
 

@@ -1,3 +1,6 @@
+import pickle
+import time
+
 import numpy as np
 import pytensor
 import pytensor.tensor as T
@@ -6,6 +9,7 @@ import pytest
 from framework import Layer, Model, Sequential, function
 from framework.initializers import normal
 from framework.layers import Dense, tied
+from framework.layers.core import tree
 
 X = np.sin(np.arange(24) ** 1.5).reshape(6, 4).astype("float32")
 
@@ -151,3 +155,43 @@ def test_a_width_that_would_broadcast_is_refused():
 
     with pytest.raises(ValueError, match=r"layers.0 \(Shift\).* 4 wide.* 1 wide"):
         Sequential([Shift()]).build(X).predict(X[:, :1])
+
+
+def test_noise_of_a_fixed_shape_is_refused_in_a_scan_and_allowed_before_it():
+    def looped(x, noise):
+        return pytensor.scan(lambda row: row + noise(), sequences=x, return_updates=False)
+
+    with pytest.raises(ValueError, match="Holder draws noise inside the body of a scan"):
+        Holder(lambda m, x: looped(x, lambda: m.rng.normal(4))).build(X)
+    noise = Holder(lambda m, x: looped(x, lambda drawn=m.rng.normal(4): drawn)).predict(X) - X  # noqa: B008
+    np.testing.assert_allclose(noise, [noise[0]] * len(X), atol=1e-6)
+
+
+def test_the_order_of_freezes_does_not_depend_on_the_clock(monkeypatch):
+    model = Sequential([Dense(2)]).build(X).freeze()
+    monkeypatch.setattr(time, "time_ns", lambda: 0)
+    model.layers[0].unfreeze()
+    assert " 0 frozen" in model.summary()
+
+
+@pytest.mark.filterwarnings("ignore:Setting default_update")
+def test_a_count_in_uint64_is_state_and_not_noise():
+    class Tally(Layer):
+        def build(self, x):
+            self.calls = self.add_state(2, 0, dtype="uint64")
+            self.calls.default_update = self.calls + np.uint64(1)
+
+        def forward(self, x):
+            return x + self.calls[0].astype("float32")
+
+    model = Sequential([Tally()])
+    model.predict(X, training=True)
+    assert model.layers[0].calls.get_value().tolist() == [0, 0]
+
+
+def test_a_pickle_from_a_later_release_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tree, "PICKLE_VERSION", 99)
+        pickled = pickle.dumps(Dense(2))
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
+        pickle.loads(pickled)

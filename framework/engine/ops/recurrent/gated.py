@@ -93,6 +93,10 @@ class Gated(_GatedOp):
         saved = [T.tensor3(dtype=stack.dtype) for stack in self.graphs.saved]
         return Apply(self, list(inputs), [*(result.type() for result in self.graphs.results), *saved])
 
+    def batch_axes(self, node: Apply) -> tuple[list[int], list[int]]:
+        state = [0] * (len(self.graphs.results) - 1)
+        return [1] * (1 + self.masked) + state, [1, *state]
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
         if onednn.covers(operands := self._operands(inputs), trace):
             results = onednn.forward(operands, self.reverse)

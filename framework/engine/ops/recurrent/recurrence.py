@@ -16,6 +16,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors
 
+from framework.engine.compile import rows
 from framework.engine.compile.rewrites import register
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
@@ -38,18 +39,18 @@ class Recurrence(XlaOp):
         return "Recurrence{reverse}" if self.reverse else "Recurrence"
 
     def make_node(self, *inputs: Variable) -> Apply:
-        sequences = self._split(inputs)[1]
+        sequences = self.split(inputs)[1]
         length = sequences[0].type.shape[0] if sequences else None
         stacks = [T.tensor(dtype=value.dtype, shape=(length, *value.type.shape)) for value in self.step.emitted]
         return Apply(self, list(inputs), [*(part.type() for part in self.step.state), *stacks])
 
-    def _split(self, inputs: Sequence[Any]) -> tuple[Any, list[Any], list[Any], list[Any]]:
+    def split(self, inputs: Sequence[Any]) -> tuple[Any, list[Any], list[Any], list[Any]]:
         first = 1 + len(self.step.items)
         last = first + len(self.step.state)
         return inputs[0], list(inputs[1:first]), list(inputs[first:last]), list(inputs[last:])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Any) -> list[Any]:
-        length, sequences, initial, constants = self._split(inputs)
+        length, sequences, initial, constants = self.split(inputs)
         length, graph = int(static(length)), self.step.graph.optimised
 
         def body(state: list[Any], items: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -68,7 +69,7 @@ class Recurrence(XlaOp):
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         """Step by step on the host, which runs what XLA cannot, and where a failed check raises its own error."""
-        length, sequences, state, constants = self._split(inputs)
+        length, sequences, state, constants = self.split(inputs)
         if length == 0:
             return super().perform(node, inputs, output_storage)
         emitted = {}
@@ -84,7 +85,7 @@ class Recurrence(XlaOp):
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list[Any]:
         step, count = self.step, len(self.step.state)
-        length, sequences, _, constants = self._split(inputs)
+        length, sequences, _, constants = self.split(inputs)
         # All that the backward loop may read at a step, by its variable in the forward step.
         stacks = dict(zip([*step.emitted, *step.items], [*outputs[count:], *sequences], strict=True))
         read = {value: value.type() for value in stacks}
@@ -131,6 +132,17 @@ class Recurrence(XlaOp):
             _conform(results[inner], source) if inner in results else disconnected_type()
             for inner, source in zip([None, *step.inputs], inputs, strict=True)
         ]
+
+
+@rows.rule.register(Recurrence)
+def _recurrence_rows(op: Recurrence, node: Apply, facts: list[rows.Fact], probe: object) -> list[rows.Fact]:
+    """Rows stay apart if they do in one step, and the state has them on the same axis after it."""
+    length, sequences, state, constants = op.split(facts)
+    rows.require(length is None)
+    items = [rows.without_axes(fact, [0]) for fact in sequences]
+    results = rows.follow(op.step.inputs, [*items, *state, *constants], op.step.outputs)
+    rows.require(results[: len(state)] == state)
+    return [*state, *(rows.with_leading_axis(fact) for fact in results[len(state) :])]
 
 
 def _conform(value: Tensor, like: Tensor) -> Tensor:

@@ -98,6 +98,9 @@ class _Bilinear(XlaOp):
     def __str__(self) -> str:
         return type(self).__name__
 
+    def batch_axes(self, node: Apply) -> tuple[list[int], list[int]] | None:
+        return None if isinstance(self, KernelGradient) else ([0], [0])
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[position < 2] for position in range(len(node.inputs))]
 

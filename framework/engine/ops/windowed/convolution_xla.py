@@ -4,7 +4,6 @@ On a GPU they are XLA's own, which call cuDNN. On a CPU its own gradients are ma
 so they become forward convolutions or matrix products over patches.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from math import prod
@@ -12,11 +11,12 @@ from math import prod
 import jax
 import jax.numpy as jnp
 
+from framework._support.limits import cores
 from framework.engine.ops.windowed.patches import examples_inward, overlap_add, patches, taps
 from framework.engine.windows import Problem
 
 # Patches are as many times the input's size as the kernel has taps, so a batch is taken in pieces that the caches hold.
-PIECE_BYTES = (2 << 20) * max(os.cpu_count() or 1, 2)
+PIECE_BYTES = (2 << 20) * max(cores(), 2)
 # Where the patches of a single example are larger than this, memory matters more than speed.
 EXAMPLE_BYTES = 512 << 20
 

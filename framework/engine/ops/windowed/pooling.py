@@ -84,6 +84,9 @@ class _Pooling(XlaOp):
     def __str__(self) -> str:
         return f"{type(self).__name__}{self.size}"
 
+    def batch_axes(self, node: Apply) -> tuple[list[int], list[int]]:
+        return [0], [0]
+
     def _sibling(self, kind: type["_Pooling"]) -> "_Pooling":
         return kind(self.size, self.sliding, self.mode)
 

@@ -7,11 +7,12 @@ from typing import Any
 from tqdm import tqdm
 
 from framework.engine.compile.program import running_time
+from framework.engine.run import processes
 
 _SECONDS_BETWEEN_LINES = 30.0
 
 
-class Progress:
+class Display:
     """Speed and time left leave out compiling."""
 
     def __init__(self, shown: bool, step: int, total: int | None) -> None:
@@ -31,7 +32,7 @@ class Progress:
         self._step = step
         if self._bar is not None:
             self._bar.set_description_str(f"epoch {epoch}", refresh=False)
-            self._bar.set_postfix_str(", ".join([f"cost {figures()['cost']:.4g}", *self._pace()]), refresh=False)
+            self._bar.set_postfix_str(", ".join([f"cost {figures()['cost']:.4g}", *self._speed()]), refresh=False)
             self._bar.update(step - self._bar.n)
         elif self._shown and running_time() - self._last_line > _SECONDS_BETWEEN_LINES:
             self.line(f"epoch {epoch}, step {step}", {"train_cost": figures()["cost"]})
@@ -39,9 +40,9 @@ class Progress:
     def line(self, title: str, figures: Mapping[str, float]) -> None:
         if self._shown:
             self._last_line = running_time()
-            say("  ".join([title, *(f"{name} {value:.4g}" for name, value in figures.items()), *self._pace()]))
+            say("  ".join([title, *(f"{name} {value:.4g}" for name, value in figures.items()), *self._speed()]))
 
-    def _pace(self) -> list[str]:
+    def _speed(self) -> list[str]:
         speed = (self._step - self._first) / max(running_time() - self._start, 1e-9)
         if not speed:
             return []
@@ -54,4 +55,6 @@ class Progress:
 
 
 def say(text: str) -> None:
-    tqdm.write(text, file=sys.stderr)
+    """Print a line above the bar, in the first process only."""
+    if processes.is_first():
+        tqdm.write(text, file=sys.stderr)

@@ -1,0 +1,86 @@
+"""Applying a layer: inside a pass, or as the root of a new one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pytensor.tensor as T
+
+from framework.engine.compile.graph import BUILDING
+from framework.engine.types import Shared, Tensor
+from framework.layers.core import building
+from framework.layers.core.freezing import frozen_variables
+from framework.layers.core.nests import map_tensors, shapes_of, tensors
+from framework.layers.core.passes import Pass, PassResult, current, free_inputs, loop_error
+from framework.layers.core.tree import Node, Origin, core, describe, layers_in, needs_build, own_dtype, variables_in
+
+
+def apply(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """One call of a layer's method within a pass. The layer is built first if need be."""
+    is_held, is_forward = active.path(layer) is not None, method == "forward"
+    if not is_held:
+        core(layer).origin = Origin(dtype=core(active.root).origin.dtype)
+    # Dividing by a size, or a NumPy constant, widens a tensor to float64. In a float32 model it goes no further.
+    narrow = core(layer).origin.dtype == "float32" and own_dtype(active.root)
+
+    def in_dtype(x: Tensor) -> Tensor:
+        return x.astype("float32") if narrow and x.dtype == "float64" else x
+
+    def body() -> Any:
+        given, named = map_tensors(lambda x: _with_sizes(active, in_dtype(x)), (args, kwargs))
+        try:
+            if is_forward or needs_build(layer):
+                building.ensure_built(layer, given, named, for_forward=is_forward)
+            if not is_held and variables_in(layer):
+                active.require_held(layer, f"variables ({', '.join(variables_in(layer))})")
+            output = getattr(layer, method)(*given, **named)
+        except Exception as error:
+            if error is not active.failure:
+                shapes = shapes_of([given, named]) or "()"
+                error.add_note(f"In the layer {describe(layer)}, called on the shapes {shapes}.")
+                active.failure = error
+            raise
+        if output is None:
+            raise TypeError(f"{describe(layer)}.{method} returned None. It needs a return statement.")
+        return map_tensors(in_dtype, output)
+
+    output = active.call(layer, body, (args, kwargs))
+    if is_forward:
+        core(layer).output_shapes = shapes_of(output)
+    return output
+
+
+def _with_sizes(active: Pass, x: Tensor) -> Tensor:
+    """`x`, with every size in its type that does not depend on the batch."""
+    if None not in x.type.shape[1:] or (x.owner is None and not isinstance(x, Shared)):
+        return x
+    sizes = (x.type.shape[0], *active.probe.shape(x)[1:])
+    return x if sizes == x.type.shape else T.specify_shape(x, sizes)
+
+
+def trace(
+    root: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, training: bool, learning: bool
+) -> PassResult:
+    """A pass through one method of `root`."""
+    if method == "forward":
+        building.warn_of_missing_mask(root, args, kwargs)
+    result = run_pass(
+        root, lambda active: apply(active, root, method, args, kwargs), (args, kwargs), training, learning
+    )
+    given = free_inputs(tensors([args, kwargs, result.output]))
+    for name, value in [*result.updates, *result.stats.items()]:
+        if not free_inputs([value]) <= given:
+            raise loop_error(
+                f"The new value of {name} comes from a variable that is no input, as in the body of a scan"
+            )
+    return result
+
+
+def run_pass(root: Node, body: Callable[[Pass], Any], inputs: Any, training: bool, learning: bool) -> PassResult:
+    if current.get() is not None:
+        raise RuntimeError(f"{describe(root)} cannot be traced or run inside another forward. Call it as a layer.")
+    with BUILDING:
+        dtype, layers = own_dtype(root) or core(root).origin.dtype, layers_in(root).values()
+        # Freezes choose among variables, which a first pass may have to make.
+        if any(core(layer).freezes for layer in layers) and any(map(needs_build, layers)):
+            Pass(root, training, learning).run(body, inputs, dtype)
+        return Pass(root, training, learning, frozen_variables(root)).run(body, inputs, dtype)

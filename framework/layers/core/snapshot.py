@@ -1,0 +1,62 @@
+"""Telling whether any of some Python objects has been edited, in a few microseconds."""
+
+import gc
+from collections.abc import Iterable
+from itertools import chain
+from operator import is_
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_IMMUTABLE = (tuple, frozenset, MethodType)
+_OPAQUE = (type, ModuleType, str, int, float, type(None))
+# Their objects, such as a Dataset or a shared variable, hold data and caches rather than a model's settings.
+_LIBRARIES = ("framework", "pytensor", "jax", "jaxlib", "logging")
+_SEPARATOR = (object(),)
+
+
+class Snapshot:
+    """Notes which objects each of `shallow` holds, and everything that `deep` holds at any depth.
+
+    Instances of `stop_at` are not entered. A function holds its closure and defaults, but not its globals.
+    """
+
+    def __init__(self, shallow: Iterable[Any], deep: Iterable[Any], stop_at: type) -> None:
+        holders = {id(holder): holder for holder in shallow}
+        self._arrays: list[tuple[np.ndarray, Any]] = []
+        seen, waiting = set(), list(deep)
+        while waiting:
+            value = waiting.pop()
+            is_library = type(value).__module__.partition(".")[0] in _LIBRARIES
+            if is_library or isinstance(value, (*_OPAQUE, stop_at)) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, np.ndarray):
+                self._arrays.append((value, _contents(value)))
+            elif isinstance(value, FunctionType):
+                waiting += [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+            else:
+                waiting += gc.get_referents(value)
+                if not isinstance(value, _IMMUTABLE):
+                    holders[id(value)] = value
+        # Without separators, an item could move from the end of one list to the start of the next unseen.
+        self._holders = [item for holder in holders.values() for item in (holder, _SEPARATOR)]
+        self._dicts = [holder for holder in holders.values() if isinstance(holder, dict)]
+        self._held = self._held_now()
+
+    def is_current(self) -> bool:
+        held = self._held_now()
+        if len(held) != len(self._held) or not all(map(is_, held, self._held)):
+            return False
+        return not self._arrays or all(_contents(array) == before for array, before in self._arrays)
+
+    def _held_now(self) -> list[Any]:
+        """The garbage collector knows what any object holds, in slots and closures too, but not a dict's text keys."""
+        held = gc.get_referents(*self._holders)
+        held += chain.from_iterable(self._dicts)
+        return held
+
+
+def _contents(array: np.ndarray) -> Any:
+    return array.shape, array.tobytes()

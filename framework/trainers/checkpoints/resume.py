@@ -1,0 +1,202 @@
+"""Saving a Trainer's run in its folder, and going on from the newest checkpoint there."""
+
+import json
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from framework.engine.run import processes
+from framework.model import saving
+from framework.optimizers import Optimizer
+from framework.trainers.checkpoints import contents
+from framework.trainers.checkpoints.folder import Checkpoint, Folder
+from framework.trainers.compiled import Functions
+from framework.trainers.display import say
+from framework.trainers.interface import TrainerBase, optimizers_of
+from framework.trainers.state import RunState, Stop
+from framework.weights.assignment import assign, mismatches
+from framework.weights.format import values_of
+
+# With one of these changed, a place within an epoch has no meaning.
+_ORDER = ("batch_size", "shuffle", "seed", "shuffling", "figures")
+_WHAT_DIFFERS = {
+    "data": "rows of the training data have changed",
+    "valid": "rows of the validation data have changed",
+    "cost": "the graph of the cost has changed: the model's maths, the cost function or cost_weights",
+    "step": "the graph of a step has changed: a schedule of the learning rate, an optimizer, an update or a metric",
+    "scoring": "the graph of validation has changed",
+}
+
+
+class Checkpoints:
+    """Does nothing while the Trainer has no `checkpoint`. Of several processes, only the first touches the folder."""
+
+    def __init__(self, trainer: TrainerBase, state: RunState, functions: Functions) -> None:
+        self._trainer, self._state, self._functions = trainer, state, functions
+        self._path: Any = None
+        self._folder: Folder | None = None
+        self._latest: Path | None = None  # the last file that this Trainer wrote or read
+        self._resumed_at: tuple[int, int] | None = None  # the step and the epoch
+        self._parts: dict[str, Any] = {}
+
+    def are_waiting(self) -> bool:
+        """Whether the folder holds checkpoints that no `run()` has looked at yet."""
+        path = self._trainer.checkpoint
+        return bool(path and self._path is None and any(Path(path).expanduser().glob("step-*")))
+
+    def held(self) -> Any:
+        """A context in which no other run can use the folder."""
+        if (path := self._trainer.checkpoint) != self._path:
+            self._path, self._latest, self._resumed_at = path, None, None
+            self._folder = Folder(path) if path is not None and processes.is_first() else None
+            self._parts = contents.settings_of_parts(self._trainer)  # before any callback has changed them
+        return self._folder or nullcontext()
+
+    def save(self) -> None:
+        trainer, state = self._trainer, self._state
+        # With no progress, the file would only be given settings that it was not trained with.
+        if self._folder is None or self._resumed_at == (state.step, state.epoch):
+            return
+        groups = contents.variables_by_group(trainer, self._functions)
+        arrays = {f"{group}/{name}": array for group in groups for name, array in values_of(groups[group]).items()}
+        callbacks = contents.named_callbacks(trainer).items()
+        header = saving.header_of(trainer.model) | {
+            "run": state.as_json(),
+            "callbacks": {name: contents.packed(one.state(), f"callback/{name}", arrays) for name, one in callbacks},
+            "layers": contents.layer_types(trainer),
+            "data": trainer.train.fingerprint(),
+            "fingerprints": contents.fingerprints(trainer, self._functions),
+            "settings": self._settings(),
+        }
+        self._latest = self._folder.write(state.step, arrays, header)
+
+    def save_last(self) -> None:
+        self.save()
+        if self._resumed_at == (self._state.step, self._state.epoch):
+            say("No step was taken. To train on, raise epochs or max_steps; for a new run, use a new folder.")
+
+    def save_after(self, error: Exception) -> None:
+        try:
+            self.save()
+        except Exception as second:
+            error.add_note(f"No checkpoint could be saved after this: {second}")
+
+    @contextmanager
+    def resuming(self) -> Iterator[None]:
+        """Take up the newest checkpoint, unless this Trainer wrote it.
+
+        The script is compared with it afterwards, when the callbacks have made their changes to the Trainer again.
+        """
+        checkpoint = self._newest()
+        if checkpoint is None:
+            yield
+            return
+        trainer, state, header = self._trainer, self._state, contents.upgraded(checkpoint.header)
+        saved: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, array in checkpoint.arrays.items():
+            group, _, name = key.partition("/")
+            saved[group][name] = array
+        self._restore_variables(checkpoint.path, saved, header)
+        restored = self._restore_optimizers(saved, header["settings"], [])
+        state.restore(header["run"])
+        had_ended, state.stop = state.stop == Stop.END, Stop.NO
+        for name, callback in contents.named_callbacks(trainer).items():
+            if name in header["callbacks"]:
+                callback.load_state(contents.unpacked(header["callbacks"][name], checkpoint.arrays))
+        self._latest, self._resumed_at = checkpoint.path, (state.step, state.epoch)
+        say(f"Resuming from {checkpoint.path}: step {state.step}, after {state.epoch} whole epochs.")
+        yield
+        changes = self._changes(header)
+        restored = self._restore_optimizers(saved, header["settings"], restored)
+        if had_ended and not changes:
+            trainer.stop()
+        self._report(checkpoint.path, changes, restored)
+
+    def _newest(self) -> Checkpoint | None:
+        found = self._folder.newest() if self._folder else None
+        if found and found.path == self._latest:
+            found = None
+        if self._path is None or self._functions.training().layout.processes == 1:
+            return found
+        text = processes.from_first(json.dumps([str(found.path), found.header]).encode() if found else b"")
+        data = processes.from_first(safetensors.numpy.save(found.arrays) if found else b"")
+        if not text:
+            return None
+        path, header = json.loads(text)
+        return Checkpoint(Path(path), safetensors.numpy.load(data), header)
+
+    def _restore_variables(self, path: Path, saved: Mapping[str, Any], header: Mapping[str, Any]) -> None:
+        """Nothing changes if the checkpoint is of another model or other data."""
+        trainer = self._trainer
+        groups = contents.variables_by_group(trainer, self._functions, saved["noise"])
+        problems = "".join(mismatches(groups[group], saved[group]) for group in ("model", "other"))
+        before, now = header["layers"], contents.layer_types(trainer)
+        for name in filter(None, _differing(before, now)):
+            problems += f"\n  {name}: it was {before.get(name, 'absent')} and is {now.get(name, 'absent')}."
+        fix = "Give this run a folder of its own. To start from those weights, call model.load() on the file."
+        if problems:
+            raise ValueError(f"{path} is a checkpoint of another model:{problems}\n{fix}")
+        if header["data"] != trainer.train.fingerprint():
+            raise ValueError(f"{path} is a checkpoint of a run on other training data. {fix}")
+        for group in ("model", "noise", "other"):
+            assign({name: groups[group][name] for name in saved[group]}, saved[group], source=str(path))
+
+    def _restore_optimizers(
+        self, saved: Mapping[str, Any], before: Mapping[str, Any], done: list[Optimizer]
+    ) -> list[Optimizer]:
+        """Give each optimizer that is not `done` its state, if that fits. Returns those that have it."""
+        restored, now = list(done), self._settings()
+        for index, optimizer in enumerate(optimizers_of(self._trainer)):
+            group = f"optimizer.{index}"
+            variables, arrays = optimizer.named_state(), dict(saved[group])
+            if before.get(f"{group}.learning_rate") != now[f"{group}.learning_rate"]:  # the script's new rate wins
+                variables.pop("learning_rate", None)
+                arrays.pop("learning_rate", None)
+            is_same_kind = before.get(f"{group}.class") == now[f"{group}.class"]
+            if optimizer not in done and is_same_kind and not mismatches(variables, arrays):
+                assign(variables, arrays, source=group)
+                restored.append(optimizer)
+        return restored
+
+    def _changes(self, header: Mapping[str, Any]) -> dict[str, str]:
+        """How this script differs from the one that saved the checkpoint, in words."""
+        before, now = header["settings"], self._settings()
+        changes = {
+            name: f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in _differing(before, now)
+        }
+        saved, present = header["fingerprints"], contents.fingerprints(self._trainer, self._functions)
+        parts = [part for part in _WHAT_DIFFERS if part in saved and part in present and saved[part] != present[part]]
+        # Each graph holds the one before it, so only the first that differs says anything.
+        graphs = [part for part in parts if part in ("cost", "step", "scoring")]
+        if saved and not graphs:  # so no layer's attribute that differs can matter
+            changes = {
+                name: text for name, text in changes.items() if not name.startswith("model.") or name == "model.seed"
+            }
+        return changes | {f"fingerprint {part}": _WHAT_DIFFERS[part] for part in parts if part not in graphs[1:]}
+
+    def _report(self, path: Path, changes: dict[str, str], restored: list[Optimizer]) -> None:
+        trainer, state, notes = self._trainer, self._state, list(changes.values())
+        for index, optimizer in enumerate(optimizers_of(trainer)):
+            if optimizer not in restored:
+                notes.append(f"optimizer.{index} keeps other state than it did, so it starts afresh")
+        if state.step_in_epoch and not changes.keys().isdisjoint(_ORDER):
+            state.start_epoch()
+            notes.append(f"epoch {state.epoch + 1} therefore starts again, from the weights that it had reached")
+        if not trainer.train.resumes_exactly:
+            notes.append(
+                "the training data is a stream that may not repeat itself, so the run will not be exactly the same"
+            )
+        if notes and processes.is_first():
+            warnings.warn(f"Since {path.name} was saved: {'; '.join(notes)}.", stacklevel=6)
+
+    def _settings(self) -> dict[str, Any]:
+        return contents.settings(self._trainer, self._functions) | self._parts
+
+
+def _differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**before, **now} if before.get(name) != now.get(name)]

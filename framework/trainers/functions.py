@@ -1,0 +1,196 @@
+"""The training function and the testing function: a step's graph, run in the compiled loop over windows of batches."""
+
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as T
+from pytensor.graph.traversal import graph_inputs
+
+from framework.datasets import Dataset, Window
+from framework.engine.compile.fingerprint import fingerprint
+from framework.engine.compile.graph import with_default_updates
+from framework.engine.ops.checks import BadIndexError
+from framework.engine.run import memory, processes
+from framework.engine.run.devices import Layout
+from framework.engine.run.loop import Branch, Loop, Outcome, batch_on_host
+from framework.engine.types import Shared, Tensor
+from framework.layers.core.tree import core, variables_in
+from framework.optimizers import Optimizer
+from framework.trainers import figures
+from framework.trainers.figures import Figure
+from framework.trainers.interface import averaged
+from framework.trainers.pacing import StepsPerCall
+from framework.trainers.pitfalls import warn_of_ignored
+from framework.trainers.setup import Descent, ForwardPass
+from framework.trainers.state import Totals
+
+
+class NotFiniteError(FloatingPointError):
+    """A training step gave NaN or infinity. It was not applied: the model holds the weights from before it.
+
+    >>> from framework import Dataset, Sequential, Trainer, costs, layers
+    >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset([[np.nan]], [0.0]), cost=costs.mse, epochs=1)
+    >>> try:
+    ...     trainer.run()
+    ... except NotFiniteError as error:
+    ...     print(error.problem)
+    At step 1, the cost is not finite. The field 'x' holds nan in row 0 of the training data: mend it.
+    """
+
+    problem = ""
+    """What was not finite, at which step, and the likely cause."""
+
+
+class StepFunction:
+    """Each step takes one of the branches, which all give the cost and the sums of `figures`."""
+
+    def __init__(
+        self,
+        forward: ForwardPass,
+        figures_by_branch: Sequence[dict[str, Figure]],
+        updates_by_branch: Sequence[dict[Shared, Tensor]],
+        layout: Layout,
+    ) -> None:
+        self.inputs, self.figures, self.layout = forward.inputs, figures_by_branch[0], layout
+        self._model, self._cost = forward.task.model, forward.cost(list(forward.terms))
+        self._branches = []
+        for own_figures, updates in zip(figures_by_branch, updates_by_branch, strict=True):
+            outputs = [self._cost, *(T.as_tensor(x) for figure in own_figures.values() for x in figure.sums.values())]
+            self._branches.append(Branch(outputs, with_default_updates(outputs, updates)))
+        self._results = [x for branch in self._branches for x in (*branch.outputs, *branch.updates.values())]
+        reached = set(graph_inputs(self._results))
+        self._used = {name: variable for name, variable in self.inputs.items() if variable in reached}
+        narrow, finite = self._model.dtype == "float32", isinstance(self, TrainingFunction)
+        self.loop = Loop(list(self._used.values()), self._branches, layout, narrow=narrow, finite=finite)
+        self._turns = np.zeros(1, int)
+        self._on_devices: tuple[Callable[[], Any], list[Any]] | None = None  # the present window's rows, and its data
+        warn_of_ignored(self.inputs, self._used, self._cost)
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """Fingerprints of the cost and of the whole step."""
+        parts = {"cost": [self._cost], "step": self._results}
+        return {name: fingerprint([], outputs).digest for name, outputs in parts.items()}
+
+    def finish(self, totals: Totals) -> dict[str, float]:
+        """The figures, from their sums."""
+        if totals.sums is None:
+            return dict.fromkeys(self.figures, float("nan"))
+        sums = iter(totals.unflattened()[1:])
+        with np.errstate(all="ignore"):
+            return {name: float(f.finish({key: next(sums) for key in f.sums})) for name, f in self.figures.items()}
+
+    def run(self, window: Window, start: int, count: int, step: int, source: str) -> Outcome:
+        """Take up to `count` batches of a window from `start`, after `step` steps in all. `source` names the data."""
+        if start == 0 or self._on_devices is None or self._on_devices[0]() is not window.rows:
+            self._on_devices = weakref.ref(window.rows), [self.layout.everywhere(window.data[n]) for n in self._used]
+        data, rows = self._on_devices[1], window.rows[start : start + count]
+        own_rows = window.shared and self.layout.processes > 1
+        turns = self._turns[(step + np.arange(len(rows))) % len(self._turns)]
+        with core(self._model).traces.updating:
+            outcome = self.loop.run(data, rows, turns, own_rows=own_rows)
+        done = len(outcome.outputs)
+        if start + done == len(window.rows):
+            self._on_devices = None
+
+        def batch(index: int) -> tuple[list[np.ndarray], np.ndarray]:
+            numbers = window.source_rows[start + index]
+            all_numbers = np.concatenate(processes.gathered(numbers)) if own_rows else numbers
+            return batch_on_host(data, rows[index], own_rows), all_numbers
+
+        if outcome.error or outcome.not_finite:
+            return replace(outcome, error=self._error(outcome, *batch(done), source, step + done + 1))
+        # Only a testing step goes on after such a cost.
+        is_finite = np.isfinite(outcome.outputs[:, 0])
+        if not is_finite.all() and (cause := self._bad_value(*batch(int(is_finite.argmin())), source)):
+            warnings.warn(f"The cost is not finite. {cause}", stacklevel=2)
+        return outcome
+
+    def _bad_value(self, batch: list[np.ndarray], rows: np.ndarray, source: str) -> str | None:
+        for name, values in zip(self._used, batch, strict=True):
+            with np.errstate(over="ignore"):
+                bad = np.argwhere(~np.isfinite(values.astype(self._model.dtype)))
+            if len(bad):
+                return (
+                    f"The field {name!r} holds {values[tuple(bad[0])]} in row {rows[bad[0][0]]} of {source}: mend it."
+                )
+        return None
+
+    def _error(self, outcome: Outcome, batch: list[np.ndarray], rows: np.ndarray, source: str, step: int) -> Exception:
+        if isinstance(outcome.error, BadIndexError):
+            return outcome.error.located(rows, source)
+        if outcome.error:
+            outcome.error.add_note(f"In the batch of the rows {np.array2string(rows, threshold=8)} of {source}.")
+            return outcome.error
+        paths = {None: "the cost"} | {variable: path for path, variable in variables_in(self._model).items()}
+        names = [paths.get(variable, str(variable)) for variable in outcome.not_finite]
+        what = names[0] if outcome.not_finite == [None] else f"the gradient or the update of {', '.join(names[:4])}"
+        cause = self._bad_value(batch, rows, source) or (
+            "The batch's data is finite: lower the learning rate, clip the gradients, or look for log(0) or sqrt(0)."
+        )
+        problem = f"At step {step}, {what} is not finite. {cause}"
+        error = NotFiniteError(
+            f"{problem} The model holds the weights from before this step. To leave out such steps, pass "
+            "skip_nonfinite=True."
+        )
+        error.problem = problem
+        return error
+
+
+class TrainingFunction(StepFunction):
+    """Steps that change the model. The objectives take turns, each with its own descent and updates."""
+
+    def __init__(
+        self, forward: ForwardPass, descents: Sequence[Descent], updates: Sequence[dict[Shared, Tensor]], layout: Layout
+    ) -> None:
+        # Of a param that several objectives train, the first one's delta stands for it.
+        self.params = {path: param for descent in reversed(descents) for path, param in descent.params.items()}
+        self.deltas = {param: delta for descent in reversed(descents) for param, delta in descent.deltas.items()}
+        watched = self.params if forward.task.layer_stats else {}
+        by_branch = [forward.figures | figures.sizes(watched, descent.grads, forward.rows) for descent in descents]
+        super().__init__(forward, by_branch, updates, layout)
+        self._turns = np.repeat(np.arange(len(descents)), [descent.turns for descent in descents])
+
+
+class TestingFunction(StepFunction):
+    """Steps that score the model, with the optimizers' averaged weights if they keep any."""
+
+    def __init__(self, forward: ForwardPass, optimizers: Sequence[Optimizer], layout: Layout) -> None:
+        super().__init__(forward, [forward.figures], [forward.updates], layout)
+        self._optimizers, self._steps_per_call = optimizers, StepsPerCall()
+
+    def score(
+        self,
+        data: Dataset | Window,
+        batch_size: int,
+        source: str,
+        *,
+        is_interrupted: Callable[[], int] = lambda: 0,
+        leave_state: bool = False,
+    ) -> dict[str, float] | None:
+        """None if interrupted. Then, after an error, and with `leave_state`, noise and state stay as they were."""
+        totals, share = Totals(), (self.layout.rank, self.layout.processes)
+        reading: Any = nullcontext([data])
+        if isinstance(data, Dataset):
+            reading = closing(data.windows(batch_size, seed=None, share=share))
+        with averaged(self._optimizers), reading as windows, ExitStack() as undo:
+            undo.callback(memory.write, self.loop.state, [variable.get_value() for variable in self.loop.state])
+            for window in windows:
+                done = 0
+                while done < len(window.rows):
+                    outcome = self.run(window, done, self._steps_per_call.start(), 0, source)
+                    if outcome.error:
+                        raise outcome.error
+                    if any(self._steps_per_call.finish(len(outcome.outputs), is_interrupted())):
+                        return None
+                    totals.add(outcome.outputs, outcome.shapes)
+                    done += len(outcome.outputs)
+            if not leave_state:
+                undo.pop_all()
+        return self.finish(totals)

@@ -1,0 +1,25 @@
+"""How many steps to ask of one call of the compiled loop."""
+
+from framework.engine.compile.program import running_time
+from framework.engine.run import processes
+
+# A call lasts about this long, so that the bar moves and Ctrl-C is heard.
+_SECONDS = 0.25
+
+
+class StepsPerCall:
+    def __init__(self) -> None:
+        self.steps, self._started = 1, 0.0
+
+    def start(self) -> int:
+        self._started = running_time()
+        return self.steps
+
+    def finish(self, taken: int, *flags: int) -> list[int]:
+        """Note how long the call took. In one exchange, the processes agree on the pace and on each flag's greatest."""
+        fitting = int(taken * _SECONDS / max(running_time() - self._started, 1e-6))
+        # A call of few steps, such as an epoch's last, is mostly overhead and says little.
+        is_telling = taken >= self.steps or fitting < taken
+        negated, *agreed = processes.greatest(-max(fitting, 1) if is_telling else -self.steps, *flags)
+        self.steps = -negated
+        return agreed

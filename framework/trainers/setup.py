@@ -1,0 +1,192 @@
+"""The parts of `Trainer.setup()`: from the model's forward pass to the updates of one step."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pytensor
+import pytensor.tensor as T
+
+from framework._support.selection import select
+from framework.datasets import Dataset, Field
+from framework.engine.compile.graph import shared_in
+from framework.engine.compile.rewrites import before_grad
+from framework.engine.types import Shared, Tensor
+from framework.layers.core import applying
+from framework.layers.core.freezing import frozen_variables
+from framework.layers.core.nests import tensors
+from framework.layers.core.passes import PassResult
+from framework.layers.core.tree import describe, is_param, join, layers_in, needs_build
+from framework.model import Model, fields
+from framework.trainers import figures
+from framework.trainers.figures import Figure
+from framework.trainers.objective import Objective, cost_names
+from framework.trainers.pitfalls import differentiable_in, refuse_crossed_rows
+
+
+class Task(NamedTuple):
+    """The settings of a Trainer that its graphs depend on."""
+
+    model: Model
+    cost: Callable[..., Any] | None
+    metrics: tuple[Any, ...]
+    layer_stats: bool
+
+
+class BatchType(NamedTuple):
+    """What a graph is built for: the type of each field, and the static arrays, by name."""
+
+    fields: tuple[tuple[str, Field], ...]
+    static: tuple[tuple[str, Shared], ...]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "BatchType":
+        return cls(tuple(dataset.fields.items()), tuple(dataset.static.items()))
+
+
+class ForwardPass:
+    """One pass over a symbolic batch: the terms of its cost, its figures, and the layers' own updates."""
+
+    def __init__(self, task: Task, batch_type: BatchType, *, training: bool) -> None:
+        self.task, model = task, task.model
+        self.inputs = fields.symbolic_batch(dict(batch_type.fields))
+        batch = self.inputs | dict(batch_type.static)
+
+        def trace(method: str) -> PassResult:
+            given = fields.chosen(getattr(model, method), batch)
+            return applying.trace(model, method, (), given, training=training, learning=training)
+
+        self.rows = next(iter(self.inputs.values())).shape[0].astype(model.dtype)
+        if task.cost is None:
+            result = trace("costs")
+            self.terms = _named_terms(model, result.output, self.rows)
+            # Metrics get a pass of their own, whose updates are dropped, so that none is made twice.
+            output = trace("forward").output if task.metrics else None
+        else:
+            result = trace("forward")
+            output = result.output
+            self.terms = {"cost": figures.scored(task.cost, batch, output, self.rows)}
+        self.updates = dict(result.updates)
+        self._importance = _importance(model, self.terms)
+
+        self.figures = {"cost": figures.weighted_sum(self.terms, self._importance)}
+        for name, term in self.terms.items() if list(self.terms) != ["cost"] else ():
+            self._add(name, term)
+        for metric in task.metrics:
+            self._add(figures.name_of(metric), figures.scored(metric, batch, output, self.rows))
+        stats = {**result.stats, **(_output_stats(result) if task.layer_stats and training else {})}
+        for name, value in stats.items():
+            self._add(name, figures.mean(value * self.rows, self.rows))
+        self._rewrite()
+
+    def cost(self, names: Sequence[str]) -> Tensor:
+        """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
+        parts = []
+        for name in names:
+            total, weight = self.terms[name].sums.values()
+            parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
+        return sum(parts[1:], parts[0])
+
+    def _add(self, name: str, figure: Figure) -> None:
+        if name in self.figures:
+            raise ValueError(
+                f"Two of the costs, metrics and stats are named {name!r}. Rename one, or set its __name__."
+            )
+        self.figures[name] = figure
+
+    def _rewrite(self) -> None:
+        """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
+        holders = [self.updates, *(figure.sums for figure in (*self.terms.values(), *self.figures.values()))]
+        places = [(holder, key) for holder in holders for key in holder]
+        rewritten = before_grad([T.as_tensor(holder[key]) for holder, key in places])
+        for (holder, key), value in zip(places, rewritten, strict=True):
+            holder[key] = value
+
+
+def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
+    if not isinstance(costs, dict) or not costs:
+        raise TypeError(
+            f"{describe(model)}.costs must return a dict of named costs, as in {{'error': ...}}, not {costs!r}."
+        )
+    for name, cost in costs.items():
+        refuse_crossed_rows(f"The cost {name!r}", tensors(cost))
+    return {name: figures.weighted(f"The cost {name!r}", cost, rows) for name, cost in costs.items()}
+
+
+def _importance(model: Model, terms: Mapping[str, Figure]) -> dict[str, Tensor]:
+    if unknown := [name for name in model.cost_weights if name not in terms]:
+        raise ValueError(f"cost_weights names {', '.join(unknown)}, but the costs are: {', '.join(terms)}.")
+    return {name: T.as_tensor(model.cost_weights.get(name, 1.0)).astype(model.dtype) for name in terms}
+
+
+def _output_stats(result: PassResult) -> dict[str, Tensor]:
+    stats: dict[str, Tensor] = {}
+    for path, outputs in result.layer_outputs.items():
+        for output in tensors(outputs)[:1] if path else ():
+            stats |= {join(path, "output_mean"): output.mean(), join(path, "output_std"): output.std()}
+    return stats
+
+
+def gather_params(model: Model, objective: Objective) -> dict[str, Shared]:
+    """The params that an objective trains, by path."""
+    named, frozen = model.named_params(), frozen_variables(model)
+    if not named:
+        raise ValueError(
+            f"{describe(model)} has no params to train (its state: {', '.join(model.named_variables()) or 'none'}). "
+            "Make them with add_param, or list hand-made shared variables in self.params."
+        )
+    if objective.params is not None:
+        named = select(named, objective.params, f"The objective {objective.cost!r}")
+    elif idle := [describe(layer) for layer in layers_in(model).values() if needs_build(layer)]:
+        warnings.warn(f"The cost never calls {', '.join(idle)}, which will not be trained.", stacklevel=2)
+    if frozen.issuperset(named.values()):
+        raise ValueError(f"There is nothing to train: {', '.join(named)} are all frozen. Call unfreeze() on some.")
+    return {path: param for path, param in named.items() if param not in frozen}
+
+
+@dataclass(frozen=True)
+class Descent:
+    """What a step of one objective does: it adds `deltas` to `params`, and updates the optimizer's own state."""
+
+    params: dict[str, Shared]
+    grads: dict[Shared, Tensor]
+    deltas: dict[Shared, Tensor]
+    optimizer_updates: dict[Shared, Tensor]
+    turns: int
+
+
+def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> Descent:
+    names = cost_names(objective, forward.terms)
+    cost, weight = forward.cost(names), forward.terms[names[0]].sums["weight"]
+    grads = _gradients(forward.task.model, cost, " + ".join(map(repr, names)), params)
+    deltas, state = objective.optimizer.deltas(params, list(grads.values()), cost=cost, weight=weight)
+    return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(state), objective.turns)
+
+
+def _gradients(model: Model, cost: Tensor, name: str, params: dict[str, Shared]) -> dict[Shared, Tensor]:
+    held = set(model.named_variables().values())
+    if strays := [str(variable) for variable in shared_in([cost]) if is_param(variable) and variable not in held]:
+        raise ValueError(
+            f"The cost depends on {', '.join(strays)}, of a layer that {describe(model)} does not hold, so they "
+            "would be neither trained nor saved. Keep the layer in an attribute, and freeze it if need be."
+        )
+    grads = pytensor.grad(cost, list(params.values()), disconnected_inputs="ignore", return_disconnected="none")
+    if unreached := [path for path, grad in zip(params, grads, strict=True) if grad is None]:
+        raise ValueError(
+            f"The cost {name} does not depend on {', '.join(unreached)}, so they cannot be trained. "
+            "Use them in the cost, freeze() them, or choose the params with objectives=."
+        )
+    smooth = differentiable_in(cost)
+    if flat := [path for path, param in params.items() if param not in smooth]:
+        raise ValueError(
+            f"The cost {name} has no gradient for {', '.join(flat)}, which reach it only through whole numbers, such "
+            "as an argmax. Train on a smooth cost, and pass this one in metrics=."
+        )
+    return dict(zip(params.values(), grads, strict=True))
+
+
+def merge_updates(layer_updates: Mapping[Shared, Tensor], descent: Descent) -> dict[Shared, Tensor]:
+    """The new value of each variable after a step. A param that a layer updates too gets its delta on top of that."""
+    stepped = {param: layer_updates.get(param, param) + delta for param, delta in descent.deltas.items()}
+    return {**layer_updates, **descent.optimizer_updates, **stepped}

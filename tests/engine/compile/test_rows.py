@@ -1,0 +1,88 @@
+"""Where the proof says that rows stay apart, further rows change nothing."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as T
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytensor.compile import Mode
+
+from framework.engine.compile.rows import stay_apart
+
+W = np.sin(np.arange(16.0)).reshape(4, 4)
+# Each takes (n, 4, 4) to the same.
+APART = {
+    "elementwise": lambda x: T.tanh(x) * W,
+    "product": lambda x: x @ W,
+    "product of rows": lambda x: x @ x.mT,
+    "as one matrix": lambda x: T.dot(x.reshape((-1, 4)), W).reshape((x.shape[0], 4, 4)),
+    "time first": lambda x: T.dot(x.swapaxes(0, 1).reshape((-1, 4)), W).reshape((4, -1, 4)).swapaxes(0, 1),
+    "flattened": lambda x: x.flatten(2)[:, ::-1].reshape(x.shape),
+    "centred": lambda x: x - x.mean(axis=(1, 2), keepdims=True),
+    "softmax": lambda x: T.special.softmax(x, axis=-1),
+    "joined": lambda x: T.concatenate([x[:, 2:], T.zeros((x.shape[0], 2, 4))], axis=1),
+    "split": lambda x: T.concatenate(T.split(x, [1, 3], n_splits=2, axis=2)[::-1], axis=-1),
+    "picked": lambda x: x[:, np.array([0, 0, 3, 1])],
+    "table": lambda x: T.constant(W)[x.argmax(axis=-1)],
+}
+MIXED = {
+    "mean": lambda x: x - x.mean(axis=0),
+    "greatest": lambda x: x / x.max(),
+    "count": lambda x: x / x.shape[0],
+    "size": lambda x: x * x.size,
+    "reversed": lambda x: x[::-1],
+    "last": lambda x: x + x[-1],
+    "softmax of rows": lambda x: T.special.softmax(x, axis=0),
+    "pairs": lambda x: (x.flatten(2) @ x.flatten(2).T @ x.flatten(2)).reshape(x.shape),
+    "rolled": lambda x: T.concatenate([x[-1:], x[:-1]]),
+    "reshaped across": lambda x: x.reshape((4, -1, 4)).swapaxes(0, 1),
+    "reshaped late": lambda x: x.swapaxes(0, 1).reshape((-1, 4)).reshape((x.shape[0], 4, 4)),
+    "sorted": lambda x: T.sort(x, axis=0),
+    "sliced by count": lambda x: x + x[:, : x.shape[0]].sum(axis=1, keepdims=True),
+    "doubled": lambda x: T.concatenate([x, x])[1 : x.shape[0] + 1],
+    "counted ones": lambda x: x * T.ones(x.shape[0]).sum(),
+    "other rows": lambda x: x[x[:, 0, 0].argsort()[::-1]],
+}
+
+
+def batch():
+    return T.dtensor3(shape=(None, 4, 4))
+
+
+def is_changed_by_padding(x, y):
+    run = pytensor.function([x], y, mode=Mode("py", None))
+    rows = np.random.default_rng(0).normal(size=(8, 4, 4)) * np.arange(1, 9)[:, None, None]
+    return not np.allclose(run(rows[:3]), run(rows)[:3], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", [*APART, *MIXED])
+def test_the_proof_agrees_with_the_numbers(name):
+    x = batch()
+    y = (APART | MIXED)[name](x)
+    assert stay_apart([x], [y]) == (name in APART) != is_changed_by_padding(x, y)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.lists(st.sampled_from([*APART, *APART, *MIXED]), min_size=2, max_size=4))
+def test_a_chain_is_apart_only_if_each_link_is(names):
+    x = y = batch()
+    for name in names:
+        y = (APART | MIXED)[name](T.specify_shape(y, (None, 4, 4)))
+    assert stay_apart([x], [y]) == (set(names) <= set(APART))
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda x: x + np.ones((3, 4, 4)),
+        lambda x: T.specify_shape(x, (3, 4, 4)),
+        lambda x: x.reshape((-1, 4)),
+        lambda x: x.swapaxes(0, 1),
+        lambda x: x.reshape((-1, 32)),
+        lambda x: T.constant(W),
+    ],
+)
+def test_an_output_needs_one_row_for_each_of_any_number_of_rows(output):
+    x = batch()
+    assert not stay_apart([x], [output(x)])
