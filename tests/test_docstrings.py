@@ -28,7 +28,8 @@ def public_members(item):
     for kind in (item if inspect.isclass(item) else type(item)).__mro__:
         for name in vars(kind) if kind.__module__.startswith("framework") else ():
             member = getattr(kind, name, None)
-            if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+            is_overridden = getattr(member, "__isabstractmethod__", False) and not inspect.isabstract(item)
+            if not (name.startswith("_") or is_overridden) and (inspect.isroutine(member) or isinstance(member, property)):
                 yield f"{kind.__name__}.{name}", member
 
 

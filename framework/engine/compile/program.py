@@ -55,16 +55,19 @@ class Program:
                 "multiprocessing.get_context('spawn'), or fork before any model or dataset is used."
             )
         key = tuple([(array.shape, array.dtype) for array in arrays[:varying]])
+        if key not in self._executables:
+            self._executables[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
+        executable, takes_64_bits = self._executables[key]
+        if not takes_64_bits:  # switching the setting would be a tenth of a small call
+            return executable(*arrays)
         with jax.enable_x64(True):
-            if key not in self._executables:
-                self._executables[key] = self._executable(arrays)
-            return self._executables[key](*arrays)
+            return executable(*arrays)
 
     def _executable(self, arrays: Sequence[Any]) -> Any:
         started = running_time()
         types = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
         key = (self._identity, types, *self._jit_options.items(), os.environ.get("FRAMEWORK_ONEDNN"))
-        with BUILDING:
+        with BUILDING, jax.enable_x64(True):
             executable = recent.pop(key, None) or self._compile(types)
             if self._identity is not None:
                 recent[key] = executable

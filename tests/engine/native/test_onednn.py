@@ -159,7 +159,7 @@ def test_processes_that_start_together_compile_once(tmp_path):
     source.write_text('extern "C" __attribute__((visibility("default"))) int answer() { return 42; }')
     compiler = f"""sh -c 'echo run >> {log}; sleep 1; exec {os.environ.get("CXX") or "g++"} "$@"' sh"""
     script = (
-        "import ctypes, pathlib, sys; from framework.engine.onednn import library\n"
+        "import ctypes, pathlib, sys; from framework.engine.native import library\n"
         "print(ctypes.CDLL(library.build(pathlib.Path(sys.argv[1]), *library.installed())).answer())"
     )
     settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "CXX": compiler}
