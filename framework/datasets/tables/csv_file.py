@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -111,18 +112,30 @@ class CsvFile(Table):
 
 
 def _detect_encoding(path: PathLike) -> str:
-    """charset-normalizer's choice among Unicode and Windows-1252."""
-    # Given all code pages, it cannot tell the Western ones apart in a short file. A table is no prose, so the
-    # limit on how messy the text may look is raised.
-    match = charset_normalizer.from_bytes(
-        _sample(path), threshold=10, cp_isolation=[*_UNICODE, "cp1252"], preemptive_behaviour=False
-    ).best()
+    """UTF-8 if charset-normalizer finds that it fits, else its choice among the rest of Unicode and Windows-1252."""
+    sample = _sample(path)
+    # In UTF-16 and UTF-32 every line end has a zero byte, and in the other two no character of a table has.
+    # Given more code pages, the library cannot tell the Western ones apart in a short file.
+    encodings = _UNICODE if b"\0" in sample else ["utf_8", "cp1252"]
+    # A table is no prose, so there is no limit on how messy the text may look.
+    matches = charset_normalizer.from_bytes(
+        sample, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    match = min(matches, key=_unlikeliness, default=None)
     if match is None:
         raise ValueError(f"{path} is neither Unicode nor Windows-1252 text. Pass its encoding as encoding=.")
     if match.encoding not in _UNICODE:
         message = f"{path} was read as {match.encoding}, which is a guess. Pass encoding= to confirm or correct it."
         warnings.warn(message, stacklevel=4)
     return match.encoding
+
+
+def _unlikeliness(match: charset_normalizer.CharsetMatch) -> tuple[bool, bool, bool]:
+    """The wrong byte order leaves no line end, and UTF-16 that is taken for UTF-8 has a NUL for each line end."""
+    text = str(match)
+    line_ends, nuls = text.count("\n") + text.count("\r"), text.count("\0")
+    is_utf8 = "utf_8" in match.could_be_from_charset and nuls < max(line_ends, 1)
+    return not is_utf8, line_ends == 0, nuls > 0
 
 
 def _sample(path: PathLike) -> bytes:

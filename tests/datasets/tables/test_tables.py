@@ -161,6 +161,16 @@ def test_the_sample_for_the_encoding_ends_between_characters(read, monkeypatch, 
     assert read("size,town\n" + "1,東京\n2,大阪\n" * 50, target="town").schema["classes"] == ["大阪", "東京"]
 
 
+@pytest.mark.filterwarnings("ignore:.*read as cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_short_tables_that_are_dense_with_accents_are_decoded_rightly(read, encoding):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        words = ["é" + "".join(rng.choice(list("éèàüöñçßøåÉÖ€°½ab"), rng.integers(1, 6))) for _ in range(3)]
+        text = "a,y\n" + "".join(f"1,{word}\n" for word in words)
+        assert read(text.encode(encoding), target="y", categorical=["y"]).schema["classes"] == sorted(set(words))
+
+
 def test_spaces_go_before_a_quote_and_stay_within_it(read):
     assert read('a,y\n1, "u, ""v"""\n2,w\n', target="y").schema["classes"] == ['u, "v"', "w"]
     data = read(' a   b  y\n 1  2.5  "u  v"\n30 4 w\n', target="y", delimiter=" ")
