@@ -13,12 +13,15 @@ from typing import Any
 # The old module, and the modules that now hold its names. "framework." is left out.
 _MOVED = {
     "conversions": ["costs.conversions"],
-    "datasets.columns": ["datasets.sources.columns"],
+    "datasets.columns": ["datasets.sources.columns", "datasets.old_pickles"],
+    "datasets.images": ["datasets.old_pickles"],
     "datasets.memory_store": ["datasets.stores.memory"],
+    "datasets.objects": ["datasets.old_pickles"],
     "datasets.online_store": ["datasets.stores.online"],
     "datasets.order": ["datasets.stores.order"],
     "datasets.sequences": ["datasets.sources.sequences"],
     "datasets.source": ["datasets.sources.source"],
+    "datasets.stream": ["datasets.old_pickles"],
     "engine.checks": ["engine.ops.checks"],
     "engine.convolution": ["engine.ops.windowed.convolution"],
     "engine.gated": ["engine.ops.recurrent.gated"],

@@ -23,7 +23,7 @@ from framework.datasets.sources.objects import Items
 from framework.datasets.sources.sequences import Padded, Truncate
 from framework.datasets.sources.source import Batch, Field, Source, Subset, field_of, row_numbers
 from framework.datasets.sources.stream import Batches, Stream
-from framework.datasets.splits import split_rows
+from framework.datasets.splits import fold_numbers, split_rows
 from framework.datasets.stores.memory import MemoryStore
 from framework.datasets.stores.online import OnlineStore
 from framework.datasets.stores.order import Epoch, Window
@@ -73,7 +73,7 @@ class Dataset:
         if twice := [name for name in static or {} if name in source.fields]:
             raise ValueError(f"{twice[0]!r} names both a field and a static array. Rename one.")
         self.static = {name: _static(name, np.asarray(values)) for name, values in (static or {}).items()}
-        self._static_crcs = crc32s([{name: array.get_value(borrow=True) for name, array in self.static.items()}])
+        self._static_crcs = _crcs_of(self.static)
         self.storage = Storage(source, self.static, mem_size)
 
     @classmethod
@@ -416,9 +416,12 @@ class Dataset:
         return self.size is not None or self.storage.source.repeatable
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_source" in state:  # A pickle of release 0.1.0. Its store is made again from the rows as first given.
-            storage = Storage(state.pop("_source"), state["static"], state.pop("_mem_size"))
-            state |= {"storage": storage, "_static_crcs": {}}
+        if "_source" in state:  # A pickle of release 0.1.0.
+            parent, static = state.pop("_parent"), state["static"]
+            storage = Storage(state.pop("_source"), static, state.pop("_mem_size"), parent and parent.storage)
+            if "store" in state:  # It holds the values that replace() gave.
+                storage.store = state.pop("store")
+            state |= {"storage": storage, "_static_crcs": _crcs_of(static)}
         vars(self).update(state)
 
     def __len__(self) -> int:
@@ -473,13 +476,17 @@ class Dataset:
         part.storage = Storage(Subset(whole.source, index), whole.static, whole.mem_size, parent=whole)
         return part
 
-    def split(self, *held_out: float, seed: int | None = 0, stratify: str | None = None) -> tuple["Dataset", ...]:
+    def split(
+        self, *held_out: float, seed: int | None = 0, stratify: str | None = None, groups: str | ArrayLike | None = None
+    ) -> tuple["Dataset", ...]:
         """Hold out parts of the data. Nothing is copied.
 
         Args:
             held_out: The size of each part: a fraction, or a number of rows.
             seed: Chooses the rows. With None the parts are the last rows, as a time series needs.
             stratify: A field of labels whose classes keep their proportions in every part.
+            groups: A field, or an array with a value for each row. Rows with the same value stay in one part, so
+                sizes and proportions are only as near as whole groups allow.
 
         Returns:
             The remaining rows, and then each held-out part.
@@ -489,7 +496,30 @@ class Dataset:
         [70, 20, 10]
         """
         labels = None if stratify is None else self[stratify]
-        return tuple(self.subset(rows) for rows in split_rows(len(self), held_out, seed, labels))
+        groups = self[groups] if isinstance(groups, str) else groups
+        return tuple(self.subset(rows) for rows in split_rows(len(self), held_out, seed, labels, groups))
+
+    def folds(
+        self, k: int, *, seed: int | None = 0, stratify: str | None = None, groups: str | ArrayLike | None = None
+    ) -> list[tuple["Dataset", "Dataset"]]:
+        """Divide the data for cross-validation. Nothing is copied.
+
+        Args:
+            k: The number of folds.
+            seed: Chooses the rows. With None each fold is a run of neighbouring rows.
+            stratify: A field of labels whose classes keep their proportions in every fold.
+            groups: A field, or an array with a value for each row. Rows with the same value stay in one fold.
+
+        Returns:
+            `k` pairs `(train, valid)`. Every row is in one `valid`, and in the `train` of all the other pairs.
+
+        >>> [valid["x"].tolist() for train, valid in Dataset(np.arange(5)).folds(2, seed=None)]
+        [[0, 1, 2], [3, 4]]
+        """
+        labels = None if stratify is None else self[stratify]
+        groups = self[groups] if isinstance(groups, str) else groups
+        numbers = fold_numbers(len(self), k, seed, labels, groups)
+        return [(self.subset(numbers != fold), self.subset(numbers == fold)) for fold in range(k)]
 
     def batches(self, batch_size: int) -> int | None:
         """Count the batches in an epoch.
@@ -574,6 +604,10 @@ class Dataset:
 def _static(name: str, array: np.ndarray) -> Shared:
     array = array.astype(field_of(name, array).dtype)
     return pytensor.shared(place(array), name=name, borrow=True, shape=array.shape)
+
+
+def _crcs_of(static: dict[str, Shared]) -> dict[str, int]:
+    return crc32s([{name: array.get_value(borrow=True) for name, array in static.items()}])
 
 
 def _source(x: Column, y: Column, schema: Schema | None) -> tuple[Source | Stream, Schema | None]:

@@ -1,6 +1,7 @@
 """The store for data that fits on the device."""
 
 from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -37,6 +38,12 @@ class MemoryStore:
             }
             source = MemoryFeed(variables, source.size)
         self.feed, self.variables, self._static = source, source.variables, static
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "feed" not in state:  # A pickle of release 0.1.0.
+            feed = MemoryFeed(state["variables"], state["_stored"], state["_index"])
+            state = {"feed": feed, "variables": feed.variables, "_static": state["_static"]}
+        vars(self).update(state)
 
     def __call__(self, rows: Tensor | slice) -> dict[str, Tensor]:
         if not isinstance(rows, slice):

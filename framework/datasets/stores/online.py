@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pytensor.tensor as T
@@ -62,6 +62,11 @@ class OnlineStore(Op):
             self.feed: StreamFeed | OnlineFeed = StreamFeed(source, min(window_bytes, _AMPLE_BYTES))
         else:
             self.feed = OnlineFeed(self.make_node(T.lvector("rows")), source, window_bytes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_window_bytes" in state:  # A pickle of release 0.1.0.
+            self.feed = OnlineFeed(self.make_node(T.lvector("rows")), state["_source"], state["_window_bytes"])
 
     def __call__(self, rows: Tensor | slice) -> dict[str, Tensor]:
         source = self._random_access()
