@@ -1,9 +1,11 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
 import errno
+import itertools
 import os
 import tempfile
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,10 +27,15 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield temporary
         _flush(temporary, os.O_RDWR)
         temporary.replace(target)
-        if os.name == "posix":
-            _flush(target.parent, os.O_RDONLY)
+        _flush_folder(target.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _flush_folder(folder: Path) -> None:
+    """A new name survives a power cut only once its folder is on the disk."""
+    if os.name == "posix":
+        _flush(folder, os.O_RDONLY)
 
 
 def _flush(path: Path, flags: int) -> None:
@@ -45,7 +52,10 @@ def check_writable(path: PathLike) -> None:
     try:
         if target.is_dir():
             raise IsADirectoryError(errno.EISDIR, "it is a folder")
-        target.parent.mkdir(parents=True, exist_ok=True)
+        for folder in reversed(target.absolute().parents):
+            if not folder.exists():
+                folder.mkdir(exist_ok=True)
+                _flush_folder(folder.parent)
         with tempfile.TemporaryFile(dir=target.parent, buffering=0) as trial:
             trial.write(bytes(4096))
     except OSError as error:
@@ -55,3 +65,12 @@ def check_writable(path: PathLike) -> None:
 def cache_folder(name: str) -> Path:
     """The user's own place for what can be made again."""
     return platformdirs.user_cache_path("framework", appauthor=False) / name
+
+
+def set_aside(path: PathLike, what: str) -> None:
+    """Give a file that an earlier run left at `path` a number, rather than overwrite it."""
+    target = Path(path).expanduser()
+    if target.exists() and target.stat().st_size:
+        numbered = (target.with_name(f"{target.name}.{number}") for number in itertools.count(1))
+        kept = target.replace(next(name for name in numbered if not name.exists()))
+        warnings.warn(f"{path} held {what} of an earlier run, which is now {kept.name}.", stacklevel=3)

@@ -9,14 +9,24 @@ from pathlib import Path
 import psutil
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_NOT_WORTH_ASKING = 1 << 20
 
 
 def free_memory() -> int:
     """The bytes that the process can still allocate."""
     limits = [*_cgroup_settings("", "memory.max"), *_cgroup_settings("memory", "memory.limit_in_bytes")]
-    used = psutil.Process().memory_info().rss
-    left = [max(int(limit) - used, 0) for (limit,) in limits if limit != "max"]
-    return min([psutil.virtual_memory().available, *left])
+    process = psutil.Process()
+    used = process.memory_info()
+    left = [int(limit) - used.rss for (limit,) in limits if limit != "max"]
+    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        left.append(limit - used.vms)
+    return max(min([psutil.virtual_memory().available, *left]), 0)
+
+
+def require_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse now what would later have the system kill the process, without a word."""
+    if size > _NOT_WORTH_ASKING and size > (free := free_memory() + psutil.swap_memory().free):
+        raise MemoryError(f"{what} needs {size / 1e9:,.2f} GB of memory, but {free / 1e9:,.2f} GB are free. {remedy}")
 
 
 def cores() -> int:

@@ -36,8 +36,26 @@ def symbolic(name: str | None, dtype: Any, row_shape: tuple[int | None, ...]) ->
     return T.tensor(name, dtype=np.dtype(dtype).name, shape=(None, *row_shape))
 
 
+class _DenseRows:
+    """A SciPy sparse matrix, made dense a batch at a time."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self._matrix[rows].toarray()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
 def as_rows(value: Any, name: str) -> Any:
     """`value` as something with a shape, a dtype and rows. An array on disk stays there."""
+    if hasattr(value, "tocsr"):
+        value = _DenseRows(value.tocsr())
     if not (isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "shape")) or hasattr(value, "iloc"):
         try:
             value = np.asarray(value)

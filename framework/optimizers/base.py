@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
@@ -17,8 +17,9 @@ from framework._support.arguments import count, positive, real
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
-from framework.optimizers.state import Accumulator, Batch, Updates, variable, widest_dtype
+from framework.optimizers.state import Accumulator, Batch, Updates, summed, variable, widest_dtype
 from framework.schedules import Schedule
+from framework.weights.assignment import load_together
 
 Rate: TypeAlias = float | Callable[[Tensor], Tensor]
 State: TypeAlias = Mapping[str, Tensor]
@@ -40,6 +41,8 @@ class Options(TypedDict, total=False):
         accumulate: Update once in this many batches, from their mean gradient.
         skip_below: Change nothing, state included, while the cost is below this.
         average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
+        average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
+            not, and a Trainer warns if there is any.
 
     >>> from framework.optimizers import SGD
     >>> SGD(0.1, **Options(clip_norm=1.0, l2=1e-4)).clip_norm
@@ -55,6 +58,7 @@ class Options(TypedDict, total=False):
     accumulate: int
     skip_below: float | None
     average: float | None
+    average_state: bool | None
 
 
 class Optimizer(ABC):
@@ -75,6 +79,8 @@ class Optimizer(ABC):
         accumulate: Update once in this many batches, from their mean gradient.
         skip_below: Change nothing, state included, while the cost is below this.
         average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
+        average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
+            not, and a Trainer warns if there is any.
 
     >>> class SignDescent(Optimizer):
     ...     def rule(self, param, grad, state, rate, step):
@@ -98,6 +104,7 @@ class Optimizer(ABC):
         accumulate: int = 1,
         skip_below: float | None = None,
         average: float | None = None,
+        average_state: bool | None = None,
     ) -> None:
         self._named: dict[str, Shared] = {}
         self._l1, self._l2 = PerParam(l1, "l1", _at_least_zero), PerParam(l2, "l2", _at_least_zero)
@@ -108,13 +115,16 @@ class Optimizer(ABC):
         self.accumulate = count(accumulate, "accumulate")
         self.skip_below = None if skip_below is None else real(skip_below, "skip_below")
         self.average = None if average is None else positive(real(average, "average", most=1), "average")
+        if average_state and average is None:
+            raise ValueError("average_state needs average=, the decay of the averages.")
+        self.average_state = average_state
         self._steps = variable("steps", 0, "int64")
         self._rate = variable("learning_rate", 0, "float64")
         self._rate_scale = variable("rate_scale", 1, "float64")
         self._schedule: Callable[[Tensor], Tensor] | None = None
         self._slots: dict[Shared, dict[str, Shared]] = {}
         self._averages: dict[Shared, Shared] = {}
-        self._accumulator: Accumulator | None = None
+        self._accumulators: list[Accumulator] = []  # one for each term of the cost that has its own weight
         self.learning_rate = learning_rate
         self._first_rate = self.learning_rate
 
@@ -160,7 +170,14 @@ class Optimizer(ABC):
         return [(param, param + delta) for param, delta in zip(named.values(), deltas, strict=True)] + state
 
     def deltas(
-        self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
+        self,
+        params: Params,
+        grads: Grads,
+        *,
+        cost: Tensor | None = None,
+        weight: Tensor | None = None,
+        other_terms: Sequence[tuple[Grads, Tensor, Tensor]] = (),
+        layer_state: Mapping[str, tuple[Shared, Tensor]] | None = None,
     ) -> tuple[list[Tensor], Updates]:
         """Build one step, with the params' changes apart from the optimizer's own.
 
@@ -169,18 +186,27 @@ class Optimizer(ABC):
             grads: A gradient for each param, as a list in the same order or as a dict with the same keys.
             cost: The scalar cost, which `skip_below` needs.
             weight: The batch's number of rows, which makes accumulation exact for batches of unequal size.
+            other_terms: The (grads, cost, weight) of further terms of the cost, each a mean over its own weight.
+                `accumulate` adds each up apart.
+            layer_state: For `average_state`: by path, each variable of the layers with its value after the step.
 
         Returns:
             A list of the amount to add to each param, and the pairs (variable, new value) of the optimizer's state.
         """
-        batch = self._batch(params, grads, cost, weight)
+        terms = [self._batch(params, *term) for term in [(grads, cost, weight), *other_terms]]
+        followed = {}
+        for path, (shared, value) in (layer_state or {}).items() if self.average_state else ():
+            self._keep_average(path, shared)
+            followed[shared] = value
         if self.accumulate == 1:
-            deltas, state = self._step(batch, [])
+            deltas, state = self._step(summed(terms), [], followed)
         else:
-            accumulator = self._accumulating()
-            sums = accumulator.plus(batch)
-            deltas, state = self._step_from(sums, due=sums[accumulator.batches] >= self.accumulate)
-        return [deltas[param] for param in batch.grads], state
+            accumulators = self._accumulating(len(terms))
+            sums: dict[Shared, Tensor] = {}
+            for accumulator, term in zip(accumulators, terms, strict=False):
+                sums |= accumulator.plus(term)
+            deltas, state = self._step_from(sums, sums[accumulators[0].batches] >= self.accumulate, followed)
+        return [deltas[param] for param in terms[0].grads], state
 
     def accumulation_updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
@@ -199,7 +225,7 @@ class Optimizer(ABC):
         if self.accumulate != 1:
             raise ValueError("With two calls, you choose when to apply the gradients. Leave out accumulate=.")
         batch = self._batch(params, grads, cost, weight)
-        return list(self._accumulating().plus(batch).items())
+        return list(self._accumulating()[0].plus(batch).items())
 
     def apply_updates(self, params: Params) -> Updates:
         """Build the second half: step by the mean of the stored gradients, if there are any, and forget them.
@@ -211,7 +237,7 @@ class Optimizer(ABC):
             The pairs (variable, new value) of the params, the optimizer's state and the stored sums.
         """
         self._bind(by_path(params))
-        deltas, state = self._step_from({total: total for total in self._accumulating().variables}, due=None)
+        deltas, state = self._step_from({total: total for total in self._accumulating()[0].variables}, None, {})
         return [(param, param + delta) for param, delta in deltas.items()] + state
 
     @property
@@ -253,7 +279,7 @@ class Optimizer(ABC):
         """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""
         state = [self._steps, self._rate_scale, *([self._rate] if self._schedule is None else [])]
         state += [slot for slots in self._slots.values() for slot in slots.values()]
-        state += [*self._averages.values(), *(self._accumulator.variables if self._accumulator else [])]
+        state += [*self._averages.values(), *self._accumulated()]
         return {shared.name: shared for shared in state}
 
     def settings(self) -> dict[str, Any]:
@@ -265,7 +291,7 @@ class Optimizer(ABC):
 
     def reset(self) -> None:
         """Forget all steps: moments, averages, stored gradients, the count and `rate_scale`. The rate stays as set."""
-        for counter in (self._steps, *(self._accumulator.variables if self._accumulator else [])):
+        for counter in (self._steps, *self._accumulated()):
             counter.set_value(np.zeros_like(counter.get_value()))
         for param, slots in self._slots.items():
             for name, value in self.initial_state(param.get_value()).items():
@@ -323,21 +349,34 @@ class Optimizer(ABC):
                 for name, value in self.initial_state(param.get_value()).items()
             }
             if self.average is not None:
-                self._averages[param] = variable(f"{path}.averaged", param.get_value(), param.dtype)
+                self._keep_average(path, param)
         self._named = named
 
-    def _accumulating(self) -> Accumulator:
-        self._accumulator = self._accumulator or Accumulator(self._named)
-        return self._accumulator
+    def _keep_average(self, path: str, shared: Shared) -> None:
+        if shared not in self._averages:
+            self._averages[shared] = variable(f"{path}.averaged", shared.get_value(), shared.dtype)
+            load_together(shared, self._averages[shared])
 
-    def _step_from(self, sums: dict[Shared, Tensor], due: Tensor | None) -> tuple[dict[Shared, Tensor], Updates]:
-        mean = self._accumulating().mean(sums)
-        deltas, state = self._step(mean, [T.gt(mean.weight, 0), *([] if due is None else [due])])
+    def _accumulating(self, terms: int = 1) -> list[Accumulator]:
+        for term in range(len(self._accumulators), terms):
+            self._accumulators.append(Accumulator(self._named, f"_{term}" if term else ""))
+        return self._accumulators
+
+    def _accumulated(self) -> list[Shared]:
+        return [total for accumulator in self._accumulators for total in accumulator.variables]
+
+    def _step_from(
+        self, sums: dict[Shared, Tensor], due: Tensor | None, followed: Mapping[Shared, Tensor]
+    ) -> tuple[dict[Shared, Tensor], Updates]:
+        mean = summed([accumulator.mean(sums) for accumulator in self._accumulators if accumulator.weight in sums])
+        deltas, state = self._step(mean, [T.gt(mean.weight, 0), *([] if due is None else [due])], followed)
         for total, value in sums.items():
             state.append((total, T.zeros_like(total) if due is None else T.switch(due, like(0, total), value)))
         return deltas, state
 
-    def _step(self, batch: Batch, conditions: list[Tensor]) -> tuple[dict[Shared, Tensor], Updates]:
+    def _step(
+        self, batch: Batch, conditions: list[Tensor], followed: Mapping[Shared, Tensor]
+    ) -> tuple[dict[Shared, Tensor], Updates]:
         """The deltas and state updates, which take effect only where all `conditions` hold."""
         grads = penalized(batch.grads, self._l1.resolve(self._named), self._l2.resolve(self._named))
         if self.clip_value is not None:
@@ -345,6 +384,8 @@ class Optimizer(ABC):
         if self.clip_norm is not None:
             grads = clipped_by_norm(grads, self.clip_norm)
         deltas, state = self._changes(grads)
+        if self.average is not None:
+            state += self._new_averages({param: param + delta for param, delta in deltas.items()} | dict(followed))
         if self.skip_below is not None:
             # Not "cost >= limit", which would pass over a NaN in silence.
             conditions = [*conditions, ~T.lt(batch.cost, like(self.skip_below, batch.cost))]
@@ -374,13 +415,19 @@ class Optimizer(ABC):
                     delta -= own_rate * decays[param] * param
                 if param in limits:
                     delta = within_norm(param + delta, limits[param]) - param
-                if self.average is not None:
-                    # This share makes it a mean over the steps taken, with no trace of the initial value.
-                    share = 1 / step if self.average == 1 else (1 - self.average) / bias(self.average, step)
-                    average = self._averages[param]
-                    state.append((average, average + share * (param + delta - average)))
                 deltas[param] = delta
         return deltas, state
+
+    def _new_averages(self, values: Mapping[Shared, Tensor]) -> Updates:
+        assert self.average is not None
+        updates = []
+        for shared, value in values.items():
+            with pytensor.config.change_flags(floatX=shared.dtype):
+                step, average = T.cast(self._steps + 1, shared.dtype), self._averages[shared]
+                # This share makes it a mean over the steps taken, with no trace of the initial value.
+                share = 1 / step if self.average == 1 else (1 - self.average) / bias(self.average, step)
+                updates.append((average, average + share * (value - average)))
+        return updates
 
     def _symbolic_rate(self) -> Tensor:
         dtype = widest_dtype(self._named)

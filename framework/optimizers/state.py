@@ -1,6 +1,6 @@
 """An optimizer's named variables, and the part of them that adds up gradients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,15 +33,23 @@ class Batch:
     weight: Tensor | None
 
 
+def summed(terms: Sequence[Batch]) -> Batch:
+    """The batch of a cost that is the sum of these terms."""
+    if len(terms) == 1:
+        return terms[0]
+    grads = {param: T.add(*(term.grads[param] for term in terms)) for param in terms[0].grads}
+    return Batch(grads, T.add(*(term.cost for term in terms)), T.add(*(term.weight for term in terms)))
+
+
 class Accumulator:
     """Weighted sums of several batches' gradients and costs, whose mean is that of one large batch."""
 
-    def __init__(self, named: Mapping[str, Shared]) -> None:
-        self.batches = variable("accumulated_batches", 0, "int64")
-        self.weight = variable("accumulated_weight", 0, widest_dtype(named))
-        self.cost = variable("accumulated_cost", 0, widest_dtype(named))
+    def __init__(self, named: Mapping[str, Shared], suffix: str) -> None:
+        self.batches = variable(f"accumulated_batches{suffix}", 0, "int64")
+        self.weight = variable(f"accumulated_weight{suffix}", 0, widest_dtype(named))
+        self.cost = variable(f"accumulated_cost{suffix}", 0, widest_dtype(named))
         self.grads = {
-            param: variable(f"{path}.accumulated", np.zeros_like(param.get_value(borrow=True)), param.dtype)
+            param: variable(f"{path}.accumulated{suffix}", np.zeros_like(param.get_value(borrow=True)), param.dtype)
             for path, param in named.items()
         }
         self.variables = [self.batches, self.weight, self.cost, *self.grads.values()]

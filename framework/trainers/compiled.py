@@ -1,6 +1,7 @@
 """A Trainer's functions, one for each type of batch, kept for as long as they stand for the model."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from framework.datasets import Dataset
@@ -9,7 +10,8 @@ from framework.layers.core import staleness
 from framework.layers.core.staleness import Traced
 from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.interface import TrainerBase
-from framework.trainers.setup import BatchType
+from framework.trainers.sample_weights import SampleWeights
+from framework.trainers.setup import BatchType, NothingToTrainError
 
 _Key = tuple[type, BatchType]
 
@@ -19,6 +21,7 @@ class Functions:
 
     def __init__(self, trainer: TrainerBase) -> None:
         self._trainer, self._traced = trainer, Traced(trainer.model)
+        self.sample_weights = SampleWeights()
         self._settings: tuple[Any, ...] = ()
         self._makers: dict[type, Callable[[BatchType], Any]] = {}
         self._made: dict[_Key, Any] = {}
@@ -40,7 +43,8 @@ class Functions:
         scored = trainer.train if trainer.valid is None else trainer.valid
         check_schema(scored.schema, trainer.train.schema, "The dataset to score")
         with self._traced.tracing(is_first=is_first):
-            self._make_one((TrainingFunction, BatchType.of(trainer.train)))
+            with suppress(NothingToTrainError):  # raised again when a step is asked for
+                self._make_one((TrainingFunction, BatchType.of(trainer.train)))
             self._make_one((TestingFunction, BatchType.of(scored)))
         self._settings = settings
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as T
+from pytensor.raise_op import CheckAndRaise
 
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.nests import tensors
@@ -42,7 +43,10 @@ def weighted(name: str, result: Any, rows: Tensor) -> Figure:
     if weights.ndim > values.ndim:
         raise ValueError(f"{name} gives values of the shape {values.type.shape} with weights of {weights.type.shape}.")
     # Weights belong to the leading axes: one for each example, or for each of its steps.
-    weights = T.shape_padright(weights, values.ndim - weights.ndim) + T.zeros_like(values)
+    weights = T.shape_padright(weights, values.ndim - weights.ndim)
+    problem = f"{name} has a weight below 0, which would reward errors. Mend the weights or the mask."
+    shape = [(weights if is_one else values).shape[axis] for axis, is_one in enumerate(values.type.broadcastable)]
+    weights = T.broadcast_to(CheckAndRaise(ValueError, problem)(weights, ~T.any(weights < 0)), shape)
     return mean(T.switch(T.eq(weights, 0), 0, values * weights).sum(), weights.sum())
 
 

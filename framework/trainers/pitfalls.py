@@ -10,10 +10,16 @@ from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
+from framework.engine.compile.graph import shared_in
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import origin
 from framework.engine.types import Shared, Tensor
+from framework.layers.core.freezing import frozen_layers
+from framework.layers.core.layer import Layer
+from framework.layers.core.passes import free_inputs
+from framework.layers.core.tree import attributes, describe
 from framework.model import fields
+from framework.optimizers import Optimizer
 
 
 class CrossedRowsError(ValueError):
@@ -85,3 +91,26 @@ def warn_of_ignored(batch: Mapping[str, Tensor], used: Collection[str], cost: Te
                 "costs take 'mask' and 'weights'.",
                 stacklevel=2,
             )
+
+
+def warn_of_live_state(optimizer: Optimizer, state: Collection[str]) -> None:
+    if state and optimizer.average is not None and optimizer.average_state is None:
+        warnings.warn(
+            f"The averaged weights will be scored with the layers' live statistics ({', '.join(list(state)[:4])}), "
+            "which may not fit them. Give the optimizer average_state=True to average those too, or False.",
+            stacklevel=2,
+        )
+
+
+def warn_of_trained_ties(model: Layer, trained: Mapping[str, Shared]) -> None:
+    """A frozen layer still changes if its weight is an expression of another layer's."""
+    paths = {param: path for path, param in trained.items()}
+    for layer in frozen_layers(model):
+        for name, value in attributes(layer).items():
+            is_tie = isinstance(value, Tensor) and value.owner and not free_inputs([value])
+            for source in filter(paths.get, shared_in([value]) if is_tie else ()):
+                warnings.warn(
+                    f"{describe(layer)} is frozen, but its {name} is tied to {paths[source]}, which is trained. "
+                    f"To hold the layer still, freeze {paths[source]!r} too.",
+                    stacklevel=2,
+                )

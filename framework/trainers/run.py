@@ -41,6 +41,8 @@ class Run:
         state.is_in_history, state.stop = False, Stop.NO
         with ExitStack() as stack:
             stack.enter_context(self._checkpoints.held())
+            if self._checkpoints.skips_this_run():
+                return
             with self._checkpoints.resuming():
                 self._call_hooks("on_run_start")
             stack.enter_context(self._interrupts)
@@ -53,8 +55,8 @@ class Run:
                 if state.step and not self._is_in_hook and not isinstance(error, NotFiniteError):
                     self._checkpoints.save_after(error)
                 raise
-            self._checkpoints.save_last()
             self._agree()
+            self._checkpoints.save_last(is_complete=not self._signal and state.stop != Stop.PAUSE)
             if state.step_in_epoch and not self._signal:
                 state.is_in_history = self._record(f"epoch {state.epoch + 1} (in part)", is_whole=False)
         if signal := self._signal or self._interrupts.received:
@@ -63,6 +65,8 @@ class Run:
                 + (f"; saved in {trainer.checkpoint}." if trainer.checkpoint else ".")
             )
             self._interrupts.deliver(signal)
+        if state.step and state.stop != Stop.PAUSE:
+            _warn_if_never_updated(trainer)
         self._call_hooks("on_run_end")
 
     def _train_epochs(self) -> None:
@@ -85,6 +89,7 @@ class Run:
         if state.step_in_epoch and state.order not in (None, order):
             raise ValueError("batch_size, shuffle and seed cannot change within an epoch. Finish the epoch first.")
         state.order = order
+        self._functions.sample_weights.measure(trainer.train)
         seed, share = trainer.seed if trainer.shuffle else None, (layout.rank, layout.processes)
         windows = trainer.train.windows(
             trainer.batch_size, seed=seed, epoch=state.epoch, start=state.step_in_epoch, share=share
@@ -183,6 +188,16 @@ def skip_or_raise(trainer: TrainerBase, error: Exception) -> None:
             f"{error.problem} This step and any like it are left out: see trainer.skipped_steps.", stacklevel=2
         )
     trainer.skipped_steps.append(trainer.step + 1)
+
+
+def _warn_if_never_updated(trainer: TrainerBase) -> None:
+    for optimizer in optimizers_of(trainer):
+        if optimizer.accumulate > trainer.step and not optimizer.named_state()["steps"].get_value():
+            warnings.warn(
+                f"The run ended after {trainer.step} steps, and with accumulate={optimizer.accumulate} no update was "
+                "made. Train for longer, or accumulate fewer batches.",
+                stacklevel=4,
+            )
 
 
 def _rates(trainer: TrainerBase) -> dict[str, float]:

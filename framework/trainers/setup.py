@@ -10,6 +10,7 @@ import pytensor.tensor as T
 
 from framework._support.selection import select
 from framework.datasets import Dataset, Field
+from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import shared_in
 from framework.engine.compile.rewrites import before_grad
 from framework.engine.types import Shared, Tensor
@@ -22,7 +23,8 @@ from framework.model import Model, fields
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names
-from framework.trainers.pitfalls import differentiable_in, refuse_crossed_rows
+from framework.trainers.pitfalls import differentiable_in, refuse_crossed_rows, warn_of_live_state, warn_of_trained_ties
+from framework.trainers.sample_weights import SampleWeights
 
 
 class Task(NamedTuple):
@@ -32,6 +34,7 @@ class Task(NamedTuple):
     cost: Callable[..., Any] | None
     metrics: tuple[Any, ...]
     layer_stats: bool
+    sample_weights: SampleWeights
 
 
 class BatchType(NamedTuple):
@@ -78,13 +81,17 @@ class ForwardPass:
         stats = {**result.stats, **(_output_stats(result) if task.layer_stats and training else {})}
         for name, value in stats.items():
             self._add(name, figures.mean(value * self.rows, self.rows))
+        # What a step divides each term's total by.
+        self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
+        if training:
+            self.divisors = {name: task.sample_weights.expected(x, self.inputs) for name, x in self.divisors.items()}
         self._rewrite()
 
     def cost(self, names: Sequence[str]) -> Tensor:
         """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
         parts = []
         for name in names:
-            total, weight = self.terms[name].sums.values()
+            total, weight = self.terms[name].sums["total"], self.divisors[name]
             parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
         return sum(parts[1:], parts[0])
 
@@ -97,7 +104,11 @@ class ForwardPass:
 
     def _rewrite(self) -> None:
         """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
-        holders = [self.updates, *(figure.sums for figure in (*self.terms.values(), *self.figures.values()))]
+        holders = [
+            self.updates,
+            self.divisors,
+            *(figure.sums for figure in (*self.terms.values(), *self.figures.values())),
+        ]
         places = [(holder, key) for holder in holders for key in holder]
         rewritten = before_grad([T.as_tensor(holder[key]) for holder, key in places])
         for (holder, key), value in zip(places, rewritten, strict=True):
@@ -128,11 +139,15 @@ def _output_stats(result: PassResult) -> dict[str, Tensor]:
     return stats
 
 
+class NothingToTrainError(ValueError):
+    """The model can be scored, but has no params that are not frozen."""
+
+
 def gather_params(model: Model, objective: Objective) -> dict[str, Shared]:
     """The params that an objective trains, by path."""
     named, frozen = model.named_params(), frozen_variables(model)
     if not named:
-        raise ValueError(
+        raise NothingToTrainError(
             f"{describe(model)} has no params to train (its state: {', '.join(model.named_variables()) or 'none'}). "
             "Make them with add_param, or list hand-made shared variables in self.params."
         )
@@ -141,8 +156,12 @@ def gather_params(model: Model, objective: Objective) -> dict[str, Shared]:
     elif idle := [describe(layer) for layer in layers_in(model).values() if needs_build(layer)]:
         warnings.warn(f"The cost never calls {', '.join(idle)}, which will not be trained.", stacklevel=2)
     if frozen.issuperset(named.values()):
-        raise ValueError(f"There is nothing to train: {', '.join(named)} are all frozen. Call unfreeze() on some.")
-    return {path: param for path, param in named.items() if param not in frozen}
+        raise NothingToTrainError(
+            f"There is nothing to train: {', '.join(named)} are all frozen. Call unfreeze() on some."
+        )
+    trained = {path: param for path, param in named.items() if param not in frozen}
+    warn_of_trained_ties(model, trained)
+    return trained
 
 
 @dataclass(frozen=True)
@@ -157,11 +176,38 @@ class Descent:
 
 
 def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> Descent:
-    names = cost_names(objective, forward.terms)
-    cost, weight = forward.cost(names), forward.terms[names[0]].sums["weight"]
-    grads = _gradients(forward.task.model, cost, " + ".join(map(repr, names)), params)
-    deltas, state = objective.optimizer.deltas(params, list(grads.values()), cost=cost, weight=weight)
-    return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(state), objective.turns)
+    model, optimizer, names = forward.task.model, objective.optimizer, cost_names(objective, forward.terms)
+    cost = forward.cost(names)
+    grads = _gradients(model, cost, " + ".join(map(repr, names)), params)
+    terms = [(list(grads.values()), cost, forward.divisors[names[0]])]
+    if optimizer.accumulate > 1 and len(groups := _by_divisor(forward, names)) > 1:
+        terms = [_term(forward, group, params) for group in groups]
+    state = {
+        path: (variable, forward.updates[variable])
+        for path, variable in model.named_variables().items()
+        if variable in forward.updates and variable not in grads and variable.dtype.startswith("float")
+    }
+    warn_of_live_state(optimizer, state)
+    # Given only where they matter, since a subclass may override `deltas` without them.
+    options: dict[str, Any] = {"other_terms": terms[1:]} if terms[1:] else {}
+    options |= {"layer_state": state} if optimizer.average_state else {}
+    deltas, updates = optimizer.deltas(params, terms[0][0], cost=terms[0][1], weight=terms[0][2], **options)
+    return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(updates), objective.turns)
+
+
+def _by_divisor(forward: ForwardPass, names: Sequence[str]) -> list[list[str]]:
+    """Terms that are means over different things, such as tokens and rows, must be accumulated apart."""
+    groups: dict[str, list[str]] = {}
+    sources = [*forward.inputs.values(), *shared_in(list(forward.divisors.values()))]
+    for name in names:
+        groups.setdefault(fingerprint(sources, [forward.divisors[name]]).digest, []).append(name)
+    return list(groups.values())
+
+
+def _term(forward: ForwardPass, names: Sequence[str], params: dict[str, Shared]) -> tuple[list[Tensor], Tensor, Tensor]:
+    cost = forward.cost(names)
+    grads = pytensor.grad(cost, list(params.values()), disconnected_inputs="ignore")
+    return grads, cost, forward.divisors[names[0]]
 
 
 def _gradients(model: Model, cost: Tensor, name: str, params: dict[str, Shared]) -> dict[Shared, Tensor]:

@@ -1,6 +1,7 @@
 """How far a run has come. A checkpoint saves all of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -56,9 +57,10 @@ class RunState:
     def start_epoch(self) -> None:
         self.step_in_epoch, self.totals, self.order, self.is_in_history = 0, Totals(), None, False
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, starts: Sequence[int]) -> dict[str, Any]:
+        """With the entries of the history by epoch, and of that by step, from these indices on."""
         sums = None if self.totals.sums is None else self.totals.sums.tolist()
-        histories = [entries_of(self.history), entries_of(self.history.by_step)]
+        histories = [entries_of(self.history, starts[0]), entries_of(self.history.by_step, starts[1])]
         return vars(self) | {"totals": [sums, self.totals.shapes], "history": histories}
 
     def restore(self, saved: dict[str, Any]) -> None:

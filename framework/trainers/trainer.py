@@ -78,7 +78,7 @@ class Trainer(TrainerBase):
         >>> trainer.params
         [layers.0.W, layers.0.b]
         """
-        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats)
+        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, self._functions.sample_weights)
         settings = (task, self.devices, self.optimizer, *(self.objectives or ()))
         if self._functions.are_current(settings):
             return
@@ -134,7 +134,7 @@ class Trainer(TrainerBase):
             raise ValueError(
                 "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
             )
-        self.setup()
+        self._functions.training()
         Run(self, self._state, self._functions, self._checkpoints, self._steps_per_call)()
         return self.history
 
@@ -211,10 +211,11 @@ class Trainer(TrainerBase):
         return BatchType(types, tuple(self.train.static.items())), Window(data, rows, rows)
 
     def _prepare_model(self) -> None:
-        """Give the model the data's schema, and fit its preparation layers."""
+        """Give the model the data's schema, measure the sample weights, and fit its preparation layers."""
         what = "The data for this model (set model.schema = None to allow it)"
         check_schema(self.train.schema, self.model.schema, what)
         self.model.schema = self.train.schema or self.model.schema
+        self._functions.sample_weights.measure(self.train)
         fit_layers(self.model, trained_method(self.model), self.train)
 
     def _check(self) -> None:

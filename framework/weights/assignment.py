@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from framework.engine.types import Shared
+
+_followers: WeakKeyDictionary[Shared, WeakSet[Shared]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ def _problem(variable: Shared | None, array: np.ndarray | None, exact: bool) -> 
     return "" if kept.all() and not exact else f"the file holds {array.dtype} but the model needs {present.dtype}"
 
 
+def load_together(variable: Shared, follower: Shared) -> None:
+    """Give `follower` any value that is loaded into `variable`: an average must not outlive its weights."""
+    _followers.setdefault(variable, WeakSet()).add(follower)
+
+
 def assign(
     variables: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], *, source: str, strict: bool = True
 ) -> LoadReport:
@@ -81,4 +89,6 @@ def assign(
     values = [arrays[name].astype(variables[name].dtype) for name in report.loaded]
     for name, value in zip(report.loaded, values, strict=True):
         variables[name].set_value(value, borrow=True)
+        for follower in _followers.get(variables[name], ()):
+            follower.set_value(value)
     return report

@@ -8,11 +8,12 @@ import numpy as np
 import pytensor.tensor as T
 import pytest
 import safetensors.numpy
+import scipy.sparse
 
 from framework import Dataset, Layer, Model, Sequential
 from framework.engine.compile import cache
 from framework.engine.ops.checks import check_indices
-from framework.layers import Dense
+from framework.layers import Dense, Lambda
 
 X = np.sin(np.arange(1200) ** 1.5).reshape(300, 4)
 
@@ -188,3 +189,16 @@ def test_weights_of_format_version_1_open():
     for param in model.params:
         value = param.get_value()
         np.testing.assert_array_equal(value, np.arange(value.size).reshape(value.shape) / 8)
+
+
+def test_a_sparse_matrix_is_predicted_a_batch_at_a_time():
+    model, x = net(), np.where(X > 0.5, X, 0)
+    np.testing.assert_array_equal(model.predict(scipy.sparse.coo_matrix(x)), model.predict(x))
+
+
+def test_what_does_not_fit_in_memory_is_refused_with_its_size():
+    with pytest.raises(MemoryError, match=r"\(4, 1000000000000\) in layers.0 \(Dense\) needs 48,000.00 GB"):
+        net(hidden=10**12).build(X)
+    pairs = Sequential([Lambda(lambda x: x[:, :, None] * x[:, None, :])])
+    with pytest.raises(MemoryError, match=r"4,000.00 GB of results.*\(1, 1000000\).*batch_size"):
+        pairs.predict(np.ones((1, 10**6), "float32"))

@@ -70,6 +70,7 @@ def test_a_pickled_model_that_holds_a_graph_opens(release):
     assert set(model.params) <= set(pytensor.graph.graph_inputs([model.last_output]))
 
 
+@pytest.mark.filterwarnings("ignore:The averaged weights")
 def test_a_checkpoint_from_within_an_epoch_goes_on_to_the_same_end(release, tmp_path):
     shutil.copy(release / "step-000000015.safetensors", tmp_path)
     trainer = programs.trainer(checkpoint=tmp_path)

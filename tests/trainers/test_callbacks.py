@@ -157,3 +157,13 @@ def test_curves_hold_the_history(tmp_path):
     assert [axes.get_title() for axes in figure.axes] == ["cost", "learning_rate"]
     assert [list(line.get_ydata()) for line in figure.axes[0].lines] == [history["train_cost"], [5, 3]]
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_log_follows_later_callbacks_and_keeps_a_formula_as_text(tmp_path):
+    class Recorder(Callback):
+        def on_epoch_end(self, trainer):
+            trainer.history.record(trainer.step, {"=1+1": trainer.epoch})
+
+    trainer(CSVLog(tmp_path / "log.csv"), Recorder(), epochs=4).run()
+    table = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
+    assert [(row["epoch"], row["'=1+1"]) for row in table] == [(f"{epoch}", f"{epoch}.0") for epoch in (1, 2, 3, 4)]

@@ -1,4 +1,5 @@
 import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from framework import Dataset, Sequential, Trainer
 from framework.costs import mse
 from framework.layers import Dense, Dropout, Lambda
 from framework.optimizers import SGD, Adam
-from framework.trainers import EarlyStopping
+from framework.trainers import Callback, EarlyStopping
 
 X = np.arange(40, dtype="float32").reshape(10, 4) / 32
 FORMATS = Path(__file__).parent.parent / "formats"
@@ -126,3 +127,44 @@ def test_an_attribute_that_the_graph_does_not_use_is_no_change(tmp_path):
         one = trainer(tmp_path)
         one.model.note = note
         assert one.run().steps == [3, 6]
+
+
+def test_a_long_history_is_written_once_and_comes_back_whole(tmp_path):
+    sizes = []
+
+    class Meter(Callback):
+        def on_epoch_end(self, trainer):
+            sizes.append(max((path.stat().st_size for path in tmp_path.glob("step-*")), default=0))
+            if trainer.epoch == 160 and len(sizes) == 160:
+                raise RuntimeError("crash")
+
+    def long(folder):
+        return trainer(folder, epochs=170, batch_size=10, callbacks=[Meter()])
+
+    with pytest.raises(RuntimeError, match="crash"):
+        long(tmp_path).run()
+    assert max(sizes[110:]) < 1.1 * max(sizes[:55])
+    shutil.copytree(tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("history*"))
+    history, weights = outcome(long(None))
+    assert outcome(long(tmp_path)) == (history, weights)
+    with pytest.warns(UserWarning, match="first 147 epochs are lost"):
+        shortened, same_weights = outcome(long(tmp_path / "copy"))
+    assert (shortened["train_cost"][147:], same_weights) == (history["train_cost"][147:], weights)
+
+
+def test_a_rate_that_the_script_assigns_takes_effect(tmp_path):
+    trainer(tmp_path, epochs=1).run()
+    again = trainer(tmp_path)
+    again.optimizer.learning_rate = 0.5
+    with pytest.warns(UserWarning, match="learning_rate was 0.01 and is now 0.5"):
+        assert again.run()["learning_rate"] == [0.01, 0.5]
+
+
+def test_the_folder_is_synced_after_the_rename(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, len([*tmp_path.glob("*/step*")])))
+    )
+    trainer(tmp_path / "run", epochs=1).run()
+    assert synced[0] == (tmp_path.stat().st_ino, 0)
+    assert synced[2] == ((tmp_path / "run").stat().st_ino, 1)

@@ -6,10 +6,10 @@ import pytest
 
 from framework import Dataset, Layer, Model, Sequential, Trainer
 from framework.costs import cross_entropy, mse
-from framework.layers import Dense, Dropout, Embedding
+from framework.layers import BatchNorm, Dense, Dropout, Embedding, tied
 from framework.metrics import error_rate
 from framework.optimizers import SGD
-from framework.trainers import Callback, EarlyStopping
+from framework.trainers import Callback, EarlyStopping, KeepBest
 
 X = np.random.default_rng(0).normal(size=(12, 4)).astype("float32")
 Y = X[:, 0]
@@ -135,3 +135,68 @@ def test_a_finished_run_is_left_as_it_was(tmp_path, capsys):
     assert "No step was taken" in "".join(capsys.readouterr())
     assert files == {path: path.read_bytes() for path in tmp_path.glob("step-*")}
     np.testing.assert_equal(Sequential([Dense(1)]).load(tmp_path).params[0].get_value(), done.params[0].get_value())
+
+
+def test_a_frozen_model_is_scored_but_not_trained():
+    one = trainer(Sequential([Dense(1, W=0.5)]).freeze())
+    assert one.evaluate(one.train)["cost"] == pytest.approx(np.mean((X.sum(axis=1) / 2 - Y) ** 2))
+    with pytest.raises(ValueError, match="all frozen"):
+        one.run()
+
+
+def test_a_weight_below_zero_is_refused():
+    weights = np.where(np.arange(12) == 5, -3.0, 1.0)
+    with pytest.raises(ValueError, match="'weights' holds -3 in row 5"):
+        trainer(data=Dataset({"x": X, "y": Y, "weights": weights})).run()
+    with pytest.raises(ValueError, match="weight below 0"):
+        trainer(data=Dataset({"x": X, "y": Y, "weights": abs(weights)})).training(X, Y, weights)
+
+
+def test_a_run_too_short_for_one_update_is_reported():
+    with pytest.warns(UserWarning, match="accumulate=3 no update"):
+        trainer(optimizer=SGD(0.1, accumulate=3)).run()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_frozen_layer_with_a_trained_tie_is_reported(bias):
+    encoder = Dense(2)
+    model = Sequential([encoder, Dense(4, W=tied(encoder, transpose=True), bias=bias)])
+    model.freeze("layers.1" if bias else model.layers[1])
+    with pytest.warns(UserWarning, match=r"layers.1 \(Dense\) is frozen, but its W is tied to layers.0.W"):
+        trainer(model, Dataset(X, X)).setup()
+    trainer(model.freeze("layers.0.W"), Dataset(X, X)).setup()
+
+
+def test_averaged_weights_get_averaged_statistics_on_request():
+    def normalised(**options):
+        return trainer(Sequential([BatchNorm(momentum=0.5), Dense(1)]), optimizer=SGD(0.1, average=1, **options))
+
+    with pytest.warns(UserWarning, match=r"live statistics \(layers.0.mean, layers.0.variance\)"):
+        normalised().setup()
+    for average_state, share in ((False, 0.75), (True, (0.5 + 0.75) / 2)):
+        one = normalised(average_state=average_state)
+        one.run()
+        with one.optimizer.averaged():
+            np.testing.assert_allclose(one.model.layers[0].mean.get_value(), share * X.mean(axis=0), rtol=1e-5)
+
+
+def test_loaded_weights_replace_their_averages(tmp_path):
+    Sequential([Dense(1, W=np.eye(4, 1))]).build(X).save(tmp_path / "exact")
+    one = trainer(optimizer=SGD(0.01, average=0.9))
+    one.run()
+    one.model.load(tmp_path / "exact")
+    assert one.evaluate(one.train)["cost"] == 0
+
+
+def test_weights_kept_by_a_training_figure_that_they_do_not_earn_are_reported(tmp_path):
+    ruinous = SGD(lambda step: T.switch(step < 3, 0.1, 5.0))
+    with pytest.warns(UserWarning, match="may be far worse"):
+        trainer(optimizer=ruinous, epochs=5, callbacks=[KeepBest(tmp_path / "best", "train_cost")]).run()
+
+
+def test_the_best_weights_of_an_earlier_run_are_kept(tmp_path):
+    trainer(valid=Dataset(X, Y), callbacks=[KeepBest(tmp_path / "best")]).run()
+    first = (tmp_path / "best").read_bytes()
+    with pytest.warns(UserWarning, match=r"now best\.1"):
+        trainer(valid=Dataset(X, Y), epochs=1, callbacks=[KeepBest(tmp_path / "best")]).run()
+    assert (tmp_path / "best.1").read_bytes() == first != (tmp_path / "best").read_bytes()

@@ -46,6 +46,9 @@ def compile(lowered: Any, options: dict[str, Any]) -> Any:
         path.touch()
         return program
     program = lowered.compile(options)
+    # The user's JAX may keep its own cache. An executable from there loses its machine code when saved again.
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return program
     with contextlib.suppress(Exception):
         with replacing(path) as temporary:
             temporary.write_bytes(zlib.compress(serialize_executable.serialize(program)[0], 1))

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from framework._support.limits import require_memory
 from framework.engine import internals
 from framework.engine.compile import cache
 from framework.engine.compile.graph import BUILDING
@@ -73,6 +74,8 @@ class Program:
                 recent[key] = executable
             if len(recent) > _MOST_RECENT:
                 recent.popitem(last=False)
+        if jax.default_backend() == "cpu":
+            _require_memory(executable, types)
         _this_thread.compiling = time.perf_counter() - started
         return executable
 
@@ -83,6 +86,15 @@ class Program:
             lowered = jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
         options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
         return lowered.compile(options) if self._jit_options else cache.compile(lowered, options)
+
+
+def _require_memory(executable: Any, types: Sequence[jax.ShapeDtypeStruct]) -> None:
+    sizes = executable.memory_analysis()
+    results, work = sizes.output_size_in_bytes, sizes.temp_size_in_bytes
+    shapes = ", ".join(str(one.shape) for one in sorted(types, key=lambda one: -one.size)[:3])
+    what = f"A call, with {results / 1e9:,.2f} GB of results and {work / 1e9:,.2f} GB of intermediate values,"
+    remedy = "Lower batch_size (accumulate= keeps the steps as large), or make the model or its inputs smaller."
+    require_memory(results + work, what, f"Its largest arrays have the shapes {shapes}. {remedy}")
 
 
 def _note_fork() -> None:

@@ -72,7 +72,10 @@ def read(variable: Shared) -> jax.Array:
 
 def read_all(variables: Sequence[Shared]) -> list[jax.Array]:
     with _EXCHANGE:
-        return list(map(read, variables))
+        try:
+            return [variable.container.storage[0].base.device_array for variable in variables]
+        except AttributeError:  # one has been set since it was last read
+            return list(map(read, variables))
 
 
 def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Sequence[jax.Array] | None = None) -> None:

@@ -8,13 +8,29 @@ from framework.layers.core.tree import Node, core, describe, layers_in, own_vari
 
 
 def frozen_variables(root: Node) -> set[Shared]:
-    """The rules of every layer in the tree, applied in the order in which they were made."""
-    rules = [(rule, layer) for layer in layers_in(root).values() for rule in core(layer).freezes]
     frozen: set[Shared] = set()
-    for (_, choice, freeze), layer in sorted(rules, key=lambda entry: entry[0][0]):
+    for layer, choice, freeze in _rules(root):
         variables = chosen_variables(layer, choice)
         frozen = frozen | variables if freeze else frozen - variables
     return frozen
+
+
+def frozen_layers(root: Node) -> list[Node]:
+    """Those that were frozen as layers, by themselves or by their paths, rather than param by param."""
+    frozen: dict[int, Node] = {}
+    for layer, choice, freeze in _rules(root):
+        by_path = layers_in(layer)
+        for part in choice if isinstance(choice, list | tuple) else [choice]:
+            chosen = by_path.get(part) if isinstance(part, str) else part
+            members = {id(one): one for one in layers_in(chosen).values()} if isinstance(chosen, Node) else {}
+            frozen = frozen | members if freeze else {key: one for key, one in frozen.items() if key not in members}
+    return list(frozen.values())
+
+
+def _rules(root: Node) -> list[tuple[Node, Any, bool]]:
+    """Each call of `freeze` and `unfreeze` in the tree, in the order in which they were made."""
+    rules = [(*rule, layer) for layer in layers_in(root).values() for rule in core(layer).freezes]
+    return [(layer, choice, freeze) for _, choice, freeze, layer in sorted(rules, key=lambda rule: rule[0])]
 
 
 def chosen_variables(layer: Node, choice: Any) -> set[Shared]:

@@ -1,5 +1,6 @@
 """Making a layer's variables, with initial values that follow from the model's seed and the layer's path."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor
 
+from framework._support.limits import require_memory
 from framework._support.selection import select
 from framework.engine.ops.noise import new_key
 from framework.engine.types import Shared, Tensor
@@ -75,6 +77,9 @@ def check_fit(layer: Node, variable: Tensor, shape: tuple[int, ...]) -> None:
 
 def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
     own = core(layer)
+    # Initializers draw in float64, and the variable gets a copy in its own dtype.
+    what = f"A variable of the shape {shape} in {describe(layer)}"
+    require_memory(math.prod(shape) * (8 + np.dtype(dtype).itemsize), what, "Make the layer, or its input, smaller.")
     value = _draw(layer, len(own.made), shape, init, dtype)
     variable = pytensor.shared(value, shape=shape, allow_downcast=True)
     if own.built_at is None:

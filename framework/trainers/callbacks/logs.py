@@ -4,13 +4,12 @@ import csv
 import io
 import json
 import math
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from framework._support.extras import require
-from framework._support.files import PathLike, check_writable, replacing
+from framework._support.files import PathLike, check_writable, replacing, set_aside
 from framework.trainers.interface import Callback, TrainerBase
 
 
@@ -34,11 +33,8 @@ class _FileLog(Callback):
         if not trainer.is_first_process:
             return
         check_writable(self.path)
-        path = Path(self.path).expanduser()
-        if not trainer.step and path.exists() and path.stat().st_size:
-            kept = next(old for i in range(1, 10**6) if not (old := path.with_name(f"{path.name}.{i}")).exists())
-            path.replace(kept)
-            warnings.warn(f"{path} held the log of an earlier run, which is now {kept.name}.", stacklevel=2)
+        if not trainer.step:
+            set_aside(self.path, "the log")
         self._entries = 0
         self._write(trainer)
 

@@ -2,18 +2,20 @@
 
 import math
 import sys
+import warnings
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
-from framework._support.files import PathLike, check_writable
+from framework._support.files import PathLike, check_writable, set_aside
 from framework.engine.types import Shared
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History
 from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of
 
 _LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
+_FAR_WORSE = 0.5  # as a share of the best figure
 _HIGHER = ("accuracy", "precision", "recall", "f1")
 
 
@@ -105,6 +107,28 @@ class Watcher(Callback):
             return math.isfinite(value)
         return self._sign * (self.best - value) > self.min_delta * (abs(self.best) if self.relative else 1)
 
+    def on_run_end(self, trainer: TrainerBase) -> None:
+        # All watchers see the live weights, before an EarlyStopping among them puts others in their place.
+        watchers = [callback for callback in trainer.callbacks if isinstance(callback, Watcher)] or [self]
+        for watcher in watchers if self is watchers[0] else ():
+            watcher._see_last_weights(trainer)
+
+    def _see_last_weights(self, trainer: TrainerBase) -> None:
+        pass
+
+    def _warn_if_not_earned(self, history: History) -> None:
+        """A training figure is taken while the weights move, so the next entry shows what the kept ones do."""
+        if not self.monitor.startswith("train_") or self.best is None or self.best_step not in history.steps[:-1]:
+            return
+        following = history[self.monitor][history.steps.index(self.best_step) + 1]
+        if not self._sign * (following - self.best) <= _FAR_WORSE * abs(self.best):
+            warnings.warn(
+                f"{type(self).__name__} kept the weights from the end of the epoch whose {self.monitor} was "
+                f"{self.best:.4g}, but in the next epoch it was {following:.4g}, so they may be far worse. A training "
+                "figure is taken while the weights move: pass valid=, and watch a valid_ figure.",
+                stacklevel=2,
+            )
+
     def _ends_on_its_best(self, trainer: TrainerBase) -> bool:
         """Whether the run ended within an epoch, and better than before. That changes no state, since it may go on."""
         history = trainer.history
@@ -176,11 +200,16 @@ class EarlyStopping(Watcher):
         if self.waited >= self.patience:
             trainer.stop()
 
-    def on_run_end(self, trainer: TrainerBase) -> None:
-        notes = [f"{self.monitor} has stopped improving."] if self.waited >= self.patience else []
+    def _see_last_weights(self, trainer: TrainerBase) -> None:
         if self._weights and self.restore and not self._ends_on_its_best(trainer):
             self._live = _copy(trainer)
+
+    def on_run_end(self, trainer: TrainerBase) -> None:
+        super().on_run_end(trainer)
+        notes = [f"{self.monitor} has stopped improving."] if self.waited >= self.patience else []
+        if self._live:
             _set(trainer, self._weights)
+            self._warn_if_not_earned(trainer.history)
             notes.append(
                 f"The model holds its best weights, from step {self.best_step}: {self.monitor} {self.best:.4g}."
             )
@@ -211,7 +240,7 @@ class KeepBest(Watcher):
     """Save the model's weights at each improvement.
 
     Args:
-        path: The weights file.
+        path: The weights file. One from an earlier run is moved aside.
         monitor: The key of the history to watch.
         **options: `mode`, `min_delta`, `relative` and `by_step`, as for `EarlyStopping`.
 
@@ -222,21 +251,27 @@ class KeepBest(Watcher):
 
     def __init__(self, path: PathLike, monitor: str = "valid_cost", **options: Unpack[Watching]) -> None:
         super().__init__(monitor, **options)
-        self.path = path
+        self.path, self._owns_file = path, False
 
     def on_run_start(self, trainer: TrainerBase) -> None:
         super().on_run_start(trainer)
         if trainer.is_first_process:
             check_writable(self.path)
+        self._owns_file |= self.best is not None  # which came from a checkpoint
 
     def _improved(self, trainer: TrainerBase) -> None:
         if trainer.is_first_process:
+            if not self._owns_file:
+                set_aside(self.path, "the best weights")
+            self._owns_file = True
             with averaged(optimizers_of(trainer)):
                 trainer.model.save(self.path)
 
-    def on_run_end(self, trainer: TrainerBase) -> None:
+    def _see_last_weights(self, trainer: TrainerBase) -> None:
         if self._ends_on_its_best(trainer):
             self._improved(trainer)
+        else:
+            self._warn_if_not_earned(trainer.history)
 
 
 class ReduceOnPlateau(Watcher):

@@ -14,7 +14,6 @@ from framework.layers.core.tree import attributes, layers_in, own_seed
 from framework.trainers.compiled import Functions
 from framework.trainers.figures import name_of
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of
-from framework.trainers.state import Stop
 
 
 def variables_by_group(
@@ -84,16 +83,6 @@ def named_callbacks(trainer: TrainerBase) -> dict[str, Callback]:
         named[f"{kind}.{seen[kind]}"] = callback
         seen[kind] += 1
     return named
-
-
-def upgraded(header: dict[str, Any]) -> dict[str, Any]:
-    """A header of any version, as the present version has it. Version 1 had the run's state in loose keys."""
-    if "run" in header:
-        return header
-    run = {name: header[name] for name in ("step", "epoch", "history")}
-    run |= {"skipped_steps": header["skipped"], "stop": Stop.END if header["finished"] else Stop.NO}
-    run |= {"step_in_epoch": header["batch"], "totals": [header["sums"], header["shapes"]], "order": None}
-    return header | {"run": run, "fingerprints": {}}
 
 
 def packed(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:

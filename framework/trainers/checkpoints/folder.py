@@ -9,6 +9,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from framework._support.files import PARTIAL, PathLike, check_writable
+from framework.trainers.checkpoints.history_log import HistoryLog
+from framework.trainers.state import RunState, Stop
 from framework.weights import format
 
 _KEPT = 3
@@ -24,6 +26,7 @@ class Folder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
         self._lock = FileLock(self.path / ".lock", blocking=False)
+        self._log = HistoryLog(self.path / "history.jsonl")
 
     def __enter__(self) -> Self:
         check_writable(self.path / "step-000000000.safetensors")
@@ -40,8 +43,8 @@ class Folder:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
-    def newest(self) -> Checkpoint | None:
-        """The newest checkpoint that is whole. Damaged ones after it are set aside."""
+    def newest(self, known: Path | None) -> Checkpoint | None:
+        """The newest checkpoint that is whole, unless it is the `known` one. Damaged ones after it are set aside."""
         damaged: dict[Path, Exception] = {}
         for path in reversed(format.checkpoints_in(self.path)):
             try:
@@ -54,6 +57,10 @@ class Folder:
                     f"{bad} is damaged, and is now {bad.name}.damaged. Going back to {path.name}.", stacklevel=2
                 )
                 bad.replace(bad.with_name(f"{bad.name}.damaged"))
+            if path == known:
+                return None
+            header = _upgraded(header)
+            header["run"]["history"] = self._log.joined(header["log"], header["run"]["history"])
             return Checkpoint(path, arrays, header)
         if damaged:
             problems = "\n".join(map(str, damaged.values()))
@@ -62,10 +69,14 @@ class Folder:
             )
         return None
 
-    def write(self, step: int, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Path:
-        path = self.path / f"step-{step:09d}.safetensors"
+    def write(
+        self, state: RunState, arrays: Mapping[str, np.ndarray], header: dict[str, Any], *, whole_history: bool
+    ) -> Path:
+        path = self.path / f"step-{state.step:09d}.safetensors"
         try:
-            format.write(path, "checkpoint", arrays, header)
+            log = None if whole_history else self._log.extend(state.history)
+            run = state.as_json(log.entries if log else (0, 0))
+            format.write(path, "checkpoint", arrays, header | {"run": run, "log": log})
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -75,3 +86,13 @@ class Folder:
         for old in format.checkpoints_in(self.path)[:-_KEPT]:
             old.unlink()
         return path
+
+
+def _upgraded(header: dict[str, Any]) -> dict[str, Any]:
+    """A header of any version, as the present version has it. Version 1 had the run's state in loose keys."""
+    if "run" in header:
+        return header
+    run = {name: header[name] for name in ("step", "epoch", "history")}
+    run |= {"skipped_steps": header["skipped"], "stop": Stop.END if header["finished"] else Stop.NO}
+    run |= {"step_in_epoch": header["batch"], "totals": [header["sums"], header["shapes"]], "order": None}
+    return header | {"run": run, "fingerprints": {}, "script": "", "completed": [], "log": None}

@@ -1,5 +1,6 @@
 """Saving a Trainer's run in its folder, and going on from the newest checkpoint there."""
 
+import hashlib
 import json
 import warnings
 from collections import defaultdict
@@ -43,6 +44,10 @@ class Checkpoints:
         self._latest: Path | None = None  # the last file that this Trainer wrote or read
         self._resumed_at: tuple[int, int] | None = None  # the step and the epoch
         self._parts: dict[str, Any] = {}
+        self._found: Checkpoint | None = None  # for this run() to go on from
+        self._script = ""  # a hash of all that this run() was started with
+        self._completed: list[str] = []  # the same of each run() in this folder that reached its end
+        self._rates: dict[Optimizer, tuple[Any, Any]] = {}  # as the script assigned it, and as the last run() left it
 
     def are_waiting(self) -> bool:
         """Whether the folder holds checkpoints that no `run()` has looked at yet."""
@@ -52,12 +57,39 @@ class Checkpoints:
     def held(self) -> Any:
         """A context in which no other run can use the folder."""
         if (path := self._trainer.checkpoint) != self._path:
-            self._path, self._latest, self._resumed_at = path, None, None
+            self._path, self._latest, self._resumed_at, self._completed = path, None, None, []
             self._folder = Folder(path) if path is not None and processes.is_first() else None
             self._parts = contents.settings_of_parts(self._trainer)  # before any callback has changed them
         return self._folder or nullcontext()
 
-    def save(self) -> None:
+    def skips_this_run(self) -> bool:
+        """Whether this `run()` is an earlier phase of a script that has been started again.
+
+        The model then gets the newest weights, but the checkpoint is left for the `run()` that saved it.
+        """
+        if self._path is None:
+            return False
+        trainer, self._found = self._trainer, self._newest()
+        for optimizer in optimizers_of(trainer):
+            assigned, left = self._rates.get(optimizer, (None, None))
+            self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
+        script = [self._settings(), contents.fingerprints(trainer, self._functions)]
+        self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
+        if self._found is None:
+            return False
+        header = self._found.header
+        self._completed, run = header["completed"], header["run"]
+        totals = [(trainer.epochs, run["epoch"]), (trainer.max_steps, run["step"])]
+        is_reached = any(total is not None and done >= total for total, done in totals)
+        is_earlier = self._script in self._completed and self._script != header["script"]
+        # After a run that was completed, the same settings may just as well be a further phase.
+        if not is_earlier or (header["script"] in self._completed and not is_reached):
+            return False
+        self._restore(self._found)
+        say(f"This run() had ended before {self._found.path} was saved, whose weights the model now holds.")
+        return True
+
+    def save(self, *, is_last: bool = False) -> None:
         trainer, state = self._trainer, self._state
         # With no progress, the file would only be given settings that it was not trained with.
         if self._folder is None or self._resumed_at == (state.step, state.epoch):
@@ -66,23 +98,28 @@ class Checkpoints:
         arrays = {f"{group}/{name}": array for group in groups for name, array in values_of(groups[group]).items()}
         callbacks = contents.named_callbacks(trainer).items()
         header = saving.header_of(trainer.model) | {
-            "run": state.as_json(),
+            "script": self._script,
+            "completed": self._completed,
             "callbacks": {name: contents.packed(one.state(), f"callback/{name}", arrays) for name, one in callbacks},
             "layers": contents.layer_types(trainer),
             "data": trainer.train.fingerprint(),
             "fingerprints": contents.fingerprints(trainer, self._functions),
             "settings": self._settings(),
         }
-        self._latest = self._folder.write(state.step, arrays, header)
+        self._latest = self._folder.write(state, arrays, header, whole_history=is_last)
 
-    def save_last(self) -> None:
-        self.save()
+    def save_last(self, is_complete: bool) -> None:
+        if is_complete and self._path is not None and self._script not in self._completed:
+            self._completed.append(self._script)
+        for optimizer, (assigned, _) in self._rates.items():
+            self._rates[optimizer] = assigned, optimizer.learning_rate
+        self.save(is_last=True)
         if self._resumed_at == (self._state.step, self._state.epoch):
             say("No step was taken. To train on, raise epochs or max_steps; for a new run, use a new folder.")
 
     def save_after(self, error: Exception) -> None:
         try:
-            self.save()
+            self.save(is_last=True)
         except Exception as second:
             error.add_note(f"No checkpoint could be saved after this: {second}")
 
@@ -92,19 +129,13 @@ class Checkpoints:
 
         The script is compared with it afterwards, when the callbacks have made their changes to the Trainer again.
         """
-        checkpoint = self._newest()
+        checkpoint, self._found = self._found, None
         if checkpoint is None:
             yield
             return
-        trainer, state, header = self._trainer, self._state, contents.upgraded(checkpoint.header)
-        saved: dict[str, dict[str, Any]] = defaultdict(dict)
-        for key, array in checkpoint.arrays.items():
-            group, _, name = key.partition("/")
-            saved[group][name] = array
-        self._restore_variables(checkpoint.path, saved, header)
+        trainer, state, header = self._trainer, self._state, checkpoint.header
+        saved = self._restore(checkpoint)
         restored = self._restore_optimizers(saved, header["settings"], [])
-        state.restore(header["run"])
-        had_ended, state.stop = state.stop == Stop.END, Stop.NO
         for name, callback in contents.named_callbacks(trainer).items():
             if name in header["callbacks"]:
                 callback.load_state(contents.unpacked(header["callbacks"][name], checkpoint.arrays))
@@ -113,15 +144,13 @@ class Checkpoints:
         yield
         changes = self._changes(header)
         restored = self._restore_optimizers(saved, header["settings"], restored)
-        if had_ended and not changes:
+        if header["run"]["stop"] == Stop.END and not changes:
             trainer.stop()
         self._report(checkpoint.path, changes, restored)
 
     def _newest(self) -> Checkpoint | None:
-        found = self._folder.newest() if self._folder else None
-        if found and found.path == self._latest:
-            found = None
-        if self._path is None or self._functions.training().layout.processes == 1:
+        found = self._folder.newest(self._latest) if self._folder else None
+        if self._functions.training().layout.processes == 1:
             return found
         text = processes.from_first(json.dumps([str(found.path), found.header]).encode() if found else b"")
         data = processes.from_first(safetensors.numpy.save(found.arrays) if found else b"")
@@ -130,9 +159,13 @@ class Checkpoints:
         path, header = json.loads(text)
         return Checkpoint(Path(path), safetensors.numpy.load(data), header)
 
-    def _restore_variables(self, path: Path, saved: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-        """Nothing changes if the checkpoint is of another model or other data."""
-        trainer = self._trainer
+    def _restore(self, checkpoint: Checkpoint) -> Mapping[str, Any]:
+        """Take up the model and the run's state, unless they are another's. Returns the arrays by group."""
+        trainer, (path, arrays, header) = self._trainer, checkpoint
+        saved: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, array in arrays.items():
+            group, _, name = key.partition("/")
+            saved[group][name] = array
         groups = contents.variables_by_group(trainer, self._functions, saved["noise"])
         problems = "".join(mismatches(groups[group], saved[group]) for group in ("model", "other"))
         before, now = header["layers"], contents.layer_types(trainer)
@@ -145,6 +178,8 @@ class Checkpoints:
             raise ValueError(f"{path} is a checkpoint of a run on other training data. {fix}")
         for group in ("model", "noise", "other"):
             assign({name: groups[group][name] for name in saved[group]}, saved[group], source=str(path))
+        self._state.restore(header["run"] | {"stop": Stop.NO})
+        return saved
 
     def _restore_optimizers(
         self, saved: Mapping[str, Any], before: Mapping[str, Any], done: list[Optimizer]
@@ -195,7 +230,12 @@ class Checkpoints:
             warnings.warn(f"Since {path.name} was saved: {'; '.join(notes)}.", stacklevel=6)
 
     def _settings(self) -> dict[str, Any]:
-        return contents.settings(self._trainer, self._functions) | self._parts
+        found = contents.settings(self._trainer, self._functions) | self._parts
+        for index, optimizer in enumerate(optimizers_of(self._trainer)):
+            assigned, _ = self._rates.get(optimizer, (None, None))
+            if isinstance(assigned, float):
+                found[f"optimizer.{index}.learning_rate"] = assigned
+        return found
 
 
 def _differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

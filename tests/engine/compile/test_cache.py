@@ -63,3 +63,16 @@ assert settings() == before
 """
     child = start("-c", script)
     assert child.communicate()[0] == "" and child.returncode == 0
+
+
+def test_the_cache_works_beside_that_of_jax(start, tmp_path):
+    script = """
+import numpy as np, pytensor.tensor as T, framework
+x = T.fmatrix()
+print(framework.function([x], T.tanh(x @ x).sum(axis=0))(np.ones((3, 3), "float32"))[0])
+"""
+    theirs = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    # The first run fills JAX's cache, the second compiles from it, and the last has only this library's.
+    for folder, settings in (("first", theirs), ("second", theirs), ("second", {})):
+        output = start("-c", script, XDG_CACHE_HOME=str(tmp_path / folder), **settings).communicate()[0]
+        assert float(output.splitlines()[-1]) == pytest.approx(3 * np.tanh(3), rel=1e-5)
