@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from framework._support.arguments import count
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.datasets.schema import Like, Schema, schema_of, with_class_numbers
-from framework.datasets.sources.array_files import Names, read_hdf5, read_idx, read_npy, read_npz
+from framework.datasets.schema import Like, Schema, check_schema, schema_of, with_class_numbers, with_frames_in_order
+from framework.datasets.sources.array_files import read_hdf5, read_idx, read_npy, read_npz
 from framework.datasets.sources.columns import Column, Columns, by_name
 from framework.datasets.sources.files import memory_budget
 from framework.datasets.sources.images import Images
-from framework.datasets.sources.objects import Items
+from framework.datasets.sources.objects import Items, Names, class_names, has_items
 from framework.datasets.sources.sequences import Padded, Truncate
 from framework.datasets.sources.source import Batch, Field, Source, Subset, field_of, row_numbers
 from framework.datasets.sources.stream import Batches, Stream
@@ -46,7 +46,8 @@ class Dataset:
         mem_size: Data of up to this many bytes goes in a `MemoryStore`, and more in an `OnlineStore` that keeps to
             this budget. By default, a quarter of the device's free memory.
         static: Arrays with no row per example, such as a lookup table. Every batch gets them whole.
-        like: A dataset or a trained model whose `schema` to take, so that text labels get the same numbers as there.
+        like: A dataset or a trained model whose `schema` to take, so that text labels get the same numbers as there,
+            and a frame's columns the same order.
 
     >>> data = Dataset(np.zeros((100, 4), "float32"), np.arange(100) % 2)
     >>> data
@@ -95,9 +96,9 @@ class Dataset:
         columns of "x". The delimiter, decimal mark, encoding and header are worked out from the file unless given.
 
         Args:
-            path: The file, gzipped or not.
+            path: The file, plain or compressed by gzip, bzip2 or xz.
             target: A column's name in any letter case, or a list of numeric columns.
-            delimiter: The character that separates cells.
+            delimiter: The character that separates cells. " " stands for any run of spaces and tabs.
             decimal: The decimal mark.
             encoding: The text encoding. Without it, a file that is not Unicode is read as cp1252, with a warning.
             header_line: The header's line, counted from 1.
@@ -108,6 +109,8 @@ class Dataset:
                 categorical: Columns to take as categories whatever they hold.
                 drop: Columns to leave out.
                 separate: Columns that become fields of their own (weights, ids) and not part of "x".
+                dates: Columns of dates with their formats, such as {"day": "%d/%m/%Y"}. ISO dates need none.
+                skip: The lines to leave out, counted from 1; for a frame or Parquet, the rows, counted from 0.
                 missing: What a missing input becomes: a number or its column's "mean". "drop" leaves out its row.
                 unknown: With "ignore", a category that `like` never saw gets all zeros in "x".
                 dtype: The dtype of the floats, "float32" or "float64".
@@ -132,14 +135,40 @@ class Dataset:
         return cls(fields, mem_size=options.get("mem_size"), like=schema)
 
     @classmethod
-    def from_parquet(cls, path: PathLike, target: Target = None, **options: Unpack[TableOptions]) -> Self:
-        """Read a table from a Parquet file. A column of equally long lists gives that many numbers.
+    def from_jsonl(
+        cls, path: PathLike, target: Target = None, *, encoding: str | None = None, **options: Unpack[TableOptions]
+    ) -> Self:
+        r"""Read a table from a file with a JSON object on each line. A key that a line lacks is a missing cell.
 
         Args:
-            path: The file.
+            path: The file, plain or compressed by gzip, bzip2 or xz.
             target: A column's name in any letter case, or a list of numeric columns.
-            options: `like`, `categorical`, `drop`, `separate`, `missing`, `unknown`, `dtype` and `mem_size`, as for
-                `from_csv`.
+            encoding: As for `from_csv`.
+            options: As for `from_csv`.
+
+        Returns:
+            A dataset with the `target` column in "y" and the others in "x".
+
+        >>> import pathlib, tempfile
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> _ = (folder / "points.jsonl").write_text('{"point": [1, 2], "label": "up"}\n')
+        >>> Dataset.from_jsonl(folder / "points.jsonl", target="label")
+        Dataset(1 rows; x: float32 (2,), y: int64 ())
+        """
+        require("pyarrow", "Reading tables")
+        from framework.datasets.tables import encoder, json_lines
+
+        fields, schema = encoder.encode_table(json_lines.JsonLines(path, encoding), target, options)
+        return cls(fields, mem_size=options.get("mem_size"), like=schema)
+
+    @classmethod
+    def from_parquet(cls, path: PathLike, target: Target = None, **options: Unpack[TableOptions]) -> Self:
+        """Read a table from Parquet. A column of equally long lists gives that many numbers.
+
+        Args:
+            path: A file, or a folder of them. A subfolder such as `site=east` gives its rows that column.
+            target: A column's name in any letter case, or a list of numeric columns.
+            options: As for `from_csv`.
 
         Returns:
             A dataset with the `target` column in "y" and the others in "x".
@@ -152,9 +181,9 @@ class Dataset:
         Dataset(2 rows; x: float32 (2,), y: int64 ())
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables import encoder, table
+        from framework.datasets.tables import encoder, parquet
 
-        fields, schema = encoder.encode_table(table.Parquet(path), target, options)
+        fields, schema = encoder.encode_table(parquet.Parquet(path), target, options)
         return cls(fields, mem_size=options.get("mem_size"), like=schema)
 
     @classmethod
@@ -164,8 +193,7 @@ class Dataset:
         Args:
             frame: A pandas DataFrame, whose index is not used, or any table with Arrow's stream interface.
             target: A column's name in any letter case, or a list of numeric columns.
-            options: `like`, `categorical`, `drop`, `separate`, `missing`, `unknown`, `dtype` and `mem_size`, as for
-                `from_csv`.
+            options: As for `from_csv`.
 
         Returns:
             A dataset with the `target` column in "y" and the others in "x".
@@ -205,7 +233,7 @@ class Dataset:
 
     @classmethod
     def from_idx(cls, x: Paths, y: PathLike | None = None, *, mem_size: float | None = None) -> Self:
-        """Read files in MNIST's format, gzipped or not.
+        """Read files in MNIST's format, compressed or not.
 
         Args:
             x: The file of the field "x", or a dict of field names and files.
@@ -276,6 +304,7 @@ class Dataset:
         *,
         size: tuple[int, int] | None = None,
         mode: Literal["RGB", "RGBA", "L"] | None = None,
+        background: int | None = None,
         like: Like = None,
         mem_size: float | None = None,
     ) -> Self:
@@ -285,7 +314,8 @@ class Dataset:
             folder: Holds a subfolder for each class, or only images.
             size: (height, width) to resize to. Without it, all must have one size.
             mode: "RGB" by default; "L" is grey.
-            like: A dataset or a trained model whose classes, size and mode to take.
+            background: The grey that shows through transparent pixels, from 0 to 255. By default, white.
+            like: A dataset or a trained model whose classes, size, mode and background to take.
             mem_size: As for `Dataset`.
 
         Returns:
@@ -299,7 +329,7 @@ class Dataset:
         >>> Dataset.from_images(folder / "pets", size=(8, 8))
         Dataset(1 rows; x: uint8 (8, 8, 3), y: int64 ())
         """
-        images = Images(folder, size, mode, schema_of(like))
+        images = Images(folder, size, mode, background, schema_of(like))
         return cls(images, mem_size=mem_size, like=images.schema)
 
     @classmethod
@@ -335,13 +365,15 @@ class Dataset:
         return cls(Padded(fields, length, truncate, pad), mem_size=mem_size, like=schema)
 
     @classmethod
-    def from_rows(cls, source: object, names: Sequence[str] | None = None, *, mem_size: float | None = None) -> Self:
+    def from_rows(cls, source: object, names: Names = None, *, mem_size: float | None = None) -> Self:
         """Read another library's dataset, such as PyTorch's or Hugging Face's.
 
         Args:
             source: An object with a length and either `[i]` for one example or `get_batch(i)` for one batch. Each
-                is a dict, a tuple or an array.
-            names: Picks a dict's keys or names a tuple's parts, which are "x" and "y" by default.
+                is a dict, a tuple or an array. An iterable of examples, or a function that gives one for each pass,
+                becomes a stream that a Trainer batches and shuffles.
+            names: Picks a dict's keys or names a tuple's parts, which are "x" and "y" by default. A dict of
+                field names and keys renames them.
             mem_size: As for `Dataset`.
 
         Returns:
@@ -350,13 +382,20 @@ class Dataset:
         >>> Dataset.from_rows([([0.5, 1.5], 0), ([2.5, 3.5], 1)], names=["point", "label"])
         Dataset(2 rows; point: float64 (2,), label: int64 ())
         """
-        return cls(Items(source, names), mem_size=mem_size)
+        schema = _with_class_names(None, source, names)
+        if has_items(source):
+            return cls(Items(source, names), mem_size=mem_size, like=schema)
+        if not (isinstance(source, Iterable) or callable(source)):
+            raise TypeError(f"from_rows takes examples by number or in turn, but a {type(source).__name__} gives none.")
+        if getattr(source, "batch_sampler", None) is not None:
+            raise TypeError("A DataLoader gives batches. Pass it to Dataset.from_stream, or its dataset to from_rows.")
+        return cls(Stream(source, names, (), repeatable=False, single=True), mem_size=mem_size, like=schema)
 
     @classmethod
     def from_stream(
         cls,
         batches: Batches,
-        names: Sequence[str] | None = None,
+        names: Names = None,
         *,
         varying: Sequence[str] = (),
         repeatable: bool = False,
@@ -564,7 +603,7 @@ class Dataset:
             batch_size: The rows in a batch.
 
         Returns:
-            "exact", "none" for a stream, or a phrase with the sizes of a shuffle by blocks.
+            "exact", "none" for a stream of batches, or a phrase with the sizes of a partial shuffle.
 
         >>> Dataset(np.zeros(10)).shuffling(4)
         'exact'
@@ -619,10 +658,18 @@ def _source(x: Column, y: Column, schema: Schema | None) -> tuple[Source | Strea
     is_field = hasattr(x, "__array__") or hasattr(x, "dtype") or isinstance(x, str | bytes | range | Mapping)
     is_list_of_rows = isinstance(x, list | tuple) and not (x and isinstance(x[0], Mapping))
     if y is None and not (is_field or is_list_of_rows):
-        # PyTorch's IterableDataset inherits a __getitem__ that only raises, but it has no length.
-        if hasattr(x, "get_batch") or (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
-            return Items(x, None), schema
+        if has_items(x):
+            return Items(x, None), _with_class_names(schema, x, None)
         if isinstance(x, Iterable) or callable(x):
-            return Stream(x, None, (), repeatable=False), schema
-    fields, schema = with_class_numbers(by_name(x, y), schema)
-    return Columns(fields), schema
+            return Stream(x, None, (), repeatable=False, single=None), _with_class_names(schema, x, None)
+    fields, frames = with_frames_in_order(by_name(x, y), schema)
+    fields, schema = with_class_numbers(fields, schema)
+    return Columns(fields), (schema or {}) | frames if frames else schema
+
+
+def _with_class_names(like: Schema | None, source: object, names: Names) -> Schema | None:
+    """`like`, or else a schema with the names that another library's dataset has for its classes."""
+    if not (classes := class_names(source, names)):
+        return like
+    check_schema({"classes": classes}, like, "This dataset")
+    return (like or {}) | {"classes": classes}

@@ -1,6 +1,7 @@
 """A schema is what a dataset learned in turning its files into numbers, as JSON: classes, categories, column order."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
@@ -39,6 +40,51 @@ def check_schema(schema: Schema | None, expected: Schema | None, what: str) -> N
                 f"{what} has the {key} {brief(schema[key])}, but the training data has {brief(expected[key])}, "
                 "so the same numbers would mean other things. Read it with like=train or like=model."
             )
+    for field, names in schema.get("frames", {}).items():
+        if names == (trained := expected.get("frames", {}).get(field, names)):
+            continue
+        problem = f"{what} has the columns {brief(names)} in {field!r}, but the training data has {brief(trained)}."
+        if _are_misplaced(names, trained):
+            raise ValueError(f"{problem} Name them alike, and put them in order with like=train or like=model.")
+        warnings.warn(f"{problem} They are matched by position.", stacklevel=2)
+
+
+def in_training_order(values: Any, schema: Schema | None, field: str = "x") -> Any:
+    """A frame with its columns in the order that they had in the training data's `field`. Anything else stays."""
+    names, schema = _column_names(values), schema or {}
+    trained = schema.get("frames", {}).get(field) or (field == "x" and schema.get("columns"))
+    if not names or not trained or names == trained:
+        return values
+    if sorted(names) == sorted(trained) and len(set(names)) == len(names):
+        return values.select(trained) if hasattr(type(values), "column_names") else values[trained]
+    if field in schema.get("frames", {}):
+        problem = f"The frame has the columns {brief(names)}, but the training data had {brief(trained)}."
+        if _are_misplaced(names, trained):
+            raise ValueError(f"{problem} Name them alike or, to match them by position, pass an array.")
+        warnings.warn(f"{problem} They are matched by position. Pass an array to confirm that.", stacklevel=2)
+    return values
+
+
+def with_frames_in_order(fields: dict[str, Any], like: Schema | None) -> tuple[dict[str, Any], Schema]:
+    """The fields, with the columns of frames in the order of `like`, and the part of a schema that names them."""
+    if like is not None:
+        return {name: in_training_order(values, like, name) for name, values in fields.items()}, {}
+    frames = {name: names for name, values in fields.items() if (names := _column_names(values))}
+    return fields, {"frames": frames} if frames else {}
+
+
+def _are_misplaced(names: list[str], trained: list[str]) -> bool:
+    """Whether a column has another position than it had in training. Columns that were only renamed have not."""
+    positions = {name: position for position, name in enumerate(trained)}
+    return any(positions.get(name, position) != position for position, name in enumerate(names))
+
+
+def _column_names(values: Any) -> list[str] | None:
+    """The names in a frame of pandas, Polars or Arrow. Columns that are merely numbered have none."""
+    if not (hasattr(values, "columns") and hasattr(values, "__array__")):
+        return None
+    names = list(values.column_names if hasattr(type(values), "column_names") else values.columns)
+    return [str(name) for name in names] if all(isinstance(name, str) for name in names) else None
 
 
 def in_order(names: Iterable[str]) -> list[str]:

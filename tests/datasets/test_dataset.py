@@ -1,11 +1,12 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
 from framework.datasets import Dataset, Field, MemoryStore, OnlineStore, spirals
-from framework.datasets.schema import check_schema
+from framework.datasets.schema import check_schema, in_training_order
 
 
 def test_the_store_is_chosen_by_size(xy):
@@ -180,3 +181,17 @@ def test_sequences_are_cut_only_on_request():
         Dataset.from_sequences(x, [[0], [0, 1]])
     with pytest.raises(ValueError, match="Row 0 of field 'x' is an empty sequence"):
         Dataset.from_sequences([[], [1]])
+
+
+def test_a_frames_columns_are_matched_by_name():
+    frame = pd.DataFrame({"age": [1.0], "dose": [2.0]})
+    train, swapped = Dataset(frame, ["ill"]), frame[["dose", "age"]]
+    assert Dataset(swapped, ["ill"], like=train)["x"].tolist() == [[1, 2]]
+    assert in_training_order(swapped, train.schema).to_numpy().tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="like=train"):
+        check_schema(Dataset(swapped).schema, train.schema, "The data")
+    with pytest.raises(ValueError, match="Name them alike"):
+        Dataset(swapped.rename(columns={"age": "years"}), like=train)
+    with pytest.warns(UserWarning, match="by position"):
+        Dataset(frame.rename(columns={"age": "years"}), like=train)
+    assert Dataset(pd.DataFrame([[1, 2]])).schema is None

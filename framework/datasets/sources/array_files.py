@@ -1,12 +1,13 @@
 """Files of arrays: .npy, .npz, IDX and HDF5. Each header is checked against what its file holds."""
 
 import gzip
+import io
 import math
 import os
 import struct
 import tokenize
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -15,8 +16,7 @@ from numpy.typing import ArrayLike
 from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.datasets.sources.files import Spool, opened
-
-Names = Sequence[str] | Mapping[str, str] | None
+from framework.datasets.sources.objects import Names
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _DEFLATE_RATIO = 1032  # No gzip stream expands by more.
@@ -89,7 +89,7 @@ def _npy(file: IO[bytes], mem_size: float | None, member_bytes: int | None = Non
 def _array(
     file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], mem_size: float | None, member_bytes: int | None = None
 ) -> np.ndarray:
-    """The array that comes next: mapped from a plain file, or unpacked from gzip or from a zip archive's member."""
+    """The array that comes next: mapped from a plain file, or unpacked from a compressed one or an archive's member."""
     claimed = dtype.itemsize * math.prod(shape)
     if claimed <= 0:
         raise ValueError(f"its array is empty, of shape {shape}.")
@@ -101,12 +101,13 @@ def _array(
                 "The file is cut short or damaged."
             )
 
-    if member_bytes is None and not isinstance(file, gzip.GzipFile):
+    if member_bytes is None and isinstance(file, io.BufferedReader):
         check_holds(os.path.getsize(file.name) - file.tell())
         array = np.memmap(file.name, dtype, "r", file.tell(), shape)
         file.seek(claimed, os.SEEK_CUR)
         return array
-    check_holds(member_bytes or os.path.getsize(file.name) * _DEFLATE_RATIO)
+    if member_bytes or isinstance(file, gzip.GzipFile):
+        check_holds(member_bytes or os.path.getsize(file.name) * _DEFLATE_RATIO)
     with Spool(mem_size) as spool:
         while piece := file.read(min(claimed - spool.tell(), _PIECE_BYTES)):
             spool.write(piece)

@@ -1,27 +1,33 @@
-"""What the readers of files share: opening a file that may be gzipped or damaged, and spooling what it holds."""
+"""What the readers of files share: opening a file that may be compressed or damaged, and spooling what it holds."""
 
+import bz2
 import gzip
+import lzma
 import math
+import re
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
 from framework._support.files import PathLike
 from framework.engine.run.devices import free_memory
 
+_PACKINGS: dict[bytes, Callable] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open, b"BZh[1-9]1AY&SY": bz2.open}
 _MEMORY_SHARE = 0.25  # Of the free memory. Loading takes a second copy, and the model needs room too.
 
 
 @contextmanager
 def opened(path: PathLike, kind: str, *damage: type[Exception]) -> Iterator[IO[bytes]]:
-    """The file's bytes, gunzipped if need be. An error in reading them becomes a ValueError that names the file.
+    """The file's bytes, unpacked from gzip, bzip2 or xz if need be.
+
+    An error in reading them becomes a ValueError that names the file.
 
     Args:
         kind: What the file should be, for the message.
@@ -30,8 +36,11 @@ def opened(path: PathLike, kind: str, *damage: type[Exception]) -> Iterator[IO[b
     complaints: tuple[type[Exception], ...] = (ValueError, *damage)
     with Path(path).expanduser().open("rb") as file:
         try:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        except (EOFError, struct.error, zlib.error, gzip.BadGzipFile) as error:
+            unpack = next((unpack for magic, unpack in _PACKINGS.items() if re.match(magic, file.peek(10))), None)
+            if unpack is bz2.open:
+                complaints += (OSError,)  # bz2 has no error of its own.
+            yield unpack(file) if unpack else file
+        except (EOFError, struct.error, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
             raise ValueError(f"Cannot read {path} as {kind}: it is cut short or damaged ({error}).") from error
         except complaints as error:
             raise ValueError(f"Cannot read {path} as {kind}: {error}") from error

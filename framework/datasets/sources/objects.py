@@ -9,16 +9,19 @@ from numpy.typing import ArrayLike
 
 from framework.datasets.sources.source import Batch, Field, Source, allocate, common_length, conform, field_of
 
+Names = Sequence[str] | Mapping[str, str] | None
+
 
 class Converter:
     """Turns a dict, a tuple or an array into a checked batch. The first that it sees fixes the `fields`.
 
     Args:
-        names: Picks a dict's keys or names a tuple's parts, which are "x" and "y" by default.
+        names: Picks a dict's keys or names a tuple's parts, which are "x" and "y" by default. A dict of field
+            names and keys renames them.
         single: Whether each item is one example, and not a batch of them.
     """
 
-    def __init__(self, names: Sequence[str] | None, single: bool = False) -> None:
+    def __init__(self, names: Names, single: bool = False) -> None:
         if isinstance(names, str):
             raise TypeError(f"names must be a list of field names. Write names=[{names!r}].")
         self.names, self.single = names, single
@@ -33,11 +36,19 @@ class Converter:
             raise ValueError(f"{where} has no rows.")
         return {name: conform(name, batch[name], field, where) for name, field in self.fields.items()}
 
+    def ranks(self, item: object) -> list[int]:
+        """The number of axes of each part of an item."""
+        parts = self._named(item, "The first item").values()
+        return [np.ndim(part) if hasattr(part, "__array__") else _depth(part) for part in parts]
+
     def _named(self, item: Any, where: str) -> dict[str, ArrayLike]:
         if isinstance(item, Mapping):
-            if missing := [name for name in self.names or () if name not in item]:
+            keys = self.names if isinstance(self.names, Mapping) else {key: key for key in self.names or item}
+            if missing := [key for key in keys.values() if key not in item]:
                 raise ValueError(f"{where} has no field {missing[0]!r}. It has: {', '.join(map(str, item))}.")
-            return {name: item[name] for name in self.names or item}
+            return {name: item[key] for name, key in keys.items()}
+        if isinstance(self.names, Mapping):
+            raise TypeError(f"{where} is a {type(item).__name__}, which has no keys. Give names= as a list.")
         # PyTorch's DataLoader turns (x, y) into [x, y]; a list of plain numbers or lists is a single field.
         holds_arrays = isinstance(item, list) and any(hasattr(part, "__array__") and np.ndim(part) for part in item)
         parts = item if isinstance(item, tuple) or holds_arrays else (item,)
@@ -53,8 +64,35 @@ class Converter:
         except ValueError as error:
             raise ValueError(f"{where}: the rows of field {name!r} differ in shape. Pad and mask them.") from error
         if not (rows.ndim or self.single):
-            raise ValueError(f"{where}: field {name!r} is a single value, but a batch has one row per example.")
+            raise ValueError(
+                f"{where}: field {name!r} is a single value, but a batch has one row per example. "
+                "For single examples, use Dataset.from_rows."
+            )
         return rows[None] if self.single else rows
+
+
+def _depth(values: object) -> int:
+    return 1 + _depth(values[0] if values else None) if isinstance(values, list | tuple) else 0
+
+
+def class_names(source: object, names: Names) -> list[str] | None:
+    """The names of a Hugging Face dataset's ClassLabel, if one is the field "y"."""
+    features = getattr(source, "features", None)
+    key = names.get("y") if isinstance(names, Mapping) else "y"
+    is_read = not names or "y" in names
+    classes = getattr(features.get(key), "names", None) if is_read and isinstance(features, Mapping) else None
+    return [str(name) for name in classes] if isinstance(classes, list | tuple) else None
+
+
+def is_iterable_dataset(source: object) -> bool:
+    """PyTorch's and Hugging Face's have a `[i]` that gives no example, and some have a length."""
+    return any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+
+
+def has_items(source: object) -> bool:
+    """Whether `Items` can read it."""
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__") and not is_iterable_dataset(source)
+    return is_indexed or hasattr(source, "get_batch")
 
 
 def batch_length(batch: Batch) -> int:
@@ -69,7 +107,7 @@ class Items(Source):
 
     repeatable = False  # Such objects often augment at random.
 
-    def __init__(self, items: Any, names: Sequence[str] | None) -> None:
+    def __init__(self, items: Any, names: Names) -> None:
         self.items, self.convert = items, Converter(names, single=not hasattr(items, "get_batch"))
         self.latest: tuple[int, Batch] = (-1, {})
         self.size, self.length = len(items), 1

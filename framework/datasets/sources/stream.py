@@ -1,10 +1,15 @@
-"""Batches that can only be read in turn."""
+"""Batches, or single examples, that can only be read in turn."""
 
+import itertools
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from framework.datasets.sources.objects import Converter, batch_length
+import numpy as np
+
+from framework.datasets.sources.objects import Converter, Names, batch_length, is_iterable_dataset
 from framework.datasets.sources.source import Batch, Field, ShapeError
 
 Batches = Iterable[object] | Callable[[], Iterable[object]]
@@ -16,15 +21,21 @@ _USED_UP = (
 )
 
 
+class Batching(NamedTuple):
+    """How single examples become batches: a `pool` of them is read, shuffled if there is a `seed`, and cut up."""
+
+    batch_size: int
+    pool: int
+    seed: tuple[int, int] | None
+
+
 class Pass:
     """One pass over a stream. It keeps the batches that were read ahead, so that stopping early loses none."""
 
-    def __init__(self, batches: Batches, convert: Converter) -> None:
-        self.items = iter(batches if isinstance(batches, Iterable) else batches())
-        self.convert = convert
+    def __init__(self, batches: Iterator[Batch], epoch: int, batching: Batching | None) -> None:
+        self.batches, self.epoch, self.batching = batches, epoch, batching
         self.kept: deque[Batch] = deque()
         self.first = self.first_row = 0  # The number of kept[0], and of its first row.
-        self.epoch: int | None = None
         self.error: Exception | None = None
         self.lock = threading.Lock()
 
@@ -36,13 +47,12 @@ class Pass:
         if self.error:  # Met in reading ahead. A generator that has raised would now seem merely to have ended.
             raise self.error
         try:
-            for item in self.items:
-                batch = self.convert(item, f"Batch {number}")
+            for batch in self.batches:
                 with self.lock:
                     self.kept.append(batch)
                 return batch
         except Exception as error:
-            if isinstance(error, ShapeError):
+            if isinstance(error, ShapeError) and not self.batching:
                 error.add_note("If its batches differ in time steps, name the field in from_stream's varying=.")
             self.error = error
             raise
@@ -56,15 +66,25 @@ class Pass:
 
 
 class Stream:
-    """The batches of an iterable, or of a function that gives one. `Dataset.from_stream` describes the arguments."""
+    """The items of an iterable, or of a function that gives one. `Dataset.from_stream` describes the arguments.
+
+    `single` says whether each item is one example, and not a batch. With None, the first item decides.
+    """
 
     size = None
 
-    def __init__(self, batches: Batches, names: Sequence[str] | None, varying: Sequence[str], repeatable: bool) -> None:
+    def __init__(
+        self, batches: Batches, names: Names, varying: Sequence[str], repeatable: bool, single: bool | None = False
+    ) -> None:
         self.batches, self.convert, self.repeatable = batches, Converter(names), repeatable
-        self.unfinished: Pass | None = Pass(batches, self.convert)
-        if (first := self.unfinished.batch(0)) is None:
+        items = self._items()
+        if not (head := list(itertools.islice(items, 1))):
             raise ValueError("The dataset is empty: its stream gave no batch.")
+        self.single = self.convert.single = self._holds_examples(head[0]) if single is None else single
+        converted = self._converted(itertools.chain(head, items))
+        first = next(converted)
+        self.unread: Iterator[Batch] | None = itertools.chain([first], converted)
+        self.unfinished: Pass | None = None
         self.batch_rows = batch_length(first)
         self.fields = fields = self.convert.fields
         for name in [varying] if isinstance(varying, str) else varying:
@@ -72,12 +92,47 @@ class Stream:
                 raise ValueError(f"varying names {name!r}, which is not a field of sequences. There are: {fields}.")
             fields[name] = Field(fields[name].dtype, (None, *fields[name].shape[1:]))
 
-    def claim(self, epoch: int, start: int) -> Pass:
+    def claim(self, epoch: int, start: int, batching: Batching | None) -> Pass:
         """A pass that can give batch `start` of this epoch: the unfinished one if that can, else a new one."""
         current, self.unfinished = self.unfinished, None
-        if current is None or current.first > start or current.epoch not in (None, epoch):
-            current = Pass(self.batches, self.convert)
-            if isinstance(self.batches, Iterator) or current.batch(0) is None:
+        if current and current.first <= start and (current.epoch, current.batching) == (epoch, batching):
+            return current
+        items, self.unread = self.unread, None
+        if items is None and isinstance(self.batches, Iterator):
+            raise RuntimeError(_USED_UP)
+        if items is None:
+            items = self._converted(self._items())
+            if (first := next(items, None)) is None:
                 raise RuntimeError(_USED_UP)
-        current.epoch = epoch
-        return current
+            items = itertools.chain([first], items)
+        return Pass(_batched(items, batching) if batching else items, epoch, batching)
+
+    def _items(self) -> Iterator[object]:
+        return iter(self.batches if isinstance(self.batches, Iterable) else self.batches())
+
+    def _converted(self, items: Iterator[object]) -> Iterator[Batch]:
+        unit = "Row" if self.single else "Batch"
+        return (self.convert(item, f"{unit} {number}") for number, item in enumerate(items))
+
+    def _holds_examples(self, first: object) -> bool:
+        """No batch has a part that is a single value. Anything else is taken for a batch."""
+        ranks = self.convert.ranks(first)
+        if 0 in ranks:
+            return True
+        if is_iterable_dataset(self.batches) or set(ranks) == {1}:
+            warnings.warn(
+                "Each item of this iterable was taken for a batch, with a row for each place on its first axis. If "
+                "each is one example, use Dataset.from_rows; to confirm that they are batches, Dataset.from_stream.",
+                stacklevel=5,
+            )
+        return False
+
+
+def _batched(examples: Iterator[Batch], batching: Batching) -> Iterator[Batch]:
+    rng = None if batching.seed is None else np.random.default_rng(batching.seed)
+    while pool := list(itertools.islice(examples, batching.pool)):
+        if rng:
+            pool = [pool[place] for place in rng.permutation(len(pool))]
+        for start in range(0, len(pool), batching.batch_size):
+            rows = pool[start : start + batching.batch_size]
+            yield {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}

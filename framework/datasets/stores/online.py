@@ -16,7 +16,7 @@ from pytensor.graph import Apply, FunctionGraph, Op
 
 from framework.datasets.sources.objects import batch_length
 from framework.datasets.sources.source import Batch, Source, allocate, piece_rows, row_bytes, row_numbers
-from framework.datasets.sources.stream import Pass, Stream
+from framework.datasets.sources.stream import Batching, Pass, Stream
 from framework.datasets.stores.order import Epoch, Window
 from framework.engine.run.memory import place
 from framework.engine.types import Shared, Tensor
@@ -30,6 +30,7 @@ _AMPLE_BYTES, _AMPLE_BATCHES = 32 << 20, 256
 _BLOCKS_PER_WINDOW = 16
 _FIRST_PIECE_ROWS, _PIECE_SECONDS = 16, 0.05
 _STREAM_BATCHES = 64
+_POOL_ROWS = 4096  # How many of a stream's single examples are shuffled together, if the budget allows.
 _GATHER_SECONDS = 0.25  # A slow stream trains on what has come, and does not wait for a full window.
 
 Item = TypeVar("Item")
@@ -244,10 +245,10 @@ class StreamFeed:
     window_bytes: int
 
     def shuffling(self, batch_size: int) -> str:
-        return "none"
+        return f"mixed {self._pool(batch_size)} rows at a time" if self.stream.single else "none"
 
     def windows(self, epoch: Epoch) -> Generator[Window, None, None]:
-        current = self.stream.claim(epoch.number, epoch.start)
+        current = self.stream.claim(epoch.number, epoch.start, self._batching(epoch))
         try:
             with closing(_prefetched(partial(self._gather, current, epoch))) as windows:
                 for number, window in windows:
@@ -257,13 +258,24 @@ class StreamFeed:
             self.stream.unfinished = current
             raise
 
+    def _pool(self, batch_size: int) -> int:
+        rows = min(self.window_bytes // row_bytes(self.stream.fields), _POOL_ROWS)
+        return max(rows // batch_size, 1) * batch_size
+
+    def _batching(self, epoch: Epoch) -> Batching | None:
+        if not self.stream.single:
+            return None
+        if epoch.seed is None:
+            return Batching(epoch.batch_size, epoch.batch_size, None)
+        return Batching(epoch.batch_size, self._pool(epoch.batch_size), (epoch.seed, epoch.number))
+
     def _gather(self, current: Pass, epoch: Epoch, stopped: threading.Event) -> Iterator[list[tuple[int, Window]]]:
         """Windows of consecutive batches of one shape, each with the number of its first batch."""
         while current.first < epoch.start:
             if stopped.is_set() or current.batch(current.first) is None:
                 return
             current.forget_before(current.first + 1)
-        fields, usual_rows = self.stream.fields, self.stream.batch_rows
+        fields, usual_rows = self.stream.fields, epoch.batch_size if self.stream.single else self.stream.batch_rows
         varies = any(None in field.shape for field in fields.values())
         batches = self.window_bytes // (row_bytes(fields) * usual_rows)
         capacity = 0 if varies else max(min(batches, _STREAM_BATCHES), 1) * usual_rows

@@ -1,7 +1,7 @@
 """Reading a column's cells as numbers or as text."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framework.datasets.tables.table import Table
-
+EXACT_IN_FLOAT64 = 2**53  # Integers below this are.
 _MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # Each groups thousands somewhere.
 _GROUPING = {".": f"[{_SPACES},]", ",": f"[{_SPACES}.]"}  # For each decimal mark.
-_NUMBER = {
+NUMBER = {
     mark: rf"^[-+\x{{2212}}]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, group in _GROUPING.items()
 }
@@ -74,42 +73,41 @@ def as_numbers(cells: pa.Array, decimal: str) -> Numbers:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):  # Arrow reads plain numbers many times faster than the patterns below.
             values = text.cast(pa.float64()).to_numpy()
-            return Numbers(values, np.isnan(values), not _holds_any(text, b".eE"))
-    valid = matches(text, _NUMBER[decimal])
-    digits = pc.replace_substring_regex(text, _GROUPING[decimal], "")
-    digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "\u2212", "-")
+            return Numbers(values, np.isnan(values), not holds_any(text, b".eE"))
+    valid = matches(text, NUMBER[decimal])
+    digits = _plain_digits(text, decimal)
     values = np.array(pc.if_else(valid, digits, None).cast(pa.float64()))
     for value, word in enumerate(["false", "true"]):
         values[np.asarray(pc.equal(pc.ascii_lower(text), word))] = value
     return Numbers(values, says_missing(text), not (valid & matches(digits, "[.eE]")).any())
 
 
-def _holds_any(text: pa.Array, characters: bytes) -> bool:
+def as_integers(cells: pa.Array, decimal: str) -> np.ndarray | None:
+    """Every digit of integers that float64 would round, or None unless all are written as integers and fit int64."""
+    if pa.types.is_floating(cells.type):
+        return None
+    try:
+        digits = pc.utf8_ltrim(_plain_digits(as_text(cells), decimal), "+")
+        return np.asarray(digits.cast(pa.int64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _plain_digits(text: pa.Array, decimal: str) -> pa.Array:
+    digits = pc.replace_substring_regex(text, _GROUPING[decimal], "")
+    return pc.replace_substring(pc.replace_substring(digits, ",", "."), "\u2212", "-")
+
+
+def holds_any(text: pa.Array, characters: bytes) -> bool:
     """For text that is no slice of a longer array. Searching its bytes is many times faster than a pattern."""
     content = bytes(text.buffers()[2] or b"")
     return any(character in content for character in characters)
 
 
-def detect_decimal(table: Table, names: Sequence[str]) -> str:
-    """The decimal mark, by the first cells that can be read in only one way."""
-    if table.decimal:
-        return table.decimal
-    doubt = None
-    for chunk in table.chunks(names):
-        votes = 0
-        for column in chunk.values():
-            if _holds_any(column.cells, b".,"):
-                point, comma = matches(column.cells, _NUMBER["."]), matches(column.cells, _NUMBER[","])
-                votes += int((point & ~comma).sum()) - int((comma & ~point).sum())
-                both = point & comma & matches(column.cells, "," if table.usual_decimal else "[.,]")
-                if doubt is None and both.any():
-                    doubt = column, both
-        if votes:
-            return "." if votes > 0 else ","
-    if doubt:
-        column, both = doubt
-        column.refuse(both, "has a mark that could be decimal or group thousands. Pass decimal='.' or decimal=','.")
-    return "."
+def whole_number(word: str) -> str:
+    """The code 2 for 2.0, as pandas writes a column of codes that has a gap. Other words stay, and so does 2.000."""
+    match = re.fullmatch(r"(-?\d+)[.,](0|00|0{4,})", word)
+    return match[1] if match else word
 
 
 def canonical(word: str) -> str:

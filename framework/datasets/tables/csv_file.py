@@ -2,30 +2,28 @@
 
 import io
 import itertools
-import math
-import re
-import warnings
 from collections.abc import Iterator, Sequence
 
-import charset_normalizer
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from framework._support.files import PathLike
-from framework.datasets.sources.files import opened
 from framework.datasets.tables.dialect import detect_layout
 from framework.datasets.tables.records import Records, parse, unclosed_quote, whole_rows
-from framework.datasets.tables.table import Column, Table
+from framework.datasets.tables.table import Column, Table, chunk_rows
+from framework.datasets.tables.text import LONGEST_ROW, TextFile
 
 _SAMPLE_LINES = 200
-_SAMPLE_BYTES = 1 << 20
-_BLOCK_CHARACTERS = 4 << 20
-_LONGEST_ROW = 16 << 20
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")
+_SAMPLE_CHARACTERS = 1 << 18
+_LEAST_SAMPLE_LINES = 8
+# Each column of each block has a fixed cost. With blocks of one size, time would grow as the square of the columns.
+_LEAST_BLOCK_ROWS = 1024
+_LARGEST_BLOCK = 128 << 20
 
 
 class CsvFile(Table):
-    """A text file, gzipped or not. `expected` are names that its header should have; `from_csv` describes the rest."""
+    """A delimited text file. `expected` are names that its header should have; `from_csv` describes the rest."""
 
     unit = "line"
 
@@ -43,109 +41,99 @@ class CsvFile(Table):
             raise ValueError(f"delimiter is one character, such as ';', not {delimiter!r}.")
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal is '.' or ',', not {decimal!r}.")
-        self.path, self.label, self.decimal = path, str(path), decimal
-        self.encoding = encoding or _detect_encoding(path)
-        lines = (line for block in self._blocks() for line in io.StringIO(block))
-        sample = list(itertools.islice(lines, _SAMPLE_LINES + (header_line or 0)))
+        self.label, self.decimal = str(path), decimal
+        self.text = TextFile(path, "CSV", encoding)
+        sample, encoding = self._sample(header_line or 0), self.text.encoding
+        if sample and sample[0].lstrip(" [").startswith('{"'):
+            raise ValueError(f"{path} holds JSON. If it has an object on each line, read it with Dataset.from_jsonl.")
         # Any text that is taken for UTF-16 in error becomes a single line.
-        if len(sample) < 2 and (names is None or self.encoding.startswith("utf_16_")):
-            raise ValueError(f"The dataset is empty: {path} has no rows as {self.encoding}. If it has, pass encoding=.")
-        self.layout = detect_layout("".join(sample), self.label, expected, delimiter, header_line, names is not None)
-        # Semicolons come from countries where 1.234 is a thousand and more.
-        self.usual_decimal = None if self.layout.delimiter == ";" else "."
+        if len(sample) < 2 and (names is None or encoding.startswith("utf_16_")):
+            raise ValueError(f"The dataset is empty: {path} has no rows as {encoding}. If it has, pass encoding=.")
+        self.layout = detect_layout("".join(sample), self.label, expected, delimiter, header_line, names)
+        self.delimiter = self.layout.delimiter
+        usual_length = sorted(map(len, sample))[len(sample) // 2]
+        self.block_characters = min(_LEAST_BLOCK_ROWS * usual_length, _LARGEST_BLOCK)
         header = [" ".join(name.split()) for name in (self.layout.header if names is None else names)]
         remedy = f"Name them all with names=[...] and header_line={self.layout.header_line}."
         self._set_names([name or f"column {number}" for number, name in enumerate(header, 1)], remedy)
         self.unnamed = [name for name, written in zip(self.names, header, strict=True) if not written]
+        self.header = self.layout.header if names is None or header_line else header
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Column]]:
+        first_gap = None
         for records in self._records():
-            self._check_lengths(records)
-            filled = records.widths > 0
-            table = pa.record_batch(records.columns[: len(self.names)], self.names).select(names).filter(filled)
+            lines = records.lines[:-1]
+            wanted = ~np.isin(lines, self.skipped)
+            self._check_lengths(records, wanted)
+            filled = wanted & (records.widths > 0)
+            gaps = lines[wanted & ~filled & (records.lengths >= len(self.names))]
+            first_gap = first_gap or (int(gaps[0]) if gaps.size else None)
+            # In a single column, the blank lines that end a file cannot be told from gaps.
+            if first_gap and (len(self.names) > 1 or (lines[filled] > first_gap).any()):
+                self.first_empty_row = first_gap
+            if self.skips_headers:
+                filled &= ~self._repeats_header(records)
             if filled.any():
-                lines = records.lines[:-1][filled]
-                yield {name: Column(self, name, table[name], lines) for name in names}
+                yield self._chunk(dict(zip(self.names, records.columns, strict=True)), names, lines, filled)
+
+    def _sample(self, header_line: int) -> list[str]:
+        """The first lines; fewer if they are long."""
+        sample, characters = [], 0
+        for line in itertools.islice(self.text.lines(), _SAMPLE_LINES + header_line):
+            sample.append(line)
+            characters += len(line)
+            if characters > _SAMPLE_CHARACTERS and len(sample) >= header_line + _LEAST_SAMPLE_LINES:
+                break
+        return sample
 
     def _records(self) -> Iterator[Records]:
         """The rows below the header, a block at a time."""
-        delimiter, line, text = self.layout.delimiter, self.layout.data_line, ""
-        for block in self._blocks(skip=line - 1):
+        line, text = self.layout.data_line, ""
+        for block in self._blocks():
             text += block
-            if whole := whole_rows(text, delimiter):
-                records = parse(whole, delimiter, len(self.names), line)
+            if whole := whole_rows(text, self.delimiter):
+                records = parse(whole, self.delimiter, len(self.names), line)
                 yield records
                 text, line = text[len(whole) :], records.lines[-1]  # A quoted cell may go on in the next block.
-            if len(text) > _LONGEST_ROW:
+            if len(text) > LONGEST_ROW:
                 break
         if text:
             raise unclosed_quote(self.label, line)
 
-    def _check_lengths(self, records: Records) -> None:
+    def _blocks(self) -> Iterator[str]:
+        """A blank line costs as much as a whole row, so a block of very many lines is cut up."""
+        most_lines = 4 * chunk_rows(self.names)
+        for block in self.text.blocks(self.layout.data_line - 1, self.block_characters):
+            if block.count("\n") <= most_lines:
+                yield block
+                continue
+            lines = io.StringIO(block)
+            while piece := "".join(itertools.islice(lines, most_lines)):
+                yield piece
+
+    def _repeats_header(self, records: Records) -> np.ndarray:
+        """Mark the rows that are the header again, as in files that were joined end to end."""
+        repeats = np.ones(len(records.widths), bool)
+        # A header of numbers, such as 0,1,2, may well come again as a row.
+        if not any(character.isalpha() for name in self.header for character in name):
+            return ~repeats
+        for name, cells in zip(self.header, records.columns, strict=False):
+            repeats &= np.asarray(pc.equal(pc.utf8_lower(cells), pc.utf8_lower(pa.scalar(name))))
+            if not repeats.any():
+                break
+        if len(self.names) == 1 and repeats.any():
+            self.note("header", f"line {records.lines[repeats.argmax()]} repeats the header, and was left out.")
+        return repeats
+
+    def _check_lengths(self, records: Records, wanted: np.ndarray) -> None:
         """A row may be blank, or longer than the header by empty cells."""
         width = len(self.names)
         short = (records.lengths < width) & (records.widths > 0)
-        if (wrong := short | (records.widths > width)).any():
+        if (wrong := wanted & (short | (records.widths > width))).any():
             line, length = records.lines[wrong.argmax()], records.lengths[wrong.argmax()]
             where = f"ends before column {self.names[length]!r}" if length < width else "goes on"
             raise ValueError(
                 f"{self.label}, line {line}: the row {where}: it has {length} cells where the header has {width}. "
-                f"Mend the row, quoting any cell that holds {self.layout.delimiter!r}; or, if the layout was "
-                "misread, pass delimiter= or header_line=."
+                f"Mend the row, quoting any cell that holds {self.delimiter!r}; or leave it out with skip=[{line}]; "
+                "or, if the layout was misread, pass delimiter= or header_line=."
             )
-
-    def _blocks(self, skip: int = 0) -> Iterator[str]:
-        """The text after `skip` lines, in blocks of whole lines that each end in a line feed."""
-        # Bytes that cannot be decoded become U+FFFD, so that the line that holds them can be named.
-        with opened(self.path, "CSV") as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
-            first = 1 + len(list(itertools.islice(text, skip)))
-            while block := text.read(_BLOCK_CHARACTERS) + text.readline(_LONGEST_ROW):
-                if bad := re.search("[\0\ufffd]", block):
-                    line = first + block.count("\n", 0, bad.start())
-                    problem = "holds a NUL character" if bad[0] == "\0" else f"is not {self.encoding} text"
-                    raise ValueError(f"line {line} {problem}. Mend the line, or pass encoding=.")
-                first += block.count("\n")
-                if len(block) == _BLOCK_CHARACTERS + _LONGEST_ROW:
-                    raise ValueError(f"line {first} has over {_LONGEST_ROW} characters.")
-                # Joining files leaves their byte-order marks at the starts of lines, and DOS ends a file with Ctrl-Z.
-                yield re.sub("\n[\ufeff\x1a]+", "\n", block.lstrip("\ufeff\x1a")).removesuffix("\n") + "\n"
-
-
-def _detect_encoding(path: PathLike) -> str:
-    """UTF-8 if charset-normalizer finds that it fits, else its choice among the rest of Unicode and Windows-1252."""
-    sample = _sample(path)
-    # In UTF-16 and UTF-32 every line end has a zero byte, and in the other two no character of a table has.
-    # Given more code pages, the library cannot tell the Western ones apart in a short file.
-    encodings = _UNICODE if b"\0" in sample else ["utf_8", "cp1252"]
-    # A table is no prose, so there is no limit on how messy the text may look.
-    matches = charset_normalizer.from_bytes(
-        sample, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
-    )
-    match = min(matches, key=_unlikeliness, default=None)
-    if match is None:
-        raise ValueError(f"{path} is neither Unicode nor Windows-1252 text. Pass its encoding as encoding=.")
-    if match.encoding not in _UNICODE:
-        message = f"{path} was read as {match.encoding}, which is a guess. Pass encoding= to confirm or correct it."
-        warnings.warn(message, stacklevel=4)
-    return match.encoding
-
-
-def _unlikeliness(match: charset_normalizer.CharsetMatch) -> tuple[bool, bool, bool]:
-    """The wrong byte order leaves no line end, and UTF-16 that is taken for UTF-8 has a NUL for each line end."""
-    text = str(match)
-    line_ends, nuls = text.count("\n") + text.count("\r"), text.count("\0")
-    is_utf8 = "utf_8" in match.could_be_from_charset and nuls < max(line_ends, 1)
-    return not is_utf8, line_ends == 0, nuls > 0
-
-
-def _sample(path: PathLike) -> bytes:
-    """The first part of the file that is not all ASCII, since a file may not fit in memory; else its last part."""
-    with opened(path, "CSV") as file:
-        sample = file.read(_SAMPLE_BYTES)
-        if sample.startswith(_NOT_TEXT):
-            raise ValueError("it is a spreadsheet, a zip archive or a Parquet file, not text. Save it as CSV.")
-        while sample.isascii() and (more := file.read(_SAMPLE_BYTES)):
-            sample = sample[-1024:] + more
-        while not sample[-2:].isascii() and (more := file.read(4)):  # Do not end within a character.
-            sample += more
-        return sample

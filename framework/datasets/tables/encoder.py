@@ -1,53 +1,94 @@
 """Turning a table into the fields "x" and "y" by a schema, which is learned first if none is given."""
 
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
 
 from framework.datasets.schema import Schema, brief, schema_of
-from framework.datasets.sources.files import Spool
-from framework.datasets.tables import cells
+from framework.datasets.sources.files import Spool, memory_budget
+from framework.datasets.tables import cells, dates
+from framework.datasets.tables.categories import Coder
+from framework.datasets.tables.decimal_mark import detect_notation
 from framework.datasets.tables.options import TableOptions, Target, check_options, listed
 from framework.datasets.tables.survey import survey
 from framework.datasets.tables.table import Column, Table
+from framework.datasets.tables.totals import Totals
+
+# A schema without a version is from release 0.1.0. Under it a repeated header is a row, and 2.0 is not the category 2.
+_VERSION = 2
+_PIECE_NUMBERS = 1 << 18  # Of "x" at a time. One-hot columns make it far larger than the cells that it comes from.
+_MOST_WARNINGS = 10
 
 
 def encode_table(table: Table, target: Target, options: TableOptions) -> tuple[dict[str, np.ndarray], Schema]:
     """The table's fields, in memory or in temporary files, and the schema that says what their numbers mean."""
     check_options(options)
-    schema, missing = schema_of(options.get("like")), options.get("missing")
+    like = schema_of(options.get("like"))
+    table.skipped = [int(place) for place in options.get("skip", ())]
+    table.skips_headers = like is None or "version" in like
     dropped = [table.require(name, "drop") for name in listed(options.get("drop"))]
     _check_unnamed(table, dropped)
-    if schema is None:
-        categorical = [table.require(name, "categorical") for name in listed(options.get("categorical"))]
-        decimal = cells.detect_decimal(table, [name for name in table.names if name not in dropped + categorical])
-        schema = survey(table, _plan(table, target, dropped, options), categorical, missing, decimal)
+    if like is None:
+        schema, decimal = _learn(table, target, dropped, options)
         found = _match(table, schema, target, dropped)
     else:
-        _check_like(schema, options)
+        _check_like(schema := like, options)
         found = _match(table, schema, target, dropped)
-        decimal = cells.detect_decimal(table, [found[name] for name in found if _categories(schema, name) is None])
-    encoder = _Encoder(schema, decimal, missing, options.get("unknown") == "ignore")
+        numeric = [own for name, own in found.items() if _categories(schema, name) is None]
+        decimal = detect_notation(table, numeric, schema).decimal
+    encoder = _Encoder(table, schema, found, decimal, options)
+    fields = _collect(table, encoder.pieces(), options.get("mem_size"))
+    encoder.note_doubts()
+    notices = list(table.notices.values())
+    if more := len(notices[_MOST_WARNINGS:]):
+        notices[_MOST_WARNINGS:] = [f"{table.label}: {more} more warnings are not shown."]
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+    return fields, schema
+
+
+def _learn(table: Table, target: Target, dropped: list[str], options: TableOptions) -> tuple[Schema, str]:
+    """The schema of a training table, and its decimal mark."""
+    plan = _plan(table, target, dropped, options)
+    categorical = {table.require(name, "categorical") for name in listed(options.get("categorical"))}
+    formats = {table.require(str(name), "dates"): form for name, form in options.get("dates", {}).items()}
+    if both := categorical.intersection(formats):
+        raise ValueError(f"Column {min(both)!r} is named in both categorical= and dates=. Choose one.")
+    # Only among the inputs: labels and ids that are integers stay as they are.
+    categorical |= {name for name in plan["columns"] if name in table.categorical and name not in formats}
+    not_numbers = {*dropped, *categorical, *formats}
+    notation = detect_notation(table, [name for name in table.names if name not in not_numbers], None)
+    schema = survey(table, plan, categorical, formats, options.get("missing"), notation.decimal)
+    if notation.is_notable:
+        schema["notation"] = {"delimiter": table.delimiter, "decimal": notation.decimal}
+    return schema | {"version": _VERSION}, notation.decimal
+
+
+def _collect(table: Table, pieces: Iterator[dict[str, np.ndarray]], mem_size: float | None) -> dict[str, np.ndarray]:
+    """Each field's pieces joined: in memory up to `mem_size`, else in a temporary file."""
+    budget = memory_budget(mem_size)
     with ExitStack() as stack:
         spools: dict[str, Spool] = {}
-        for chunk in table.chunks(list(found.values())):
-            fields = encoder.encode({name: chunk[own] for name, own in found.items()})
-            spools = spools or {name: stack.enter_context(Spool(options.get("mem_size"))) for name in fields}
-            for name, values in fields.items():
+        for piece in pieces:
+            spools = spools or {name: stack.enter_context(Spool(budget)) for name in piece}
+            for name, values in piece.items():
                 spools[name].write(values.tobytes())
         if not any(spool.tell() for spool in spools.values()):
             raise ValueError(f"The dataset is empty: {table.label} has no {'complete rows' if spools else 'rows'}.")
-        return {name: spools[name].array(last.dtype, last.shape[1:]) for name, last in fields.items()}, schema
+        return {name: spools[name].array(last.dtype, last.shape[1:]) for name, last in piece.items()}
 
 
 def _check_like(schema: Schema, options: TableOptions) -> None:
     if "columns" not in schema:
         raise ValueError("like= must come from a table, but its schema names no columns.")
-    if given := [name for name in ("categorical", "separate", "dtype") if name in options]:
+    if given := [name for name in ("categorical", "separate", "dates", "dtype") if name in options]:
         raise ValueError(f"like= already settles {given[0]}=. Leave it out.")
-    if options.get("missing") == "mean" and not schema["fill"]:
+    if options.get("missing") == "mean" and not (schema["fill"] or "missing" in schema):
         raise ValueError("missing='mean' needs the training data's means. Read that with missing='mean' too.")
 
 
@@ -64,14 +105,14 @@ def _plan(table: Table, target: Target, dropped: list[str], options: TableOption
     """The part of the schema that the arguments settle: the role of each column."""
     targets = [table.require(name, "target") for name in listed(target)]
     separate = [table.require(name, "separate") for name in listed(options.get("separate"))]
-    special = [*targets, *separate, *dropped]
-    if twice := [name for name in special if special.count(name) > 1]:
+    special = Counter([*targets, *separate, *dropped])
+    if twice := [name for name, count in special.items() if count > 1]:
         raise ValueError(f"Column {twice[0]!r} is named more than once in target=, separate= and drop=.")
     columns = [name for name in table.names if name not in special and name not in table.unnamed]
     if clash := [name for name in separate if (name == "x" and columns) or (name == "y" and targets)]:
         raise ValueError(f"separate= would make a second field named {clash[0]!r}. Rename the column.")
     if not columns and not separate:
-        raise ValueError(f"{table.label} has no column left for the inputs. Its columns are {table.names}.")
+        raise ValueError(f"{table.label} has no column left for the inputs. Its columns are {brief(table.names)}.")
     target = targets[0] if isinstance(target, str | int) else targets or None
     dtype = options.get("dtype", "float32")
     return {"columns": columns, "target": target, "separate": separate, "dropped": dropped, "dtype": dtype}
@@ -97,30 +138,79 @@ def _categories(schema: Schema, name: str) -> list[str] | None:
     return schema.get("classes") if name == schema["target"] else schema["categories"].get(name)
 
 
-@dataclass
 class _Encoder:
-    """Turns chunks of columns, named as in the schema, into fields."""
+    """Turns a table into pieces of fields. `found` has the table's own name for each of the schema's columns."""
 
-    schema: Schema
-    decimal: str
-    missing: float | str | None
-    ignore_unknown: bool
+    def __init__(
+        self, table: Table, schema: Schema, found: dict[str, str], decimal: str, options: TableOptions
+    ) -> None:
+        self.table, self.schema, self.found, self.decimal = table, schema, found, decimal
+        self.missing, self.has_like = options.get("missing"), options.get("like") is not None
+        self.inputs, self.targets = set(schema["columns"]), set(listed(schema["target"]))
+        self.integers = set(schema["integers"])
+        self.fills = self.missing != "drop" and (
+            self.missing is not None or bool(schema["fill"]) or "missing" in schema
+        )
+        self.coders = {
+            name: Coder(categories, name in self.inputs, options.get("unknown") == "ignore", "version" in schema)
+            for name in found
+            if (categories := _categories(schema, name)) is not None
+        }
+        self.totals = Totals(table)  # Under like= there is no survey to notice them.
+        widths = [len(_categories(schema, name) or ()) or schema["widths"].get(name, 1) for name in schema["columns"]]
+        self.starts = np.cumsum([0, *widths]).tolist()  # Of each column in "x", and then its width.
 
-    def encode(self, chunk: dict[str, Column]) -> dict[str, np.ndarray]:
-        schema, targets = self.schema, listed(self.schema["target"])
+    def pieces(self) -> Iterator[dict[str, np.ndarray]]:
+        for chunk in self.table.chunks(list(self.found.values())):
+            if not (rows := len(next(iter(chunk.values())).cells)):
+                continue
+            values = self._values({name: chunk[own] for name, own in self.found.items()})
+            # Each piece costs a little for each column, so it is never smaller than the chunk's own values.
+            numbers = max(_PIECE_NUMBERS, sum(column.size for column in values.values()))
+            step = max(numbers // max(self.starts[-1], 1), 1)
+            for start in range(0, rows, step):
+                yield self._fields({name: column[start : start + step] for name, column in values.items()})
+
+    def note_doubts(self) -> None:
+        """Once all is read: warn of the rows and cells whose meaning may have been mistaken."""
+        table = self.table
+        self.totals.note_doubts()
+        if table.first_empty_row and (self.fills or self.has_like or len(table.names) == 1):
+            table.note(
+                "empty row",
+                f"line {table.first_empty_row} is empty, and was left out with any others like it, so later rows have "
+                "moved up. If it is an example whose cells are all missing, write NA in one of them.",
+            )
+        for name, coder in self.coders.items():
+            is_lost = self.missing == "drop" or len(coder.gap_spellings) > 1 or "" not in coder.codes
+            if is_lost and (word := coder.word_taken_for_gap()):
+                table.note(
+                    f"gap {name}",
+                    f"{word!r} in column {name!r} was taken for a missing value. If it is a category, pass "
+                    f"categorical=[{name!r}] when reading the training data; if not, leave such cells empty.",
+                )
+
+    def _values(self, chunk: dict[str, Column]) -> dict[str, np.ndarray]:
+        """Each column's numbers or codes, for the rows that are kept."""
         values, incomplete = {}, np.False_
         for name, column in chunk.items():
-            read = self._numbers if _categories(schema, name) is None else self._codes
-            values[name], gaps = read(name, column)
-            if self.missing != "drop":
-                fill = "" if name in targets else ", or missing='mean' or a number when reading the training data"
-                problem = f"is a missing value. Fill it in, or pass missing='drop' to leave such rows out{fill}."
-                column.refuse(gaps, problem)
+            values[name], gaps = self._codes(name, column) if name in self.coders else self._numbers(name, column)
+            if self.missing != "drop" and gaps.any():
+                self._refuse_gaps(name, column, gaps)
             incomplete = incomplete | gaps
-        values = {name: self._typed(name, column[~incomplete]) for name, column in values.items()}
-        fields = {}
-        if schema["columns"]:
-            fields["x"] = np.column_stack([values[name] for name in schema["columns"]]).astype(schema["dtype"])
+        return {name: column[~incomplete] for name, column in values.items()}
+
+    def _refuse_gaps(self, name: str, column: Column, gaps: np.ndarray) -> None:
+        problem = "is a missing value. Fill it in, or pass missing='drop' to leave such rows out"
+        if name not in self.targets:
+            problem += ", or missing='mean' or a number when reading the training data"
+        if name in self.coders and self.coders[name].word_taken_for_gap():
+            problem += f". If it is a category, pass categorical=[{name!r}] when reading the training data"
+        column.refuse(gaps, f"{problem}.")
+
+    def _fields(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        schema, targets = self.schema, listed(self.schema["target"])
+        fields = {"x": self._inputs(values)} if schema["columns"] else {}
         fields |= {name: values[name] for name in schema["separate"]}
         if targets and targets[0] in values:
             y = np.column_stack([values[name] for name in targets])
@@ -128,19 +218,29 @@ class _Encoder:
             fields["y"] = values[targets[0]] if isinstance(schema["target"], str) else y
         return fields
 
-    def _typed(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Numbers in their final dtype. Categories become one-hot in "x", and stay codes elsewhere."""
-        categories = _categories(self.schema, name)
-        if categories is None:
-            return values.astype("int64" if name in self.schema["integers"] else self.schema["dtype"])
-        return values[:, None] == range(len(categories)) if name in self.schema["columns"] else values
+    def _inputs(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        """The field "x", in which categories are one-hot."""
+        rows = len(values[self.schema["columns"][0]])
+        x = np.zeros((rows, self.starts[-1]), self.schema["dtype"], order="F")
+        for name, (start, stop) in zip(self.schema["columns"], itertools.pairwise(self.starts), strict=True):
+            if name in self.coders:
+                known = np.flatnonzero(values[name] >= 0)
+                x[known, start + values[name][known]] = 1
+            else:
+                x[:, start:stop] = values[name].reshape(rows, stop - start)
+        return x
 
     def _numbers(self, name: str, column: Column) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and which are missing and not filled."""
-        if name in self.schema["widths"] or cells.is_list(column.cells):
+        """The values in their final dtype, and which are missing and not filled."""
+        if date := self.schema.get("dates", {}).get(name):
+            read = dates.as_days(column, date["format"])
+            read = cells.Numbers(read.values - date["origin"], read.missing, False)
+        elif name in self.schema["widths"] or cells.is_list(column.cells):
             read = self._lists(name, column)
         elif cells.is_text(column.cells) or cells.is_numeric(column.cells.type):
             read = cells.as_numbers(column.cells, self.decimal)
+            if self.has_like:
+                self.totals.add_numbers(column, read.values)
         else:
             problem = f"the column holds {column.cells.type}, not numbers."
             raise column.table.error(column.places[0], column.name, problem)
@@ -151,47 +251,51 @@ class _Encoder:
             values, gaps = np.where(np.isnan(values), fill, values), np.zeros_like(gaps)
         too_large = abs(values) > np.finfo(dtype).max
         column.refuse(cells.any_in_row(too_large), f"is too large for {dtype}. Pass dtype='float64'.")
-        if name in self.schema["integers"]:
-            inexact = (values != np.round(values)) | (abs(values) >= 2**53)
-            problem = "is not an integer, as all in the training data were. Write one of those with a decimal mark."
-            column.refuse(cells.any_in_row(inexact) & ~gaps, problem)
-        return values, gaps
+        if name in self.integers:
+            return self._integers(column, np.nan_to_num(values)), gaps
+        return values.astype(dtype), gaps
+
+    def _integers(self, column: Column, values: np.ndarray) -> np.ndarray:
+        """Long integers are read again from their cells, since `values` has lost their last digits."""
+        problem = "is not an integer, as all in the training data were. Write one of those with a decimal mark."
+        column.refuse(cells.any_in_row(values != np.round(values)), problem)
+        long = abs(values) >= cells.EXACT_IN_FLOAT64
+        integers = np.where(long, 0, values).astype("int64")
+        if long.any():
+            rows = cells.any_in_row(long)
+            written = column.cells.filter(rows)
+            exact = cells.as_integers(written.flatten() if cells.is_list(written) else written, self.decimal)
+            if exact is None:
+                column.refuse(
+                    rows, "or a later cell is too long for int64, or is a float that has lost its last digits."
+                )
+            integers[rows] = np.reshape(np.asarray(exact), integers[rows].shape)
+        return integers
 
     def _fill(self, name: str) -> float | None:
         """The number that stands in for this column's missing cells, if any does."""
         fill = self.missing if isinstance(self.missing, Real) else self.schema["fill"].get(name)
-        if fill is None or self.missing == "drop" or name in listed(self.schema["target"]):
+        if fill is None or self.missing == "drop" or name in self.targets:
             return None
-        fits = name not in self.schema["integers"] or float(fill).is_integer()
+        fits = name not in self.integers or float(fill).is_integer()
         return float(fill) if fits else None
 
     def _lists(self, name: str, column: Column) -> cells.Numbers:
         width, gaps = self.schema["widths"].get(name, 0), np.asarray(column.cells.is_null())
-        wrong = np.ones_like(gaps)
+        wrong = ~gaps if width else np.ones_like(gaps)
         if width and cells.is_list(column.cells):
             wrong = np.asarray(column.cells.value_lengths().fill_null(width)) != width
         wanted = f"a list of {width} numbers" if width else "a number"
         column.refuse(wrong, f"is not {wanted}, as the first cell was. See Dataset.from_sequences.")
         values = np.full((len(gaps), width), np.nan)
-        values[~gaps] = cells.as_numbers(column.cells.flatten(), self.decimal).values.reshape(-1, width)
+        if not gaps.all():
+            values[~gaps] = cells.as_numbers(column.cells.flatten(), self.decimal).values.reshape(-1, width)
         return cells.Numbers(values, gaps, False)
 
     def _codes(self, name: str, column: Column) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's number among the categories (-1 for an ignored one), and which cells are missing."""
-        categories = _categories(self.schema, name) or []
-        known = {category: code for code, category in enumerate(categories)}
-        # A frame's booleans come as "true", where a file may have said True or TRUE.
-        known = {word.lower(): code for word, code in known.items() if word.lower() in ("true", "false")} | known
+        """Each cell's number among the categories (-1 for none), and which cells are missing and not filled."""
         coded = cells.as_text(column.cells).dictionary_encode()
-        positions = coded.indices.to_numpy()
-        codes = np.array([known.get(cells.canonical(word), -1) for word in coded.dictionary.to_pylist()], np.int64)
-        blank = cells.says_missing(coded.dictionary) & (codes < 0)
-        is_input = name in self.schema["columns"]
-        if not (is_input and self.ignore_unknown):
-            remedy = ", or pass unknown='ignore' to give it none of them" if is_input else ""
-            problem = f"is not among the training data's {brief(categories[:100])}. Mend it{remedy}."
-            column.refuse(((codes < 0) & ~blank)[positions], problem)
-        codes[blank] = known.get("", -1)
-        filled = is_input and self.missing != "drop" and (self.missing is not None or bool(self.schema["fill"]))
-        gaps = blank & (codes < 0) & (not filled)
-        return codes[positions], gaps[positions]
+        if self.has_like:
+            self.totals.add_words(column, coded)
+        codes, gaps = self.coders[name].encode(column, coded)
+        return codes, gaps & (not (self.fills and name in self.inputs))

@@ -1,8 +1,8 @@
 """The options that every reader of tables takes. This module needs no pyarrow, so `Dataset` can import it."""
 
 import math
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Literal, TypedDict
 
 from framework.datasets.schema import Like, schema_of
@@ -17,6 +17,8 @@ class TableOptions(TypedDict, total=False):
     categorical: Sequence[str]
     drop: Sequence[str]
     separate: Sequence[str]
+    dates: Mapping[str, str]
+    skip: Sequence[int]
     missing: float | Literal["mean", "drop"] | None
     unknown: Literal["error", "ignore"]
     dtype: Literal["float32", "float64"]
@@ -30,6 +32,11 @@ def check_options(options: TableOptions) -> None:
     missing = options.get("missing")
     if missing not in (None, "mean", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
         raise ValueError(f"missing is a number, 'mean' or 'drop', not {missing!r}.")
+    dates, skip = options.get("dates", {}), options.get("skip", ())
+    if not (isinstance(dates, Mapping) and all(isinstance(form, str) and "%" in form for form in dates.values())):
+        raise ValueError(f"dates gives columns their formats, as in {{'day': '%d/%m/%Y'}}, not {dates!r}.")
+    if not (isinstance(skip, Collection) and all(isinstance(place, Integral) and place >= 0 for place in skip)):
+        raise ValueError(f"skip is a list of line or row numbers, as errors give them, not {skip!r}.")
     for name, choices in (("unknown", ("error", "ignore")), ("dtype", ("float32", "float64"))):
         if options.get(name, choices[0]) not in choices:
             raise ValueError(f"{name} is {choices[0]!r} or {choices[1]!r}, not {options.get(name)!r}.")

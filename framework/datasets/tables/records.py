@@ -31,28 +31,45 @@ def whole_rows(text: str, delimiter: str) -> str:
         return text[: text.rfind("\n") + 1]
     mark = re.escape(delimiter)
     cell = f'(?: *{_QUOTED} *|(?: *{_QUOTED_IN_ONE_LINE}|(?! *"))[^{mark}\n]*+)'
-    return re.findall(f"^(?:(?:{cell}{mark})*+{cell}\n)*+", text)[0]
+    [rows] = re.findall(f"^(?:(?:{cell}{mark})*+{cell}\n)*+", _tabs_as_spaces(text, delimiter))
+    return text[: len(rows)]
+
+
+def _tabs_as_spaces(text: str, delimiter: str) -> str:
+    """Columns that are lined up with spaces often have a tab among them."""
+    return text.replace("\t", " ") if delimiter == " " else text
 
 
 def unclosed_quote(label: str, line: int) -> ValueError:
     return ValueError(f"{label}, line {line}: a quote is never closed. Close it, or remove it.")
 
 
-def parse(text: str, delimiter: str, width: int = 1, first_line: int = 1) -> Records:
-    """Parse text that `whole_rows` gave. Rows may have any number of cells; those with `width` are the fastest."""
+def parse(text: str, delimiter: str, width: int | None = None, first_line: int = 1) -> Records:
+    """Parse text that `whole_rows` gave into `width` columns, or into as many as its longest row has.
+
+    A row that holds more than `width` cells comes back blank, with its true length and width.
+    """
+    text = _tabs_as_spaces(text, delimiter)
     if ' "' in text or delimiter == " ":
         # Arrow sees no quote after a space. Quoted cells are matched whole, so that their own spaces stay.
         text = re.sub(f"(?<![^{re.escape(delimiter)}\n])(?: *({_QUOTED})| +)", r"\1", text)
+    if delimiter == " ":
+        text = text.replace(" \n", "\n")
     mark = delimiter if delimiter.isascii() else _STAND_IN
-    table, ragged = _read(text.replace(delimiter, mark), mark, width)
-    lengths = np.full(len(table) + len(ragged), width)
+    usual = width or 1
+    table, ragged = _read(text.replace(delimiter, mark), mark, usual)
+    lengths = np.full(len(table) + len(ragged), usual)
+    too_wide = np.zeros(len(lengths), bool)
     if ragged:
-        # Arrow sets aside the rows of other lengths. Pad them to one length, parse them and put them back in place.
-        lengths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
-        longest = lengths.max()
-        padded = "".join(row.text + mark * (longest - row.actual_columns) + "\n" for row in ragged)
-        table = pa.concat_tables([table, _read(padded, mark, longest)[0]], promote_options="default")
-        table = table.take(np.argsort(np.argsort(lengths != width, kind="stable")))
+        # Arrow sets aside the rows of other lengths. Bring them to one length, parse them and put them back in place.
+        numbers = [row.number - 1 for row in ragged]
+        lengths[numbers] = [row.actual_columns for row in ragged]
+        length = width or lengths.max()
+        resized = [_resized(row, mark, length) for row in ragged]
+        too_wide[numbers] = [row is None for row in resized]
+        padded = "".join((row or mark * (length - 1)) + "\n" for row in resized)
+        table = pa.concat_tables([table, _read(padded, mark, length)[0]], promote_options="default")
+        table = table.take(np.argsort(np.argsort(lengths != usual, kind="stable")))
     columns = [(column.fill_null("") if column.null_count else column).combine_chunks() for column in table.columns]
     if mark != delimiter:
         columns = [pc.replace_substring(column, mark, delimiter) for column in columns]
@@ -62,7 +79,15 @@ def parse(text: str, delimiter: str, width: int = 1, first_line: int = 1) -> Rec
     columns = [pc.utf8_trim_whitespace(column) for column in columns]
     filled = np.array([np.asarray(pc.binary_length(column)) > 0 for column in columns])
     widths = (len(columns) - filled[::-1].argmax(axis=0)) * filled.any(axis=0)
-    return Records(columns, np.cumsum(np.append(first_line, heights)), lengths, widths)
+    return Records(columns, np.cumsum(np.append(first_line, heights)), lengths, np.where(too_wide, lengths, widths))
+
+
+def _resized(row: pcsv.InvalidRow, delimiter: str, length: int) -> str | None:
+    """The row with empty cells added to its end or taken from it, or None if a cell that is not empty would go."""
+    if row.actual_columns <= length:
+        return str(row.text + delimiter * (length - row.actual_columns))
+    kept, *surplus = row.text.rsplit(delimiter, row.actual_columns - length)
+    return kept if all(cell.strip() in ("", '""') for cell in surplus) else None
 
 
 def _read(text: str, delimiter: str, width: int) -> tuple[pa.Table, list[pcsv.InvalidRow]]:

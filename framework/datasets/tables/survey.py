@@ -1,17 +1,21 @@
 """One pass over a table that learns its schema: which columns are numbers, and the categories of the others."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from framework.datasets.schema import Schema, in_order
-from framework.datasets.tables import cells
+from framework.datasets.tables import cells, dates
 from framework.datasets.tables.options import listed
 from framework.datasets.tables.table import Column, Table, folded
+from framework.datasets.tables.totals import Totals
 
 _MOST_CATEGORIES = 1000  # Unless the caller names the column as categorical.
 _FEW_CATEGORIES = 20  # So many are accepted however short the table is.
+_EXACT_IN_FLOAT32 = 2**24
+_TOLERABLE_MERGING = 0.1  # The share of a column's distinct values that rounding may merge unannounced.
 _STARTS_AS_NUMBER = r"^[-+(<>=~\x{2212}'\" ]*(\p{Sc}|[A-Z]{3} )?[-+ ]*[.,]?\d"
 
 
@@ -21,6 +25,8 @@ class _Tally:
 
     name: str
     declared: bool  # As categorical.
+    date_format: str | None = None
+    earliest: float = math.inf
     numbers: int = 0
     total: float = 0.0
     integers: bool = True
@@ -30,35 +36,86 @@ class _Tally:
     has_gaps: bool = False
     first_number: tuple[str, int] | None = None  # With its line or row.
     categories: dict[str, int] = field(default_factory=dict)  # Each with the line or row where it first came.
+    merged: dict[str, str] = field(default_factory=dict)  # For each dtype that would merge some values, which.
 
-    def add(self, column: Column, decimal: str, is_label: bool) -> None:
+    def add(self, column: Column, decimal: str, is_label: bool, totals: Totals) -> None:
         values = column.cells
         if self.declared:
-            empty = cells.matches(cells.as_text(values), "^$")
+            text = cells.as_text(values)
+            empty = cells.matches(text, "^$")
             self._add_words(column, ~empty)
             self.has_gaps |= bool(empty.any())
+            totals.add_words(column, text.dictionary_encode())
+        elif self.date_format or dates.has_date_type(values):
+            self._add_dates(column)
         elif cells.is_list(values) and cells.is_numeric(values.type.value_type):
             self.width = self.width or next((len(row) for row in values if row.is_valid), None)
             self.integers &= cells.as_numbers(values.flatten(), decimal).integers
         elif cells.is_text(values) or cells.is_numeric(values.type):
-            read = cells.as_numbers(values, decimal)
-            words = read.invalid & cells.is_text(values)
-            if is_label and cells.is_text(values):
-                words |= cells.matches(cells.as_text(values), "(?i)^(true|false)$")
-            good = np.isfinite(read.values) & ~words
-            if good.any() and not self.first_number:
-                self.first_number = (str(values[good.argmax()].as_py()), column.places[good.argmax()])
-            self.numbers += good.sum()
-            self.total += read.values[good].sum()
-            self.integers &= read.integers and bool((abs(read.values[good]) < 2**53).all())
-            self.has_gaps |= bool(read.missing.any())
-            if words.any():
-                self._add_words(column, words)
+            self._add_cells(column, decimal, is_label, totals)
         else:
             raise ValueError(
-                f"{column.table.label}: column {self.name!r} holds {values.type}, which is not numbers, text or "
-                f"flat lists of numbers. Convert it, or pass drop=[{self.name!r}]."
+                f"{column.table.label}: column {self.name!r} holds {values.type!s:.100}, which is not numbers, "
+                f"text, dates or flat lists of numbers. Convert it, or pass drop=[{self.name!r}]."
             )
+
+    def _add_cells(self, column: Column, decimal: str, is_label: bool, totals: Totals) -> None:
+        values = column.cells
+        read = cells.as_numbers(values, decimal)
+        words = read.invalid & cells.is_text(values)
+        if is_label and cells.is_text(values):
+            words |= cells.matches(cells.as_text(values), "(?i)^(true|false)$")
+        good = np.isfinite(read.values) & ~words
+        if words.any():
+            text = cells.as_text(values)
+            is_first = not (self.words or self.numbers or good.any())
+            if is_first and dates.look_like_dates(text.filter(words)):
+                self._add_dates(column)
+                return
+            self._add_words(column, words)
+            totals.add_words(column, text.dictionary_encode())
+        self.has_gaps |= bool(read.missing.any())
+        if not good.any():
+            self.integers &= read.integers
+            return
+        if not self.first_number:
+            self.first_number = (str(values[good.argmax()].as_py()), column.places[good.argmax()])
+        numbers = read.values[good]
+        self.numbers += len(numbers)
+        self.total += numbers.sum()
+        self.integers &= read.integers
+        totals.add_numbers(column, read.values)
+        if read.integers and abs(numbers).max() >= cells.EXACT_IN_FLOAT64:
+            self.integers &= cells.as_integers(values.filter(good), decimal) is not None
+            self.merged = dict.fromkeys(["float32", "float64"], "integers of 16 digits or more")
+        self._find_merged(numbers)
+
+    def _add_dates(self, column: Column) -> None:
+        self.date_format, self.integers = self.date_format or dates.ISO, False
+        read = dates.as_days(column, self.date_format)
+        self.has_gaps |= bool(read.missing.any())
+        if (days := read.values[~read.missing]).size:
+            self.numbers += len(days)
+            self.total += days.sum()
+            self.earliest = min(self.earliest, days.min())
+            self._find_merged(days - math.floor(self.earliest))
+
+    def _find_merged(self, numbers: np.ndarray) -> None:
+        """Any long column has a few values that float32 merges. It matters for whole numbers, or if many are."""
+        if self.merged:
+            return
+        distinct = np.unique(numbers)
+        with np.errstate(over="ignore"):
+            rounded = distinct.astype("float32")
+        merges = np.flatnonzero((rounded[1:] == rounded[:-1]) & np.isfinite(rounded[1:]))
+        if not merges.size:
+            return
+        lower, upper = distinct[merges], distinct[merges + 1]
+        are_whole = abs(upper).max() >= _EXACT_IN_FLOAT32 and (distinct == np.round(distinct)).all()
+        is_real = ~np.isclose(lower, upper, rtol=1e-13, atol=1e-30)  # Unlike 0.3 and 0.1 + 0.2.
+        if are_whole or is_real.sum() > _TOLERABLE_MERGING * len(distinct):
+            example = is_real.argmax()
+            self.merged["float32"] = "times" if self.date_format else f"{lower[example]} and {upper[example]}"
 
     def _add_words(self, column: Column, chosen: np.ndarray) -> None:
         text, places = cells.as_text(column.cells).filter(chosen), column.places[chosen]
@@ -82,7 +139,9 @@ class _Tally:
             raise table.error(place, self.name, problem)
         word, place = next(iter(self.categories.items()))
         if self.first_number or self.all_start_as_numbers:
-            mark = " If the decimal mark was misread, pass decimal=." if table.unit == "line" else ""
+            mark = " If the decimal mark was misread, pass decimal=." if table.delimiter else ""
+            if not self.first_number:
+                mark += f" For dates, give their format, as in dates={{{self.name!r}: '%d/%m/%Y'}}."
             raise table.error(place, self.name, f"{word!r} is not a number. Make it one, or {remedy}.{mark}")
         if (count := len(self.categories)) > most:
             problem = f"{word!r} is one of {count} or more values, like names or ids. To go on, {remedy}."
@@ -94,19 +153,35 @@ class _Tally:
                 raise table.error(place, self.name, problem)
 
 
-def survey(table: Table, plan: Schema, categorical: Sequence[str], missing: float | str | None, decimal: str) -> Schema:
+def survey(
+    table: Table,
+    plan: Schema,
+    categorical: Collection[str],
+    date_formats: Mapping[str, str],
+    missing: float | str | None,
+    decimal: str,
+) -> Schema:
     """Complete `plan`, which gives each column its role, with what the cells show."""
-    targets = listed(plan["target"])
-    tallies = {name: _Tally(name, name in categorical) for name in [*plan["columns"], *plan["separate"], *targets]}
-    for chunk in table.chunks(list(tallies)):
-        for name, tally in tallies.items():
-            tally.add(chunk[name], decimal, name == plan["target"])
-    schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}}
+    targets, inputs = set(listed(plan["target"])), set(plan["columns"])
+    tallies, totals = _count(table, plan, categorical, date_formats, decimal)
+    if (place := totals.certain()) is not None:
+        table.skipped = [*table.skipped, place]
+        notice = f"{table.unit} {place} is a row of totals, and was left out. Pass skip={table.skipped} to confirm it."
+        table.note("totals", notice)
+        tallies, totals = _count(table, plan, categorical, date_formats, decimal)
+    totals.note_doubts()
+    schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}, "dates": {}}
+    if missing not in (None, "drop"):
+        schema["missing"] = missing if isinstance(missing, str) else float(missing or 0)
     for name, tally in tallies.items():
         filled = missing not in (None, "drop") and name not in targets
+        origin = math.floor(tally.earliest) if tally.date_format and tally.numbers else 0
+        if tally.date_format:
+            schema["dates"][name] = {"format": tally.date_format, "origin": origin}
         if tally.words:
             if not tally.declared:
                 tally.check_is_categorical(table, name in targets)
+            _note_twins(table, tally)
             if name == plan["target"]:
                 schema["classes"] = in_order(tally.categories)
             elif name in targets:
@@ -119,8 +194,41 @@ def survey(table: Table, plan: Schema, categorical: Sequence[str], missing: floa
         elif filled and missing != "mean":
             schema["fill"][name] = float(missing or 0)
         elif filled and tally.numbers:
-            schema["fill"][name] = float(tally.total / tally.numbers)
+            schema["fill"][name] = float(tally.total / tally.numbers - origin)
         whole = float(schema["fill"].get(name, 0)).is_integer() or not tally.has_gaps
-        if not tally.words and tally.integers and whole and name not in plan["columns"]:
+        if not tally.words and tally.integers and whole and name not in inputs:
             schema["integers"].append(name)
+        elif merged := tally.merged.get(plan["dtype"]):
+            remedy = "dtype='float64' for a float64 model, " if "float64" not in tally.merged else ""
+            table.note(
+                f"merged {name}",
+                f"{plan['dtype']} cannot tell {merged} apart in column {name!r}. Subtract a large offset first, or "
+                f"pass {remedy}drop=[{name!r}], or for ids separate=[{name!r}] or categorical=[{name!r}].",
+            )
+    if len(tallies) > 1 and len(places := {tally.categories.get(name) for name, tally in tallies.items()}) == 1:
+        [place] = places
+        if place is not None:
+            table.note("header", f"{table.unit} {place} repeats the header. To leave it out, pass skip=[{place}].")
     return schema
+
+
+def _count(
+    table: Table, plan: Schema, categorical: Collection[str], date_formats: Mapping[str, str], decimal: str
+) -> tuple[dict[str, _Tally], Totals]:
+    names = [*plan["columns"], *plan["separate"], *listed(plan["target"])]
+    tallies = {name: _Tally(name, name in categorical, date_formats.get(name)) for name in names}
+    totals = Totals(table)
+    for chunk in table.chunks(names):
+        for name, tally in tallies.items():
+            if len(chunk[name].cells):
+                tally.add(chunk[name], decimal, name == plan["target"], totals)
+    return tallies, totals
+
+
+def _note_twins(table: Table, tally: _Tally) -> None:
+    for word in tally.categories:
+        if (code := cells.whole_number(word)) != word and code in tally.categories:
+            notice = (
+                f"{code!r} and {word!r} are two categories of column {tally.name!r}. If they are one, spell them alike."
+            )
+            table.note(f"twins {tally.name}", notice)

@@ -3,19 +3,17 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from framework._support.files import PathLike
-from framework.datasets.sources.files import opened
+from framework.datasets.schema import brief
 
+MOST_COLUMNS = 100_000
 _CHUNK_CELLS = 1 << 20
 _LEAST_ROWS = 1024
-_MOST_PARQUET_ROWS = 8192  # One cell of a Parquet file may be a long list.
 
 
 def folded(name: str) -> str:
@@ -37,7 +35,7 @@ class Column(NamedTuple):
         """Raise for the first cell that `wrong` marks, if any. `problem` continues a sentence that starts with it."""
         if wrong.any():
             row = wrong.argmax()
-            raise self.table.error(self.places[row], self.name, f"{self.cells[row].as_py()!r} {problem}")
+            raise self.table.error(self.places[row], self.name, f"{brief(self.cells[row].as_py())} {problem}")
 
 
 class Table(ABC):
@@ -47,8 +45,13 @@ class Table(ABC):
     unit = "row"
     names: list[str]
     unnamed: Sequence[str] = ()  # The made-up names of columns that have none.
+    categorical: Collection[str] = ()  # The columns that the table itself marks as categories.
     decimal: str | None = "."
-    usual_decimal: str | None = "."  # How to read 1.234 when nothing else in the table tells.
+    delimiter = ""  # Only a CSV file has one.
+    skipped: Sequence[int] = ()  # The lines or rows to leave out.
+    skips_headers = True  # Whether to leave out a row that repeats the header.
+    first_empty_row: int | None = None  # Once read: a line that was left out as blank, but could be a row of gaps.
+    notices: dict[str, str]  # What the user should be warned of, by topic.
 
     @abstractmethod
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Column]]:
@@ -57,11 +60,15 @@ class Table(ABC):
     def error(self, place: int, column: str, problem: str) -> ValueError:
         return ValueError(f"{self.label}, {self.unit} {place}, column {column!r}: {problem}")
 
+    def note(self, topic: str, notice: str) -> None:
+        """Keep a warning for the end of the reading. A table is read several times, so only a topic's first counts."""
+        self.notices.setdefault(topic, f"{self.label}: {notice}")
+
     def find(self, name: str) -> str | None:
         """The column that `name` means, if there is one."""
-        if name in self.names:
+        matches = self._spellings.get(folded(name), [])
+        if name in matches:
             return name
-        matches = [column for column in self.names if folded(column) == folded(name)]
         if len(matches) > 1:
             raise ValueError(f"{self.label}: {name!r} could mean any of {matches}. Spell it as the table does.")
         return matches[0] if matches else None
@@ -69,13 +76,28 @@ class Table(ABC):
     def require(self, name: str, option: str) -> str:
         """The column that `name` means. `option` is the argument that named it."""
         if (found := self.find(name)) is None:
-            raise ValueError(f"{self.label} has no column {name!r}, which {option}= names. It has {self.names}.")
+            raise ValueError(f"{self.label} has no column {name!r}, which {option}= names. It has {brief(self.names)}.")
         return found
 
     def _set_names(self, names: list[str], remedy: str = "Rename them.") -> None:
-        self.names = names
+        if len(names) > MOST_COLUMNS:
+            raise ValueError(f"{self.label} has {len(names)} columns, over {MOST_COLUMNS}. Read it as an array.")
+        self.names, self.notices = names, {}
+        self._spellings: dict[str, list[str]] = {}
+        for name in names:
+            self._spellings.setdefault(folded(name), []).append(name)
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"{self.label} has several columns named {twice[0]!r}. {remedy}")
+
+    def _chunk(
+        self, cells: Mapping[str, pa.Array], names: Sequence[str], places: np.ndarray, kept: np.ndarray | None = None
+    ) -> dict[str, Column]:
+        """These columns with only the `kept` rows: by default, those that are not skipped."""
+        kept = ~np.isin(places, self.skipped) if kept is None else kept
+        if kept.all():
+            return {name: Column(self, name, cells[name], places) for name in names}
+        mask, places = pa.array(kept), places[kept]
+        return {name: Column(self, name, cells[name].filter(mask), places) for name in names}
 
 
 class Frame(Table):
@@ -87,54 +109,41 @@ class Frame(Table):
         # pandas would export its index too, and would fail on a column of mixed types even if drop= names it.
         if hasattr(frame, "iloc") and hasattr(frame, "columns"):
             columns = [(str(name), series.iloc) for name, series in frame.items()]
+            self.categorical = {str(name) for name, dtype in frame.dtypes.items() if dtype.name == "category"}
         elif hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "dtype"):
             frame = pa.table(frame)
             columns = list(zip(frame.column_names, frame.columns, strict=True))
+            self.categorical = {field.name for field in frame.schema if pa.types.is_dictionary(field.type)}
         else:
             raise TypeError(f"from_frame takes a pandas DataFrame or an Arrow table, not a {type(frame).__name__}.")
         self._set_names([name for name, _ in columns])
         self.columns, self.size = dict(columns), len(frame)
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Column]]:
-        step = _chunk_rows(names)
+        step = chunk_rows(names)
         for start in range(0, self.size, step):
             rows = np.arange(start, min(start + step, self.size))
-            yield {name: Column(self, name, _plain(self.columns[name][start : start + step]), rows) for name in names}
+            cells = {name: plain(self.columns[name][start : start + step]) for name in names}
+            yield self._chunk(cells, names, rows)
 
 
-class Parquet(Table):
-    """A Parquet file. As in a frame, a saved pandas index is no column."""
-
-    def __init__(self, path: PathLike) -> None:
-        self.path, self.label = path, str(path)
-        with opened(path, "Parquet", pa.ArrowException, OSError) as file:
-            schema = pq.ParquetFile(file).schema_arrow
-        index = (schema.pandas_metadata or {}).get("index_columns", ())
-        self._set_names([name for name in schema.names if name not in index])
-
-    def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Column]]:
-        with opened(self.path, "Parquet", pa.ArrowException, OSError) as file:
-            reader, start = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16), 0
-            for batch in reader.iter_batches(min(_chunk_rows(names), _MOST_PARQUET_ROWS), columns=list(names)):
-                rows = np.arange(start, start + len(batch))
-                yield {name: Column(self, name, _plain(batch[name]), rows) for name in names}
-                start += len(batch)
-
-
-def _chunk_rows(names: Sequence[str]) -> int:
+def chunk_rows(names: Sequence[str]) -> int:
     return max(_CHUNK_CELLS // max(len(names), 1), _LEAST_ROWS)
 
 
-def _plain(values: Any) -> pa.Array:
+def plain(values: Any) -> pa.Array:
     """Arrow's or pandas' values as one Arrow array, without dictionary encoding and with one type for all text."""
     try:
         cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
         # Numbers mixed with text. As text they get the same checks as in a CSV file.
         cells = pa.array([None if value is None else str(value) for value in values], pa.string())
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
     if pa.types.is_dictionary(cells.type):
-        cells = _plain(cells.dictionary).take(cells.indices)
+        cells = plain(cells.dictionary).take(cells.indices)
+    if getattr(cells.type, "extension_name", "") == "pandas.interval":  # The categories that pandas.cut makes.
+        ends = cells.storage.to_pylist()
+        cells = pa.array([end and f"{end['left']} to {end['right']}" for end in ends], pa.string())
     is_text = cells.type in (pa.large_string(), pa.string_view(), pa.null())
     return cells.cast(pa.string()) if is_text else cells

@@ -1,8 +1,11 @@
+import bz2
 import gzip
 import io
+import lzma
 import pickle
 import struct
 import tracemalloc
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -50,6 +53,17 @@ def test_every_format_gives_the_same_batches(tmp_path, xy, mem_size, epoch):
         batches = epoch(data, 8, seed=0)
         assert sorted(row for batch in batches for row in batch["y"]) == list(range(103))
         assert all((batch["x"] == x[batch["y"]]).all() for batch in batches)
+
+
+@pytest.mark.parametrize("packing", [gzip, bz2, lzma])
+def test_compressed_arrays_are_read_and_damage_is_named(tmp_path, packing):
+    packed = packing.compress(npy_header((3,)) + np.float32([1, 2, 3]).tobytes())
+    (tmp_path / "x").write_bytes(packed)
+    assert Dataset.from_npy(tmp_path / "x")["x"].tolist() == [1, 2, 3]
+    for damaged in (packed[:30], packed[:30] + bytes(60)):
+        (tmp_path / "x").write_bytes(damaged)
+        with pytest.raises(ValueError, match="Cannot read"):
+            Dataset.from_npy(tmp_path / "x")
 
 
 def test_every_reader_expands_the_home_folder(tmp_path, monkeypatch):
@@ -211,3 +225,52 @@ def test_files_that_are_left_out_are_reported(pets):
     (pets / "dog/photo.heic").touch()
     with pytest.warns(UserWarning, match=r"photo\.heic"):
         assert len(Dataset.from_images(pets)) == 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_file_is_used_or_named(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    folders = ["cat", "dog", "dog/more"] if seed % 2 else ["."]
+    names = ["{}.png", "{}.JPG", "{}.jfif", "{}.tga", "{}.heic", "{}", "{}.png.bak", ".{}.png"]
+    files = {f"{folder}/first.png": 0 for folder in folders}
+    files |= {f"{rng.choice(folders)}/{rng.choice(names).format(f'p{grey}q')}": grey for grey in range(40, 240, 40)}
+    for name, grey in files.items():
+        picture(tmp_path / name, grey, mode="L", format="PNG")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        greys = Dataset.from_images(tmp_path)["x"][:, 0, 0, 0].tolist()
+    said = " ".join(str(warning.message) for warning in caught)
+    assert all((grey in greys) != (Path(name).name in said) for name, grey in files.items())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda pets: (pets / "emu").mkdir(), "no classes.*emu"),
+        (lambda pets: (pets / "stray.heic").touch(), r"stray\.heic"),
+        (lambda pets: [(pets / "cat").rename(pets / "Train"), (pets / "dog").rename(pets / "seg_test")], "parts of a"),
+        (lambda pets: picture(pets / "cat/b.tif", 0, save_all=True, append_images=[Image.new("L", (3, 2))]), "frames"),
+    ],
+)
+def test_a_doubtful_folder_is_reported(pets, spoil, message):
+    spoil(pets)
+    with pytest.warns(UserWarning, match=message):
+        Dataset.from_images(pets)[:]
+
+
+def test_a_train_among_vehicles_is_a_class(pets):
+    (pets / "cat").rename(pets / "train")
+    assert Dataset.from_images(pets).schema["classes"] == ["dog", "train"]
+
+
+@pytest.mark.parametrize("size", [None, (1, 1)])
+def test_what_lies_under_transparent_pixels_does_not_show(tmp_path, size):
+    picture(tmp_path / "a.png", (200, 0, 0, 0), mode="RGBA")
+    picture(tmp_path / "b.png", (9, 0), mode="LA")
+    picture(tmp_path / "c.png", (1, 2, 3), transparency=(1, 2, 3))
+    picture(tmp_path / "d.gif", 0, mode="P", transparency=0)
+    for options, grey in [({}, 255), ({"mode": "L", "background": 7}, 7), ({"mode": "RGBA"}, 0)]:
+        data = Dataset.from_images(tmp_path, size=size, **options)
+        assert np.unique([data["x"], Dataset.from_images(tmp_path, like=data)["x"]]).tolist() == [grey]
+    released = {"image": {"mode": "RGB", "size": None}}
+    assert Dataset.from_images(tmp_path, like=released)["x"][0, 0, 0].tolist() == [200, 0, 0]

@@ -1,5 +1,6 @@
 import itertools
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -79,13 +80,13 @@ def test_uneven_batches_are_refused(lengths):
 
 def test_objects_that_augment_at_random_keep_their_checksum():
     noisy = Examples(lambda row: np.random.default_rng().random(2))
-    for make in (lambda: Dataset(noisy), lambda: Dataset(noisy, np.arange(10)), lambda: Dataset(stream())):
+    for make in (lambda: Dataset(noisy), lambda: Dataset(noisy, np.arange(10)), lambda: Dataset.from_stream(stream())):
         assert make().checksum() == make().checksum()
     assert Dataset(noisy, np.arange(10)).checksum() != Dataset(noisy, np.arange(10)[::-1]).checksum()
 
 
 def test_a_stream_gives_its_batches_as_they_come(epoch):
-    data = Dataset(lambda: stream(last=1))
+    data = Dataset.from_stream(lambda: stream(last=1))
     assert (data.size, data.batches(7), data.resumes_exactly) == (None, None, False)
     for number in range(2):
         batches = epoch(data, 7, seed=0, epoch=number)
@@ -107,14 +108,14 @@ class SameIterator:
 
 @pytest.mark.parametrize("make", [stream, SameIterator])
 def test_a_one_shot_stream_is_whole_once_and_then_an_error(make, epoch):
-    data = Dataset(make())
+    data = Dataset.from_stream(make())
     assert joined(epoch(data, 4)) == list(range(600))
     with pytest.raises(RuntimeError, match="only once"):
         epoch(data, 4, epoch=1)
 
 
 def test_stopping_a_one_shot_stream_loses_nothing_read_ahead(epoch):
-    data = Dataset(stream())
+    data = Dataset.from_stream(stream())
     windows = data.windows(4, seed=None)
     used = len(next(windows).rows)
     next(windows)
@@ -130,7 +131,7 @@ def test_an_error_met_in_reading_ahead_is_not_forgotten(epoch):
         failed.set()
         raise ZeroDivisionError
 
-    data = Dataset(failing())
+    data = Dataset.from_stream(failing())
     windows = data.windows(4, seed=None)
     while not failed.wait(0.3):
         next(windows)
@@ -140,7 +141,7 @@ def test_an_error_met_in_reading_ahead_is_not_forgotten(epoch):
 
 
 def test_an_endless_stream_can_be_left():
-    windows = Dataset((np.full(2, number), np.zeros(2)) for number in itertools.count()).windows(2, seed=0)
+    windows = Dataset.from_stream((np.full(2, number), np.zeros(2)) for number in itertools.count()).windows(2, seed=0)
     assert next(windows).data["x"][:2].tolist() == [0, 0]
     windows.close()
 
@@ -158,6 +159,60 @@ def test_steps_may_vary_only_where_declared(epoch):
 
 def test_a_streams_error_arrives_as_itself(epoch):
     with pytest.raises(ZeroDivisionError):
-        epoch(Dataset(np.ones(2) * (1 // number) for number in (2, 1, 0)), 2)
+        epoch(Dataset.from_stream(np.ones(2) * (1 // number) for number in (2, 1, 0)), 2)
     with pytest.raises(ValueError, match="empty"):
         Dataset(iter([]))
+
+
+class IterableDataset:
+    """As PyTorch's: `[i]` only raises, and a subclass may have a length."""
+
+    def __init__(self, *fields):
+        self.fields = fields
+
+    def __len__(self):
+        return len(self.fields[0])
+
+    def __getitem__(self, row):
+        raise NotImplementedError
+
+    def __iter__(self):
+        return zip(*self.fields, strict=True)
+
+
+@pytest.mark.parametrize("read", [Dataset, Dataset.from_rows])
+@pytest.mark.parametrize("mem_size", [None, 2000])
+def test_a_stream_of_examples_is_batched_and_shuffled_and_loses_no_row(read, mem_size, xy, epoch):
+    data = read(IterableDataset(*xy), mem_size=mem_size)
+    assert joined(epoch(data, 10)) == xy[0].tolist()
+    first, second = (epoch(data, 10, seed=0, epoch=number) for number in range(2))
+    assert [len(batch["y"]) for batch in first] == [10] * 10 + [3]
+    assert sorted(joined(first)) == sorted(joined(second)) == xy[0].tolist() != joined(first) != joined(second)
+    assert all((batch["x"] == xy[0][batch["y"]]).all() for batch in first)
+    assert joined(epoch(data, 10, seed=0, start=3)) == joined(first[3:])
+    assert data.storage.ignored_options(10, True) is None
+
+
+def test_items_that_could_be_examples_or_batches_are_reported(xy, epoch):
+    x, images = xy[0], np.zeros((5, 2, 2))
+    for source in (IterableDataset(images, images), zip(x, -x, strict=True)):
+        with pytest.warns(UserWarning, match="taken for a batch.*from_rows") as caught:
+            Dataset(source)
+        assert caught[0].filename == __file__
+    assert joined(epoch(Dataset.from_rows(zip(x, -x, strict=True)), 4)) == x.tolist()
+    with pytest.raises(ValueError, match="from_rows"):
+        Dataset.from_stream(zip(*xy, strict=True))
+
+
+def test_a_stream_of_batches_says_which_options_it_ignores():
+    ignored = Dataset.from_stream(stream).storage.ignored_options
+    assert ignored(16, True).startswith("batch_size=16 and shuffle=True cannot apply")
+    assert ignored(4, False) is ignored(None, False) is None
+
+
+def test_keys_are_renamed_and_class_names_kept():
+    source = Examples(lambda row: {"text": "unused", "ids": [row, 1], "label": row % 2})
+    source.features = {"label": SimpleNamespace(names=["no", "maybe"])}
+    data = Dataset.from_rows(source, {"x": "ids", "y": "label"})
+    assert (data[3]["x"].tolist(), data[3]["y"], data.schema) == ([3, 1], 1, {"classes": ["no", "maybe"]})
+    assert Dataset.from_rows(source, {"x": "ids"}).schema is None

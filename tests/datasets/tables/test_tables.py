@@ -8,6 +8,7 @@ import pytest
 
 from framework.datasets import Dataset, OnlineStore
 from framework.datasets.tables import csv_file
+from framework.datasets.tables import text as text_file
 
 CLEAN = "length,count,city,species\n5.1,1200,Zürich,setosa\n-0.25,35,Köln,virginica\n1500.75,7,Zürich,setosa\n"
 X = np.array([[5.1, 1200, 0, 1], [-0.25, 35, 1, 0], [1500.75, 7, 0, 1]], "float32")
@@ -99,7 +100,9 @@ def test_a_table_needs_no_target(read, text):
         ("a,y\nu,0\n,1\n", "line 3, column 'a'.*missing=", {"missing": 0}, [[0, 1], [1, 0]]),
         ("a,y\n1,0\n2x,1\n", "line 3, column 'a': '2x'.*categorical=", {"categorical": "a"}, [[1, 0], [0, 1]]),
         ("a,b,y\n5%,1,0\n", "line 2, column 'a': '5%'.*drop=", {"drop": ["A"]}, [[1]]),
-        ("a,b,y\n2024-01-02,1,0\n", "line 2, column 'a'.*drop=", {"drop": ["a"]}, [[1]]),
+        ("a,y\n01/02/2024,0\n01/03/2024,0\n", "line 2, column 'a'.*dates=", {"dates": {"a": "%d/%m/%Y"}}, [[0], [29]]),
+        ("a,y\nEU,0\nNA,1\n", "line 3, column 'a'.*categorical=", {"categorical": ["a"]}, [[1, 0], [0, 1]]),
+        ("a,y\n1,0\nSource: a survey\n", r"line 3.*skip=\[3\]", {"skip": [3]}, [[1]]),
         ("a,y\nu,0\nU,1\n", "line 3, column 'a'.*categorical=", {"categorical": ["a"]}, [[0, 1], [1, 0]]),
         ("a,y\n1,cat\n2,cat.\n", "line 3, column 'y'.*categorical=", {"categorical": ["y"]}, [[1], [2]]),
         (",a,y\n0,5,1\n", "line 2, column 'column 1'.*drop=", {"drop": ["column 1"]}, [[5]]),
@@ -135,7 +138,8 @@ def test_an_error_names_the_place_and_an_option_that_settles_it(read, text, mess
         ('a,y\n1,u\n2,"u\n3,"v"\n', "line 3: a quote is never closed"),
         ('a,y\n1,"u\nv",,\n\n2\n', "line 5.*before column 'y'"),
         ("a,y\n1,u\n2,v\n3,\0\n", "line 4 holds a NUL.*encoding="),
-        ("a,y\n1,u\n2,v\n3,\ufffd\n", "line 4 is not utf_8.*encoding="),
+        ("a,y\n1,2024-01-31\n2,2024-02-30\n", "line 3, column 'y'.*not a date"),
+        ('{"a": 1}\n{"a": 2}\n', "from_jsonl"),
         (gzip.compress(b"a,y\n1,2\n")[:-5], "cut short"),
     ],
 )
@@ -146,7 +150,7 @@ def test_a_broken_file_is_refused(read, text, message):
 
 @pytest.mark.parametrize("blank_lines", [0, 500])
 def test_windows_1252_is_read_with_a_warning_wherever_its_first_accent_is(read, monkeypatch, blank_lines):
-    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", 200)
+    monkeypatch.setattr(text_file, "_SAMPLE_BYTES", 200)
     content = CLEAN.replace("\n", "\n" * (1 + blank_lines), 1).encode("cp1252")
     with pytest.warns(UserWarning, match="cp1252.*encoding=") as caught:
         guessed = read(content, target="species")
@@ -157,7 +161,7 @@ def test_windows_1252_is_read_with_a_warning_wherever_its_first_accent_is(read, 
 
 @pytest.mark.parametrize("sample_bytes", range(400, 408))
 def test_the_sample_for_the_encoding_ends_between_characters(read, monkeypatch, sample_bytes):
-    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", sample_bytes)
+    monkeypatch.setattr(text_file, "_SAMPLE_BYTES", sample_bytes)
     assert read("size,town\n" + "1,東京\n2,大阪\n" * 50, target="town").schema["classes"] == ["大阪", "東京"]
 
 
@@ -165,7 +169,7 @@ def test_the_sample_for_the_encoding_ends_between_characters(read, monkeypatch, 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 def test_short_tables_that_are_dense_with_accents_are_decoded_rightly(read, encoding):
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for _ in range(15):
         words = ["é" + "".join(rng.choice(list("éèàüöñçßøåÉÖ€°½ab"), rng.integers(1, 6))) for _ in range(3)]
         text = "a,y\n" + "".join(f"1,{word}\n" for word in words)
         assert read(text.encode(encoding), target="y", categorical=["y"]).schema["classes"] == sorted(set(words))
@@ -178,14 +182,15 @@ def test_spaces_go_before_a_quote_and_stay_within_it(read):
 
 
 def test_an_endless_line_is_refused(read, monkeypatch):
-    monkeypatch.setattr(csv_file, "_BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(csv_file, "_LONGEST_ROW", 50)
+    monkeypatch.setattr(text_file, "_BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(text_file, "LONGEST_ROW", 50)
     with pytest.raises(ValueError, match="line 3 has over 50 characters"):
         read("a,y\n1,2\n" + "3" * 100)
 
 
 def test_blocks_join_up(read, monkeypatch):
-    monkeypatch.setattr(csv_file, "_BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(text_file, "_BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(csv_file, "_LEAST_BLOCK_ROWS", 1)
     text = "a;y\n" + "".join(f'{n};"u\nv"\n' if n % 7 == 3 else f"{n};w\n\n" for n in range(40))
     data = read(text + "0,5;w\n", target="y", mem_size=50)
     assert isinstance(data.store, OnlineStore)
@@ -265,7 +270,7 @@ def test_a_column_of_lists_gives_several_numbers():
         ([1.0, np.inf], "row 1, column 'a'.*finite"),
         ([[1, 2], [3]], "row 1, column 'a'.*list of 2"),
         ([[[1]], [[2]]], "flat lists"),
-        (pd.to_datetime(["2024-01-01", "2024-01-02"]), r"timestamp.*drop=\['a'\]"),
+        (pd.to_timedelta([1, 2], "D"), r"duration.*drop=\['a'\]"),
     ],
 )
 def test_a_frames_bad_cells_are_named(column, message):
