@@ -41,18 +41,20 @@ def check_schema(schema: Schema | None, expected: Schema | None, what: str) -> N
                 "so the same numbers would mean other things. Read it with like=train or like=model."
             )
     for field, names in schema.get("frames", {}).items():
-        if names == (trained := expected.get("frames", {}).get(field, names)):
+        trained = _trained_columns(expected, field)
+        if not trained or names == trained:
             continue
         problem = f"{what} has the columns {brief(names)} in {field!r}, but the training data has {brief(trained)}."
-        if _are_misplaced(names, trained):
+        if len(names) == len(trained) and _are_misplaced(names, trained):
             raise ValueError(f"{problem} Name them alike, and put them in order with like=train or like=model.")
-        warnings.warn(f"{problem} They are matched by position.", stacklevel=2)
+        if field in expected.get("frames", {}):
+            warnings.warn(f"{problem} They are matched by position.", stacklevel=2)
 
 
 def in_training_order(values: Any, schema: Schema | None, field: str = "x") -> Any:
     """A frame with its columns in the order that they had in the training data's `field`. Anything else stays."""
     names, schema = _column_names(values), schema or {}
-    trained = schema.get("frames", {}).get(field) or (field == "x" and schema.get("columns"))
+    trained = _trained_columns(schema, field)
     if not names or not trained or names == trained:
         return values
     if sorted(names) == sorted(trained) and len(set(names)) == len(names):
@@ -71,6 +73,11 @@ def with_frames_in_order(fields: dict[str, Any], like: Schema | None) -> tuple[d
         return {name: in_training_order(values, like, name) for name, values in fields.items()}, {}
     frames = {name: names for name, values in fields.items() if (names := _column_names(values))}
     return fields, {"frames": frames} if frames else {}
+
+
+def _trained_columns(schema: Schema, field: str) -> list[str]:
+    """The columns of the frame that this field was, or of the table that it came from."""
+    return schema.get("frames", {}).get(field, schema.get("columns", []) if field == "x" else [])
 
 
 def _are_misplaced(names: list[str], trained: list[str]) -> bool:

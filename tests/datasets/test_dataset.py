@@ -188,8 +188,9 @@ def test_a_frames_columns_are_matched_by_name():
     train, swapped = Dataset(frame, ["ill"]), frame[["dose", "age"]]
     assert Dataset(swapped, ["ill"], like=train)["x"].tolist() == [[1, 2]]
     assert in_training_order(swapped, train.schema).to_numpy().tolist() == [[1, 2]]
-    with pytest.raises(ValueError, match="like=train"):
-        check_schema(Dataset(swapped).schema, train.schema, "The data")
+    for trained in (train, Dataset.from_frame(frame)):
+        with pytest.raises(ValueError, match="like=train"):
+            check_schema(Dataset(swapped).schema, trained.schema, "The data")
     with pytest.raises(ValueError, match="Name them alike"):
         Dataset(swapped.rename(columns={"age": "years"}), like=train)
     with pytest.warns(UserWarning, match="by position"):

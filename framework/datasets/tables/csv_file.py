@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from framework._support.files import PathLike
 from framework.datasets.tables.dialect import detect_layout
 from framework.datasets.tables.records import Records, parse, unclosed_quote, whole_rows
-from framework.datasets.tables.table import Column, Table, chunk_rows
+from framework.datasets.tables.table import Column, Table, chunk_rows, folded
 from framework.datasets.tables.text import LONGEST_ROW, TextFile
 
 _SAMPLE_LINES = 200
@@ -113,14 +113,18 @@ class CsvFile(Table):
 
     def _repeats_header(self, records: Records) -> np.ndarray:
         """Mark the rows that are the header again, as in files that were joined end to end."""
-        repeats = np.ones(len(records.widths), bool)
+        repeats, header = np.zeros(len(records.widths), bool), [folded(name) for name in self.header]
         # A header of numbers, such as 0,1,2, may well come again as a row.
-        if not any(character.isalpha() for name in self.header for character in name):
-            return ~repeats
-        for name, cells in zip(self.header, records.columns, strict=False):
-            repeats &= np.asarray(pc.equal(pc.utf8_lower(cells), pc.utf8_lower(pa.scalar(name))))
-            if not repeats.any():
-                break
+        if not any(character.isalpha() for name in header for character in name):
+            return repeats
+        names = pc.utf8_lower(pa.array([*self.header, ""]))
+        suspects = [np.asarray(pc.is_in(pc.utf8_lower(cells), names)) for cells in records.columns[:3]]
+        for row in np.flatnonzero(np.all(suspects, axis=0) & (records.widths == len(header))):
+            cells = [folded(column[row].as_py()) for column in records.columns[: len(header)]]
+            repeats[row] = cells == header
+            if not repeats[row] and sorted(cells) == sorted(header):
+                line = records.lines[row]
+                self.note("order", f"line {line} has the header's names in another order. Put all rows in one order.")
         if len(self.names) == 1 and repeats.any():
             self.note("header", f"line {records.lines[repeats.argmax()]} repeats the header, and was left out.")
         return repeats

@@ -1,6 +1,7 @@
 """Reading a column's cells as dates, in days since 1970."""
 
 import math
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -14,7 +15,10 @@ ISO = "iso"  # Stands for the forms that can be read in only one way. Any other 
 _SECONDS_A_DAY = 86400
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_FIRST = r"^\d{4}(-\d\d-|/\d\d/)\d\d([T ]\d\d:\d\d.*)?$"
-_DAY_FIRST = r"^\d\d\.\d\d\.\d{4}( \d\d:\d\d.*)?$"  # No country writes the month first with points.
+_DAY_FIRST = r"^(\d\d?)\.(\d\d?)\.(\d{4})( \d\d:\d\d.*)?$"  # No country writes the month first with points.
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NAMED = rf"^(\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -]\d{{4}}$"
+_NAMED_FORMS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def has_date_type(values: pa.Array) -> bool:
@@ -22,7 +26,7 @@ def has_date_type(values: pa.Array) -> bool:
 
 
 def look_like_dates(text: pa.Array) -> bool:
-    return bool(cells.matches(text, f"{_YEAR_FIRST}|{_DAY_FIRST}").all())
+    return bool(cells.matches(text, f"{_YEAR_FIRST}|{_DAY_FIRST}|{_NAMED}").all())
 
 
 def as_days(column: Column, form: str) -> cells.Numbers:
@@ -49,8 +53,12 @@ def _days(word: str, form: str) -> float:
     if form != ISO:
         with suppress(ValueError):
             return _since_1970(datetime.strptime(word, form))
-    if word[2:3] == ".":
-        word = f"{word[6:10]}-{word[3:5]}-{word[:2]}{word[10:]}"
+    for named in _NAMED_FORMS if re.match(_NAMED, word) else ():
+        with suppress(ValueError):
+            return _since_1970(datetime.strptime(word.replace(",", "").replace("-", " "), named))
+    if parts := re.match(_DAY_FIRST, word):
+        day, month, year, time = parts.groups("")
+        word = f"{year}-{month:0>2}-{day:0>2}{time}"
     with suppress(ValueError):
         return _since_1970(datetime.fromisoformat(word.replace("/", "-").removesuffix(" UTC")))
     return math.nan

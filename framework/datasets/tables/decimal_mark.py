@@ -16,6 +16,7 @@ _OTHER = {".": ",", ",": "."}
 class Notation(NamedTuple):
     decimal: str
     is_notable: bool  # Whether `like=` needs it. It is false for plain numbers between commas, and for a mere default.
+    is_inferred: bool = False  # From some of the cells, and so perhaps not true of the others.
 
 
 def detect_notation(table: Table, names: Sequence[str], like: Schema | None) -> Notation:
@@ -28,21 +29,18 @@ def detect_notation(table: Table, names: Sequence[str], like: Schema | None) -> 
     doubts: dict[str, tuple[Column, np.ndarray]] = {}
     for chunk in table.chunks(names):
         has_commas = any(holds_any(column.cells, b",") for column in chunk.values())
-        votes = {}
+        votes = 0
         for name, column in chunk.items():
             if holds_any(column.cells, b".,"):
                 point, comma = matches(column.cells, NUMBER["."]), matches(column.cells, NUMBER[","])
-                votes[name] = int((point & ~comma).sum()) - int((comma & ~point).sum())
+                votes += int((point & ~comma).sum()) - int((comma & ~point).sum())
                 if (both := point & comma & matches(column.cells, "[.,]")).any():
                     doubts.setdefault(name, (column, both))
-                if votes[name] > 0 and not has_commas:
+                if votes > 0 and not has_commas:
                     break  # No other column can vote against it.
-        if total := sum(votes.values()):
-            decimal = "." if total > 0 else ","
-            for name, (column, both) in doubts.items():
-                if not votes.get(name) and decimal != inherited:
-                    _note_if_outvoted(column, both, decimal)
-            return Notation(decimal, has_commas or table.delimiter != ",")
+        if votes:
+            decimal = "." if votes > 0 else ","
+            return Notation(decimal, has_commas or table.delimiter != ",", is_inferred=decimal != inherited)
     if inherited:
         return Notation(inherited, True)
     for column, both in doubts.values():
@@ -52,16 +50,21 @@ def detect_notation(table: Table, names: Sequence[str], like: Schema | None) -> 
     return Notation(".", bool(doubts) and table.delimiter != ",")
 
 
-def _note_if_outvoted(column: Column, doubtful: np.ndarray, decimal: str) -> None:
-    """Warn where only other columns say that this one's 1,250 is a thousand and more, and they may well be wrong."""
-    grouped = doubtful & matches(column.cells, f"[{_OTHER[decimal]}]")
-    has_small_numbers = matches(column.cells, r"^[-+]?[1-9]\d{0,2}$").any()
-    is_usual = _USUAL.get(column.table.delimiter, decimal) == decimal
-    if grouped.any() and not (is_usual and (has_small_numbers or column.table.delimiter == ",")):
-        row = grouped.argmax()
+def note_doubtful_thousands(column: Column, decimal: str) -> None:
+    """Warn where only other cells say that 1,250 is a thousand and more, and they may well be wrong."""
+    cells, delimiter, other = column.cells, column.table.delimiter, _OTHER[decimal]
+    if (delimiter, decimal) == (",", ".") or not holds_any(cells, other.encode()):
+        return
+    has_mark, fits_other = matches(cells, f"[{other}]"), matches(cells, NUMBER[other])
+    is_proven = (has_mark & ~fits_other).any()  # By a cell such as 1,200.5.
+    is_usual = _USUAL.get(delimiter, decimal) == decimal
+    # A column with three decimals has them in every cell, so 35 or 2,5 beside 1.200 speaks for thousands.
+    is_likely = is_usual and matches(cells, rf"^[-+]?[1-9]\d{{0,2}}$|[{decimal}]").any()
+    if has_mark.any() and not (is_proven or is_likely):
+        row = has_mark.argmax()
         column.table.note(
             "decimal",
-            f"{column.cells[row].as_py()!r} in line {column.places[row]}, column {column.name!r}, was read as "
-            f"thousands, because the decimal mark of other columns is {decimal!r}. Pass decimal={decimal!r} to "
-            "confirm it, or write all columns with one mark.",
+            f"{cells[row].as_py()!r} in line {column.places[row]}, column {column.name!r}, was read as thousands, "
+            f"because the decimal mark of other cells is {decimal!r}. Pass decimal={decimal!r} to confirm it, or "
+            "write all numbers with one mark.",
         )

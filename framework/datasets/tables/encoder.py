@@ -13,7 +13,7 @@ from framework.datasets.schema import Schema, brief, schema_of
 from framework.datasets.sources.files import Spool, memory_budget
 from framework.datasets.tables import cells, dates
 from framework.datasets.tables.categories import Coder
-from framework.datasets.tables.decimal_mark import detect_notation
+from framework.datasets.tables.decimal_mark import Notation, detect_notation, note_doubtful_thousands
 from framework.datasets.tables.options import TableOptions, Target, check_options, listed
 from framework.datasets.tables.survey import survey
 from framework.datasets.tables.table import Column, Table
@@ -34,14 +34,14 @@ def encode_table(table: Table, target: Target, options: TableOptions) -> tuple[d
     dropped = [table.require(name, "drop") for name in listed(options.get("drop"))]
     _check_unnamed(table, dropped)
     if like is None:
-        schema, decimal = _learn(table, target, dropped, options)
+        schema, notation = _learn(table, target, dropped, options)
         found = _match(table, schema, target, dropped)
     else:
         _check_like(schema := like, options)
         found = _match(table, schema, target, dropped)
         numeric = [own for name, own in found.items() if _categories(schema, name) is None]
-        decimal = detect_notation(table, numeric, schema).decimal
-    encoder = _Encoder(table, schema, found, decimal, options)
+        notation = detect_notation(table, numeric, schema)
+    encoder = _Encoder(table, schema, found, notation, options)
     fields = _collect(table, encoder.pieces(), options.get("mem_size"))
     encoder.note_doubts()
     notices = list(table.notices.values())
@@ -52,7 +52,7 @@ def encode_table(table: Table, target: Target, options: TableOptions) -> tuple[d
     return fields, schema
 
 
-def _learn(table: Table, target: Target, dropped: list[str], options: TableOptions) -> tuple[Schema, str]:
+def _learn(table: Table, target: Target, dropped: list[str], options: TableOptions) -> tuple[Schema, Notation]:
     """The schema of a training table, and its decimal mark."""
     plan = _plan(table, target, dropped, options)
     categorical = {table.require(name, "categorical") for name in listed(options.get("categorical"))}
@@ -66,7 +66,7 @@ def _learn(table: Table, target: Target, dropped: list[str], options: TableOptio
     schema = survey(table, plan, categorical, formats, options.get("missing"), notation.decimal)
     if notation.is_notable:
         schema["notation"] = {"delimiter": table.delimiter, "decimal": notation.decimal}
-    return schema | {"version": _VERSION}, notation.decimal
+    return schema | {"version": _VERSION}, notation
 
 
 def _collect(table: Table, pieces: Iterator[dict[str, np.ndarray]], mem_size: float | None) -> dict[str, np.ndarray]:
@@ -142,9 +142,10 @@ class _Encoder:
     """Turns a table into pieces of fields. `found` has the table's own name for each of the schema's columns."""
 
     def __init__(
-        self, table: Table, schema: Schema, found: dict[str, str], decimal: str, options: TableOptions
+        self, table: Table, schema: Schema, found: dict[str, str], notation: Notation, options: TableOptions
     ) -> None:
-        self.table, self.schema, self.found, self.decimal = table, schema, found, decimal
+        self.table, self.schema, self.found = table, schema, found
+        self.decimal, self.decimal_is_inferred = notation.decimal, notation.is_inferred
         self.missing, self.has_like = options.get("missing"), options.get("like") is not None
         self.inputs, self.targets = set(schema["columns"]), set(listed(schema["target"]))
         self.integers = set(schema["integers"])
@@ -239,6 +240,8 @@ class _Encoder:
             read = self._lists(name, column)
         elif cells.is_text(column.cells) or cells.is_numeric(column.cells.type):
             read = cells.as_numbers(column.cells, self.decimal)
+            if self.decimal_is_inferred:
+                note_doubtful_thousands(column, self.decimal)
             if self.has_like:
                 self.totals.add_numbers(column, read.values)
         else:

@@ -50,7 +50,9 @@ class _Tally:
             self._add_dates(column)
         elif cells.is_list(values) and cells.is_numeric(values.type.value_type):
             self.width = self.width or next((len(row) for row in values if row.is_valid), None)
-            self.integers &= cells.as_numbers(values.flatten(), decimal).integers
+            numbers = cells.as_numbers(values.flatten(), decimal)
+            self.integers &= numbers.integers
+            self._find_merged(numbers.values[~numbers.missing])
         elif cells.is_text(values) or cells.is_numeric(values.type):
             self._add_cells(column, decimal, is_label, totals)
         else:
@@ -195,20 +197,17 @@ def survey(
             schema["fill"][name] = float(missing or 0)
         elif filled and tally.numbers:
             schema["fill"][name] = float(tally.total / tally.numbers - origin)
-        whole = float(schema["fill"].get(name, 0)).is_integer() or not tally.has_gaps
+        fill = float(schema["fill"].get(name, 0))
+        whole = (fill.is_integer() and abs(fill) < cells.EXACT_IN_FLOAT64) or not tally.has_gaps
         if not tally.words and tally.integers and whole and name not in inputs:
             schema["integers"].append(name)
-        elif merged := tally.merged.get(plan["dtype"]):
-            remedy = "dtype='float64' for a float64 model, " if "float64" not in tally.merged else ""
-            table.note(
-                f"merged {name}",
-                f"{plan['dtype']} cannot tell {merged} apart in column {name!r}. Subtract a large offset first, or "
-                f"pass {remedy}drop=[{name!r}], or for ids separate=[{name!r}] or categorical=[{name!r}].",
-            )
-    if len(tallies) > 1 and len(places := {tally.categories.get(name) for name, tally in tallies.items()}) == 1:
-        [place] = places
-        if place is not None:
-            table.note("header", f"{table.unit} {place} repeats the header. To leave it out, pass skip=[{place}].")
+    exact = set(schema["integers"])
+    if not targets <= exact:
+        exact -= targets  # Several targets share one dtype.
+    for name, tally in tallies.items():
+        if name not in exact:
+            _note_merged(table, tally, plan["dtype"])
+    _note_header(table, tallies)
     return schema
 
 
@@ -223,6 +222,23 @@ def _count(
             if len(chunk[name].cells):
                 tally.add(chunk[name], decimal, name == plan["target"], totals)
     return tallies, totals
+
+
+def _note_merged(table: Table, tally: _Tally, dtype: str) -> None:
+    if merged := tally.merged.get(dtype):
+        name, wider = tally.name, "" if "float64" in tally.merged else "dtype='float64' for a float64 model, "
+        table.note(
+            f"merged {name}",
+            f"{dtype} cannot tell {merged} apart in column {name!r}. Subtract a large offset first, or pass "
+            f"{wider}drop=[{name!r}], or for ids separate=[{name!r}] or categorical=[{name!r}].",
+        )
+
+
+def _note_header(table: Table, tallies: dict[str, _Tally]) -> None:
+    """A frame that was read from joined files has their second header as a row."""
+    place, *others = {tally.categories.get(name) for name, tally in tallies.items()}
+    if len(tallies) > 1 and place is not None and not others:
+        table.note("header", f"{table.unit} {place} repeats the header. To leave it out, pass skip=[{place}].")
 
 
 def _note_twins(table: Table, tally: _Tally) -> None:

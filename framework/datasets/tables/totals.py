@@ -1,5 +1,6 @@
 """Noticing a row of totals, which spreadsheets put at the foot or the head of a table."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +10,9 @@ from framework.datasets.tables import cells
 from framework.datasets.tables.table import Column, Table
 
 _WORDS = "total(s|e|es|t)?|totaal|sum(me|a|ma)?|somme|gesamt(summe)?|insgesamt|итого|合計|合计"
-_TOTAL = rf"(?i)^((grand|sub)[ -]?)?({_WORDS})\s*:?$"
+_TOTAL = rf"(?i)^(grand )?({_WORDS})\s*:?$"
+_SUBTOTAL = r"(?i)^(sub[ -]?total|zwischensumme|sous-total)"
+_PHRASE = rf"(?i)^({_WORDS}) | total$"  # "Total sales", but also "total loss": it counts only beside a sum.
 _AVERAGE = r"(?i)^(average|mean|mittelwert|moyenne)\s*:?$"
 _ROUNDING = 1e-3  # A sheet adds up more digits than it shows.
 _CONVINCING_TERMS = 5  # One column's value may be the sum of fewer by chance.
@@ -25,9 +28,10 @@ class _Sums:
     terms: int = 0
     largest: float = 0.0
 
-    def is_sum_of_the_rest(self, value: float) -> bool:
+    def is_sum_of_the_rest(self, value: float, is_labelled: bool) -> bool:
+        """Where values have both signs, a small one is often the sum of the rest by chance."""
         is_sum = abs(self.total - 2 * value) <= _ROUNDING * abs(value)
-        return self.terms > 2 and abs(value) == self.largest and is_sum
+        return self.terms > 2 and value != 0 and is_sum and (is_labelled or abs(value) == self.largest)
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Totals:
 
     def add_words(self, column: Column, coded: pa.DictionaryArray) -> None:
         self._add_places(column)
-        is_label = cells.matches(coded.dictionary, f"{_TOTAL}|{_AVERAGE}")
+        is_label = cells.matches(coded.dictionary, "|".join([_TOTAL, _SUBTOTAL, _PHRASE, _AVERAGE]))
         for row in np.flatnonzero(is_label[coded.indices.to_numpy()])[-2:]:
             self.labelled[int(column.places[row])] = coded[row].as_py()
 
@@ -60,7 +64,8 @@ class Totals:
         """The first or last row, if it is the only one labelled as a total, and holds a column's sum."""
         if len(self.labelled) == 1:
             [place] = self.labelled
-            return place if self._summed(place) else None
+            is_average = re.search(_AVERAGE, self.labelled[place])
+            return place if self._summed(place) and not is_average else None
         return None
 
     def note_doubts(self) -> None:
@@ -70,9 +75,11 @@ class Totals:
             is_unlikely_by_chance = len(summed) > 1 or any(sums.terms > _CONVINCING_TERMS for sums in summed)
             if is_unlikely_by_chance and 2 * len(summed) >= len(self.sums):
                 self._note(place, "holds the sums of the other rows")
-        # Where it is not at the foot, such a word is a category like any other.
-        if self.sums and self.last_place in self.labelled:
-            self._note(self.last_place, f"is labelled {self.labelled[self.last_place]!r}")
+        # Elsewhere than at the foot "Total" is a category like any other, and so is an "Average" that comes often.
+        for place, label in self.labelled.items():
+            is_summary = re.search(_TOTAL, label) or (re.search(_AVERAGE, label) and len(self.labelled) == 1)
+            if self.sums and (re.search(_SUBTOTAL, label) or (is_summary and place == self.last_place)):
+                self._note(place, f"is labelled {label!r}")
 
     def _add_places(self, column: Column) -> None:
         if self.first_place is None:
@@ -83,8 +90,9 @@ class Totals:
         """The columns whose sum this row holds. Only the first row and the last are known."""
         if place not in (self.first_place, self.last_place):
             return []
-        is_last = place == self.last_place
-        return [sums for sums in self.sums.values() if sums.is_sum_of_the_rest(sums.last if is_last else sums.first)]
+        is_last, is_labelled = place == self.last_place, place in self.labelled
+        columns = self.sums.values()
+        return [sums for sums in columns if sums.is_sum_of_the_rest(sums.last if is_last else sums.first, is_labelled)]
 
     def _note(self, place: int, reason: str) -> None:
         self.table.note(

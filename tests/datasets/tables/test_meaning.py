@@ -41,6 +41,10 @@ def test_like_settles_a_doubtful_mark_in_files_of_the_same_kind(read, train, tes
     [
         ("b;a;y\n48.5;1,250;0\n", {}, "'1,250' in line 2.*decimal=", [1250]),
         ("b;a;y\n0,5;48.125;0\n", {}, "'48.125' in line 2.*decimal=", [48125]),
+        ("a;y\n0.5;0\n1,250;0\n", {}, "'1,250' in line 3.*decimal=", [0.5, 1250]),
+        ("s,a,y\nu,10,0\nv,-5,1\nw,4,0\nTotal sales,9,\n", {}, "line 5 is a row of totals", [10, -5, 4]),
+        ("s,a,y\nu,1,0\nSubtotal,1,0\nw,4,0\n", {}, "line 3 is labelled 'Subtotal'", [1, 1, 4]),
+        ("a,y\nu,v\ny,a\n", {}, "line 3 has the header's names in another order", [0, 1]),
         ("a,y\n400000001,0\n400000002,1\n", {}, "float32 cannot tell.*'a'", [4e8, 4e8]),
         ("a,y\n1700000000.5,0\n1700000002,1\n", {}, "float32 cannot tell.*'a'", [1.7e9, 1.7e9]),
         (f"a,y\n{2**60},0\n{2**60 + 1},1\n", {"dtype": "float64"}, "float64 cannot tell", [2**60, 2**60]),
@@ -61,12 +65,20 @@ def test_a_doubtful_reading_is_reported(read, text, options, message, last_input
     assert caught[0].filename == __file__
 
 
+def test_merging_is_reported_in_lists_and_among_several_targets(read):
+    with pytest.warns(UserWarning, match="cannot tell.*'a'"):
+        Dataset.from_frame(pd.DataFrame({"a": [[1700000000, 1], [1700000001, 1]]}))
+    with pytest.warns(UserWarning, match="cannot tell.*'u'"):
+        read("a,u,v\n1,400000001,0.5\n2,400000002,1\n", target=["u", "v"])
+
+
 def test_ordinary_tables_give_no_warning(read):
     values = np.random.default_rng(0).random((50_000, 2))
     values[:2, 0] = 0.3, 0.1 + 0.2
     assert len(Dataset.from_frame(pd.DataFrame(values))) == 50_000
     assert len(read("a,y\n1,0\n2,1\n3,0\n")) == 3
     assert len(read("brand,a\nTotal,1\nShell,2\n")) == 2
+    assert len(read("rating,a\nAverage,1\nGood,2\nAverage,5\n")) == 3
     assert len(read("0,1\n0,1\n1,0\n", target="1")) == 2
     assert len(read("a\n1\n2\n\n\n")) == 2
     assert len(read(SHOPS + "Total,12,410.75\n", skip=[5])) == 3

@@ -16,7 +16,8 @@ from framework.datasets.tables import csv_file, table
 from framework.datasets.tables import text as text_file
 
 TOWNS, KINDS = ["Köln", "New York", 'O"Fallon', "Zürich; ZH"], ["ash", "elm", "oak"]
-DATE_FORMS = {"%Y-%m-%d": False, "%Y/%m/%d": False, "%d.%m.%Y": False, "%Y-%m-%dT%H:%M:%SZ": False, "%m/%d/%Y": True}
+DATE_FORMS = {"%d-%b-%Y": False, "%B %d, %Y": False}
+DATE_FORMS |= {"%Y-%m-%d": False, "%Y/%m/%d": False, "%d.%m.%Y": False, "%Y-%m-%dT%H:%M:%SZ": False, "%m/%d/%Y": True}
 OPTIONS = {"target": "kind", "separate": ["id"], "categorical": ["grade"], "missing": -1}
 pytestmark = pytest.mark.filterwarnings("ignore:.*(read as cp1252|row of totals, and was left out|is empty, and was)")
 
