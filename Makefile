@@ -22,6 +22,8 @@ bench: $(VENV)/.bench
 	@mkdir -p build
 	$(BIN)/python benchmarks/run.py --latencies --json build/bench.json
 	$(BIN)/python benchmarks/chart.py build/bench.json build/bench.png
+	$(BIN)/python benchmarks/jobs.py
+	$(BIN)/python benchmarks/many.py
 	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/online.py

@@ -6,11 +6,12 @@ from framework.datasets import Dataset
 from framework.engine.run.function import function
 from framework.engine.run.processes import distribute
 from framework.layers import Layer
-from framework.model import Model, Sequential
+from framework.model import Ensemble, Model, Sequential
 from framework.trainers import Objective, Trainer
 
 __all__ = [
     "Dataset",
+    "Ensemble",
     "Layer",
     "Model",
     "Objective",

@@ -12,7 +12,7 @@ from framework.engine.compile import program
 
 ROOT = Path(__file__).parent.parent
 # Most of the tests' time is compiling. Those of exact repeats and of the kernels keep LLVM's optimisations on.
-OPTIMISED = {"trainer", "checkpoints", "processes", "function", "convolution", "pooling", "recurrence"}
+OPTIMISED = {"short_epochs", "trainer", "checkpoints", "processes", "function", "convolution", "pooling", "recurrence"}
 gc.set_threshold(50_000)  # graphs are many small objects
 
 

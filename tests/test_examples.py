@@ -20,6 +20,7 @@ LEARNED = {
     "fashion_mlp": ("Test accuracy:", 0.9, 1),
     "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
+    "optuna_search": ("three best together:", 0.93, 1),
     "seq2seq": ("each next letter:", 0.4, 1),  # 0.12 over the first epoch
     "theano_lenet": ("test error", 0, 10),  # in per cent
     "theano_logistic_regression": ("test error", 0, 10),

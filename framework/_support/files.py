@@ -1,19 +1,23 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import csv
 import errno
+import io
 import itertools
 import os
 import tempfile
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -74,3 +78,11 @@ def set_aside(path: PathLike, what: str) -> None:
         numbered = (target.with_name(f"{target.name}.{number}") for number in itertools.count(1))
         kept = target.replace(next(name for name in numbered if not name.exists()))
         warnings.warn(f"{path} held {what} of an earlier run, which is now {kept.name}.", stacklevel=3)
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """One line of a CSV file. Text that a spreadsheet would compute as a formula gets an apostrophe first."""
+    safe = (f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells)
+    text = io.StringIO()
+    csv.writer(text).writerow(safe)
+    return text.getvalue().removesuffix("\r\n") + "\n"

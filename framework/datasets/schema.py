@@ -51,6 +51,13 @@ def check_schema(schema: Schema | None, expected: Schema | None, what: str) -> N
             warnings.warn(f"{problem} They are matched by position.", stacklevel=2)
 
 
+def updated(schema: Schema | None, new: Schema | None) -> Schema | None:
+    """A model's schema once it has met data with the schema `new`, which may only name the columns of frames."""
+    if schema and new and new.keys() == {"frames"}:
+        return schema | new
+    return new or schema
+
+
 def in_training_order(values: Any, schema: Schema | None, field: str = "x") -> Any:
     """A frame with its columns in the order that they had in the training data's `field`. Anything else stays."""
     names, schema = _column_names(values), schema or {}

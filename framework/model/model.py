@@ -10,6 +10,7 @@ import numpy as np
 from framework._support.arguments import count
 from framework._support.files import PathLike
 from framework.datasets import Dataset
+from framework.datasets.schema import updated
 from framework.engine.types import Tensor
 from framework.layers.containers import apply_branch
 from framework.layers.core.layer import Layer
@@ -130,7 +131,7 @@ class Model(Layer):
         array([2.], dtype=float32)
         """
         dataset = data if isinstance(data, Dataset) else Dataset(data)
-        self.schema = dataset.schema or self.schema
+        self.schema = updated(self.schema, dataset.schema)
         fit_layers(self, trained_method(self), dataset, refit=True, batches=batches)
         return self
 

@@ -10,7 +10,7 @@ import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework.datasets import Dataset
-from framework.datasets.schema import check_schema
+from framework.datasets.schema import check_schema, in_training_order
 from framework.engine.compile import rows
 from framework.engine.compile.graph import BUILDING, with_default_updates
 from framework.engine.ops.checks import BadIndexError
@@ -47,6 +47,7 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
         raise TypeError(
             f"predict: method is a name and layer a layer or its path, not {request.method!r} and {request.layer!r}."
         )
+    named = {name: in_training_order(value, getattr(model, "schema", None), name) for name, value in named.items()}
     batches: list[list[np.ndarray]] = []
     sizes: list[int] = []
     done = 0
@@ -77,7 +78,7 @@ def _parts(model: Layer, inputs: tuple[Any, ...], batch_size: int) -> Iterator[t
             "This model knows its columns. Have them matched by name: Dataset.from_frame(frame, like=model)."
         )
     else:
-        yield inputs
+        yield (in_training_order(inputs[0], schema), *inputs[1:]) if inputs else ()
 
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
@@ -105,7 +106,8 @@ class Predictor:
                 raise TypeError(f"{describe(model)}.{request.method} gave {self._nest!r}, in which there is no tensor.")
             self._inputs = [variable for variable in tensors([args, kwargs]) if not isinstance(variable, Shared)]
             self._updates = _updates(model, result, self._outputs, request.training)
-            self._runner = Runner(self._inputs, self._outputs, self._updates, narrow=model.dtype == "float32")
+            narrow, shapes_seen = model.dtype == "float32", core(model).traces.shapes_seen
+            self._runner = Runner(self._inputs, self._outputs, self._updates, narrow=narrow, shapes_seen=shapes_seen)
         self._dtypes = [np.dtype(variable.dtype) for variable in self._inputs]
 
     def run(self, batch: list[Any], size: int, first_row: int, batch_size: int) -> list[np.ndarray]:

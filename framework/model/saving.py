@@ -12,7 +12,7 @@ from framework._support.selection import matching
 from framework.layers.core import applying, building
 from framework.layers.core.layer import Layer
 from framework.layers.core.passes import Pass
-from framework.layers.core.tree import core, describe, layers_in, needs_build, variables_in
+from framework.layers.core.tree import core, describe, layers_in, needs_build, own_dtype, variables_in
 from framework.layers.core.variables import adopt
 from framework.weights import format
 from framework.weights.assignment import LoadReport, assign, compare
@@ -83,7 +83,9 @@ def rebuild(model: Layer, inputs: Mapping[str, Any], schema: Any) -> None:
             if layer is not None and core(layer).built_at is None:
                 building.ensure_built(layer, *arguments(path))
 
-    vars(model)["schema"] = schema
+    for layer in layers_in(model).values():  # a model inside it, such as an Ensemble's member, may build by the schema
+        if own_dtype(layer) and (layer is model or layer.schema is None):
+            layer.schema = schema
     if "" in inputs and inputs[""].get("forward") and core(model).built_at is None:
         applying.trace(model, "forward", *arguments(""), training=False, learning=False)
     applying.run_pass(model, build_rest, (), training=False, learning=False)

@@ -14,6 +14,7 @@ from pytensor.compile import Mode
 from pytensor.graph import Variable
 
 from framework._support.arguments import count, positive, real
+from framework.engine.compile.graph import BUILDING
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
@@ -267,13 +268,7 @@ class Optimizer(ABC):
 
     def current_rate(self) -> float:
         """The rate that the next update will use."""
-        rate = self.learning_rate
-        if callable(rate):
-            steps = int(self._steps.get_value())
-            rate = rate(steps if isinstance(rate, Schedule) else T.constant(steps, dtype="int64"))
-        if isinstance(rate, Variable):
-            rate = rate.eval(mode=Mode(linker="py", optimizer=None))
-        return float(rate) * self.rate_scale
+        return rate_after(self, int(self._steps.get_value()))
 
     def named_state(self) -> dict[str, Shared]:
         """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""
@@ -436,6 +431,17 @@ class Optimizer(ABC):
         if rate.ndim:
             raise ValueError(f"The schedule must give a scalar rate, and it gave shape {rate.type.shape}.")
         return T.cast(rate, dtype) * T.cast(self._rate_scale, dtype)
+
+
+def rate_after(optimizer: Optimizer, updates: int) -> float:
+    """The rate of the update that follows this many."""
+    rate = optimizer.learning_rate
+    if callable(rate):
+        rate = rate(updates if isinstance(rate, Schedule) else T.constant(updates, dtype="int64"))
+    if isinstance(rate, Variable):
+        with BUILDING:
+            rate = rate.eval(mode=Mode(linker="py", optimizer=None))
+    return float(rate) * optimizer.rate_scale
 
 
 def bias(decay: float, step: Tensor) -> Tensor:

@@ -3,15 +3,18 @@
 from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
 from framework.trainers.callbacks.timing import TimeLimit, ValidateEvery
 from framework.trainers.callbacks.watching import EarlyStopping, KeepBest, ReduceOnPlateau
+from framework.trainers.comparison import Comparison
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import History
 from framework.trainers.interface import Callback
+from framework.trainers.many import run_all
 from framework.trainers.objective import Objective
 from framework.trainers.trainer import Trainer
 
 __all__ = [
     "CSVLog",
     "Callback",
+    "Comparison",
     "EarlyStopping",
     "History",
     "JSONLinesLog",
@@ -23,4 +26,5 @@ __all__ = [
     "TimeLimit",
     "Trainer",
     "ValidateEvery",
+    "run_all",
 ]

@@ -1,6 +1,7 @@
-"""Drawing a history."""
+"""Drawing histories."""
 
 import math
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from framework._support.files import PathLike
 from framework._support.selection import compile_pattern
 
 _COLOURS = {"train": "#1f6fb4", "valid": "#d9701a", "": "#555555"}
+_DASHES = ("-", "--", ":", "-.")  # for when the ten colours are used up
 
 
 def draw(history: Any, path: PathLike | None, only: str) -> Any:
@@ -20,30 +22,59 @@ def draw(history: Any, path: PathLike | None, only: str) -> Any:
         split, _, rest = name.partition("_")
         split, title = (split, rest) if split in _COLOURS else ("", name)
         panels.setdefault(title, {})[split] = name
-    if not panels:
-        raise ValueError(
-            f"There is nothing to plot for {only!r}. The history has: {', '.join(history) or 'nothing yet'}."
-        )
-    columns = min(len(panels), 3)
-    rows = math.ceil(len(panels) / columns)
-    size: dict[str, Any] = {"figsize": (4.2 * columns, 3.2 * rows), "layout": "constrained"}
-    # pyplot only for a figure that is to be shown: it keeps every figure alive, and may want a screen.
-    module = require("matplotlib.pyplot" if path is None else "matplotlib.figure", "History.plot")
-    figure = module.figure(**size) if path is None else module.Figure(**size)
     in_steps = bool(fine) or not by_epoch
-    for index, (title, names) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, index, title=title, xlabel="step" if in_steps else "epoch")
-        for split, name in names.items():
+
+    def draw_panel(axes: Any, title: str) -> None:
+        for split, name in panels[title].items():
             if name in fine:
                 axes.plot(fine.steps, fine[name], color=_COLOURS[split], alpha=0.45, label=f"{split} by step".strip())
             if name in history:
                 x = history.steps if in_steps else range(1, len(history.steps) + 1)
                 axes.plot(x, history[name], color=_COLOURS[split], marker="." if len(x) < 50 else "", label=split)
+
+    _require_some(panels, only, history)
+    return _figure(panels, draw_panel, "step" if in_steps else "epoch", path)
+
+
+def draw_together(histories: Mapping[str, Any], path: PathLike | None, only: str) -> Any:
+    """A panel for each figure, with a curve for each run."""
+    names = dict.fromkeys(name for history in histories.values() for name in history)
+    titles = list(filter(compile_pattern(only, "plot").search, names))
+
+    def draw_panel(axes: Any, title: str) -> None:
+        for index, (run, history) in enumerate(histories.items()):
+            if title in history:
+                dashes = _DASHES[index // 10 % len(_DASHES)]
+                axes.plot(history.steps, history[title], color=f"C{index}", linestyle=dashes, label=run)
+
+    _require_some(titles, only, names)
+    return _figure(titles, draw_panel, "step", path)
+
+
+def _require_some(titles: Collection[str], only: str, names: Collection[str]) -> None:
+    if not titles:
+        raise ValueError(
+            f"There is nothing to plot for {only!r}. The history has: {', '.join(names) or 'nothing yet'}."
+        )
+
+
+def _figure(titles: Collection[str], draw_panel: Callable[[Any, str], None], unit: str, path: PathLike | None) -> Any:
+    columns = min(len(titles), 3)
+    rows = math.ceil(len(titles) / columns)
+    size: dict[str, Any] = {"figsize": (4.2 * columns, 3.2 * rows), "layout": "constrained"}
+    # pyplot only for a figure that is to be shown: it keeps every figure alive, and may want a screen.
+    module = require("matplotlib.pyplot" if path is None else "matplotlib.figure", "Plotting")
+    figure = module.figure(**size) if path is None else module.Figure(**size)
+    for index, title in enumerate(titles, 1):
+        axes = figure.add_subplot(rows, columns, index, xlabel=unit)
+        axes.set_title(title, parse_math=False)
+        draw_panel(axes, title)
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-        if any(names):
-            axes.legend(frameon=False)
+        if axes.get_legend_handles_labels()[1]:
+            for label in axes.legend(frameon=False).get_texts():
+                label.set_parse_math(False)  # a name with dollar signs stays text
     if path is not None:
         figure.savefig(Path(path).expanduser(), dpi=110)
     return figure

@@ -28,19 +28,23 @@ class Display:
                 desc="compiling", initial=step, total=total, leave=False, dynamic_ncols=True, bar_format=layout
             )
 
-    def advance(self, step: int, epoch: int, figures: Callable[[], Mapping[str, float]]) -> None:
+    def advance(self, step: int, title: str, figures: Callable[[], Mapping[str, float]]) -> None:
         self._step = step
         if self._bar is not None:
-            self._bar.set_description_str(f"epoch {epoch}", refresh=False)
-            self._bar.set_postfix_str(", ".join([f"cost {figures()['cost']:.4g}", *self._speed()]), refresh=False)
+            self._bar.set_description_str(title, refresh=False)
+            cost = [f"cost {value:.4g}" for name, value in figures().items() if name == "cost"]
+            self._bar.set_postfix_str(", ".join([*cost, *self._speed()]), refresh=False)
             self._bar.update(step - self._bar.n)
         elif self._shown and running_time() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self.line(f"epoch {epoch}, step {step}", {"train_cost": figures()["cost"]})
+            self.line(
+                f"{title}, step {step}", {f"train_{name}": value for name, value in figures().items() if name == "cost"}
+            )
 
     def line(self, title: str, figures: Mapping[str, float]) -> None:
         if self._shown:
             self._last_line = running_time()
-            say("  ".join([title, *(f"{name} {value:.4g}" for name, value in figures.items()), *self._speed()]))
+            shown = [f"{name} {value:.4g}" for name, value in figures.items() if "." not in name]  # no layer's stats
+            say("  ".join([title, *shown, *self._speed()]))
 
     def _speed(self) -> list[str]:
         speed = (self._step - self._first) / max(running_time() - self._start, 1e-9)

@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,13 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.graph.traversal import graph_inputs
 
-from framework.datasets import Dataset, Window
+from framework.datasets import Dataset, MemoryStore, Window
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import with_default_updates
 from framework.engine.ops.checks import BadIndexError
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
-from framework.engine.run.loop import Branch, Loop, Outcome, batch_on_host
+from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.tree import core, variables_in
 from framework.optimizers import Optimizer
@@ -67,9 +67,10 @@ class StepFunction:
         reached = set(graph_inputs(self._results))
         self._used = {name: variable for name, variable in self.inputs.items() if variable in reached}
         narrow, finite = self._model.dtype == "float32", isinstance(self, TrainingFunction)
-        self.loop = Loop(list(self._used.values()), self._branches, layout, narrow=narrow, finite=finite)
+        shapes_seen = core(self._model).traces.shapes_seen
+        self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, narrow=narrow, finite=finite)
         self._turns = np.zeros(1, int)
-        self._on_devices: tuple[Callable[[], Any], list[Any]] | None = None  # the present window's rows, and its data
+        self._present: tuple[Callable[[], Any], Sequence[Any]] | None = None  # the present window's rows, and its data
         warn_of_ignored(self.inputs, self._used, self._cost)
 
     @cached_property
@@ -86,23 +87,35 @@ class StepFunction:
         with np.errstate(all="ignore"):
             return {name: float(f.finish({key: next(sums) for key in f.sums})) for name, f in self.figures.items()}
 
+    def batches(self, window: Window) -> Batches:
+        data = [self.layout.data(window.data[name]) for name in self._used]
+        return Batches(data, window.rows, window.shared and self.layout.processes > 1)
+
+    def start_compiling(self, data: Dataset, batch_size: int) -> None:
+        """Only rows that are in memory cost nothing to look at beforehand."""
+        for window in data.windows(batch_size, seed=None) if isinstance(data.store, MemoryStore) else ():
+            with suppress(Exception):  # raised again, in its place in the run, by the step that needs this program
+                self.loop.start_compiling(self.batches(window))
+
+    def turns(self, steps: np.ndarray) -> np.ndarray:
+        """The branch that each of these steps takes."""
+        return self._turns[steps % len(self._turns)]
+
     def run(self, window: Window, start: int, count: int, step: int, source: str) -> Outcome:
         """Take up to `count` batches of a window from `start`, after `step` steps in all. `source` names the data."""
-        if start == 0 or self._on_devices is None or self._on_devices[0]() is not window.rows:
-            self._on_devices = weakref.ref(window.rows), [self.layout.everywhere(window.data[n]) for n in self._used]
-        data, rows = self._on_devices[1], window.rows[start : start + count]
-        own_rows = window.shared and self.layout.processes > 1
-        turns = self._turns[(step + np.arange(len(rows))) % len(self._turns)]
+        if start == 0 or self._present is None or self._present[0]() is not window.rows:
+            self._present = weakref.ref(window.rows), self.batches(window).data
+        batches = Batches(self._present[1], window.rows, window.shared and self.layout.processes > 1)
         with core(self._model).traces.updating:
-            outcome = self.loop.run(data, rows, turns, own_rows=own_rows)
+            outcome = self.loop.run(batches, start, self.turns(step + np.arange(min(count, len(window.rows) - start))))
         done = len(outcome.outputs)
         if start + done == len(window.rows):
-            self._on_devices = None
+            self._present = None
 
         def batch(index: int) -> tuple[list[np.ndarray], np.ndarray]:
             numbers = window.source_rows[start + index]
-            all_numbers = np.concatenate(processes.gathered(numbers)) if own_rows else numbers
-            return batch_on_host(data, rows[index], own_rows), all_numbers
+            all_numbers = np.concatenate(processes.gathered(numbers)) if batches.own_rows else numbers
+            return batches.on_host(start + index), all_numbers
 
         if outcome.error or outcome.not_finite:
             return replace(outcome, error=self._error(outcome, *batch(done), source, step + done + 1))

@@ -1,12 +1,14 @@
 """The figures of a run."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.trainers.curves import draw
 
+_LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
+_HIGHER = ("accuracy", "precision", "recall", "f1")
 _MISSING = float("nan")  # told by its identity from a figure that is NaN
 
 
@@ -113,6 +115,14 @@ class History(Mapping[str, list[float]]):
         ['cost']
         """
         return draw(self, path, only)
+
+
+def better_direction(name: str) -> Literal["min", "max"] | None:
+    """Whether a figure is better when lower or when higher, if its name tells."""
+    lower, higher = (any(f"_{word}_" in f"_{name}_" for word in words) for words in (_LOWER, _HIGHER))
+    if lower == higher:
+        return None
+    return "min" if lower else "max"
 
 
 Entry = tuple[int, dict[str, float]]

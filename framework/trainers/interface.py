@@ -119,6 +119,9 @@ class Callback:
     can_stop = True
     """Whether the callback may end a run, which then needs neither `epochs` nor `max_steps`."""
 
+    can_wait = False
+    """Whether it is enough to call the hooks once after many short epochs, which can then run in one compiled call."""
+
     records: tuple[str, ...] = ()
     """The names of the figures that the callback adds to the history, so that others may watch them."""
 

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn, Self
 
@@ -14,14 +15,14 @@ class Interrupts:
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
+        if _is_main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._previous[number] = signal.signal(number, self._hold)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous.items() if _is_main_thread() else ():
             signal.signal(number, handler)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
@@ -32,6 +33,14 @@ class Interrupts:
 
     def deliver(self, number: int) -> NoReturn:
         """Do what the signal would have done, so that the lines after `run()` never take the run for finished."""
-        if callable(handler := self._previous.get(number)):
+        if _is_main_thread() and callable(handler := self._previous.get(number)):
             handler(number, None)
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+# In a thread of `run_all`: the signals that the main thread receives for all of its Trainers.
+of_the_group: ContextVar[Interrupts | None] = ContextVar("of_the_group", default=None)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -1,4 +1,4 @@
-"""One call of `Trainer.run`: epochs cut into short calls of the compiled loop, with the hooks between them."""
+"""`Trainer.run`: epochs cut into short calls of the compiled loop, with the hooks between them."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,30 +12,27 @@ from framework.trainers.display import Display, say
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of
-from framework.trainers.interrupts import Interrupts
+from framework.trainers.interrupts import Interrupts, of_the_group
 from framework.trainers.pacing import StepsPerCall
+from framework.trainers.short_epochs import ShortEpochs
 from framework.trainers.state import RunState, Stop
+
+Figures = dict[str, float]
 
 
 class Run:
     """The Trainer's settings are read afresh between calls, since a callback may change them."""
 
-    def __init__(
-        self,
-        trainer: TrainerBase,
-        state: RunState,
-        functions: Functions,
-        checkpoints: Checkpoints,
-        steps_per_call: StepsPerCall,
-    ) -> None:
-        self._trainer, self._state, self._functions = trainer, state, functions
-        self._checkpoints, self._steps_per_call = checkpoints, steps_per_call
-        self._interrupts = Interrupts()
-        self._signal = 0  # that all processes have agreed on
-        self._is_in_hook = False
+    def __init__(self, trainer: TrainerBase, state: RunState, functions: Functions, checkpoints: Checkpoints) -> None:
+        self._trainer, self._state, self._functions, self._checkpoints = trainer, state, functions, checkpoints
+        self._steps_per_call, self._short_epochs = StepsPerCall(), ShortEpochs(trainer, functions)
+        self._compiled_for: object = None
 
     def __call__(self) -> None:
         trainer, state = self._trainer, self._state
+        self._interrupts = of_the_group.get() or Interrupts()
+        self._signal = 0  # that all processes have agreed on
+        self._is_in_hook = False
         if state.is_in_history:
             replace_entries(state.history, -1)
         state.is_in_history, state.stop = False, Stop.NO
@@ -46,8 +43,8 @@ class Run:
             with self._checkpoints.resuming():
                 self._call_hooks("on_run_start")
             stack.enter_context(self._interrupts)
-            shown = trainer.progress and trainer.is_first_process
-            self._display = stack.enter_context(closing(Display(shown, state.step, self._total_steps())))
+            shown = trainer.progress and trainer.is_first_process and not of_the_group.get()
+            self._display = stack.enter_context(closing(Display(shown, state.step, total_steps(trainer))))
             try:
                 self._train_epochs()
             except Exception as error:
@@ -58,7 +55,7 @@ class Run:
             self._agree()
             self._checkpoints.save_last(is_complete=not self._signal and state.stop != Stop.PAUSE)
             if state.step_in_epoch and not self._signal:
-                state.is_in_history = self._record(f"epoch {state.epoch + 1} (in part)", is_whole=False)
+                state.is_in_history = self._record(is_whole=False)
         if signal := self._signal or self._interrupts.received:
             say(
                 f"Stopped after step {state.step}"
@@ -72,15 +69,49 @@ class Run:
     def _train_epochs(self) -> None:
         trainer, state = self._trainer, self._state
         while not self._signal and (trainer.epochs is None or state.epoch < trainer.epochs):
+            if not self._is_halted() and self._take_short_epochs():
+                continue
             is_whole = self._is_epoch_whole() or (not self._is_halted() and self._train_epoch())
-            title = f"epoch {state.epoch + 1}" + (f"/{trainer.epochs}" if trainer.epochs else "")
-            if not is_whole or self._signal or not self._record(title):
+            if not is_whole or self._signal or not self._record():
                 return
             state.epoch += 1
             state.start_epoch()
             self._call_hooks("on_epoch_end")
             if trainer.checkpoint_every is None:
                 self._checkpoints.save()
+
+    def _take_short_epochs(self) -> bool:
+        """One call that takes many epochs, if that can be done."""
+        trainer, state = self._trainer, self._state
+        count = self._short_epochs.count(self._steps_per_call.start())
+        if not count:
+            return False
+        self._functions.sample_weights.measure(trainer.train)
+        epochs, batches = self._short_epochs.run(count), trainer.train.batches(trainer.batch_size) or 0
+        for epoch in epochs:
+            state.step += batches
+            self._display.advance(state.step, f"epoch {state.epoch + 1}", epoch.train.copy)
+            self._add_entry(*epoch)
+            state.epoch += 1
+        if epochs:
+            steps = len(epochs) * self._short_epochs.steps_per_epoch()
+            self._signal, _ = self._steps_per_call.finish(steps, self._interrupts.received, state.stop)
+            self._call_hooks("on_steps", [callback for callback in trainer.callbacks if not callback.every])
+            self._call_hooks("on_epoch_end")
+        return bool(epochs)
+
+    def _start_compiling(self) -> None:
+        """Have the programs for an epoch's full and short batches, and for validation's, compiled side by side."""
+        trainer, training = self._trainer, self._functions.training()
+        ends_early = trainer.max_steps is not None and trainer.max_steps < (
+            trainer.train.batches(trainer.batch_size) or 0
+        )
+        if self._compiled_for is training or ends_early or training.layout.count > 1:
+            return
+        self._compiled_for = training
+        training.start_compiling(trainer.train, trainer.batch_size)
+        if trainer.valid is not None:
+            self._functions.testing(trainer.valid).start_compiling(trainer.valid, trainer.batch_size)
 
     def _train_epoch(self) -> bool:
         """Train to the end of the epoch, or until something halts the run. Returns whether the epoch is whole."""
@@ -90,6 +121,7 @@ class Run:
             raise ValueError("batch_size, shuffle and seed cannot change within an epoch. Finish the epoch first.")
         state.order = order
         self._functions.sample_weights.measure(trainer.train)
+        self._start_compiling()
         seed, share = trainer.seed if trainer.shuffle else None, (layout.rank, layout.processes)
         windows = trainer.train.windows(
             trainer.batch_size, seed=seed, epoch=state.epoch, start=state.step_in_epoch, share=share
@@ -124,17 +156,20 @@ class Run:
         # Those with a period come first, so that the others see what they record.
         due = [callback for callback in trainer.callbacks if callback.every and state.step % callback.every == 0]
         self._call_hooks("on_steps", [*due, *(callback for callback in trainer.callbacks if not callback.every)])
-        self._display.advance(state.step, state.epoch + 1, lambda: function.finish(state.totals))
+        self._display.advance(state.step, f"epoch {state.epoch + 1}", lambda: function.finish(state.totals))
         if trainer.checkpoint_every and state.step % trainer.checkpoint_every == 0:
             self._checkpoints.save()
         return taken
 
-    def _record(self, title: str, is_whole: bool = True) -> bool:
+    def _record(self, is_whole: bool = True) -> bool:
         """Validate, and add the epoch to the history. Returns False, having changed nothing, if interrupted."""
         trainer, state = self._trainer, self._state
         if state.totals.sums is None:
-            raise NotFiniteError(f"Every step of {title} was skipped as not finite. Mend the data, or lower the rate.")
-        figures = {f"train_{name}": value for name, value in self._functions.training().finish(state.totals).items()}
+            raise NotFiniteError(
+                f"Every step of epoch {state.epoch + 1} was skipped as not finite. Mend the data, or lower the rate."
+            )
+        figures = self._functions.training().finish(state.totals)
+        scores: dict[str, float] | None = {}
         if trainer.valid is not None:
             scores = self._functions.testing(trainer.valid).score(
                 trainer.valid,
@@ -143,13 +178,20 @@ class Run:
                 is_interrupted=lambda: self._interrupts.received,
                 leave_state=not is_whole,
             )
-            if scores is None:
-                self._agree()
-                return False
-            figures |= {f"valid_{name}": value for name, value in scores.items()}
-        state.history.record(state.step, figures | _rates(trainer))
-        self._display.line(title, {name: value for name, value in figures.items() if "." not in name})
+        if scores is None:
+            self._agree()
+            return False
+        self._add_entry(figures, scores, [optimizer.current_rate() for optimizer in optimizers_of(trainer)], is_whole)
         return True
+
+    def _add_entry(self, train: Figures, valid: Figures, rates: list[float], is_whole: bool = True) -> None:
+        state, epochs = self._state, self._trainer.epochs
+        figures = {f"train_{name}": value for name, value in train.items()}
+        figures |= {f"valid_{name}": value for name, value in valid.items()}
+        rate_names = ["learning_rate"] if len(rates) == 1 else [f"learning_rate_{i}" for i in range(len(rates))]
+        state.history.record(state.step, figures | dict(zip(rate_names, rates, strict=True)))
+        of_all = f"/{epochs}" if epochs else ""
+        self._display.line(f"epoch {state.epoch + 1}{of_all if is_whole else ' (in part)'}", figures)
 
     def _call_hooks(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
         if self._trainer.callbacks:
@@ -171,12 +213,13 @@ class Run:
         max_steps = self._trainer.max_steps
         return bool(self._signal or self._state.stop or (max_steps is not None and self._state.step >= max_steps))
 
-    def _total_steps(self) -> int | None:
-        trainer, state = self._trainer, self._state
-        totals, batches = [trainer.max_steps], trainer.train.batches(trainer.batch_size)
-        if trainer.epochs is not None and batches is not None:
-            totals.append(state.step + (trainer.epochs - state.epoch) * batches - state.step_in_epoch)
-        return min((total for total in totals if total is not None), default=None)
+
+def total_steps(trainer: TrainerBase) -> int | None:
+    """The step count at which `epochs` or `max_steps` will end the run, if that is known."""
+    totals, batches = [trainer.max_steps], trainer.train.batches(trainer.batch_size)
+    if trainer.epochs is not None and batches is not None:
+        totals.append(trainer.step + (trainer.epochs - trainer.epoch) * batches - trainer.step_in_epoch)
+    return min((total for total in totals if total is not None), default=None)
 
 
 def skip_or_raise(trainer: TrainerBase, error: Exception) -> None:
@@ -198,10 +241,3 @@ def _warn_if_never_updated(trainer: TrainerBase) -> None:
                 "made. Train for longer, or accumulate fewer batches.",
                 stacklevel=4,
             )
-
-
-def _rates(trainer: TrainerBase) -> dict[str, float]:
-    rates = [optimizer.current_rate() for optimizer in optimizers_of(trainer)]
-    if len(rates) == 1:
-        return {"learning_rate": rates[0]}
-    return {f"learning_rate_{index}": rate for index, rate in enumerate(rates)}

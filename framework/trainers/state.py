@@ -19,6 +19,12 @@ class Stop(IntEnum):
     END = 2
 
 
+def sum_in_order(steps: np.ndarray) -> np.ndarray:
+    """The sum over the last axis but one. `np.sum` would add in pairs, and round otherwise."""
+    with np.errstate(all="ignore"):
+        return np.cumsum(steps, axis=-2)[..., -1, :]
+
+
 @dataclass
 class Totals:
     """The flattened outputs of steps, added in order, so that it makes no difference how they were cut into calls."""
@@ -28,9 +34,8 @@ class Totals:
 
     def add(self, outputs: np.ndarray, shapes: Any) -> None:
         if len(outputs):
-            steps = outputs if self.sums is None else np.vstack([self.sums, outputs])
-            with np.errstate(all="ignore"):
-                self.sums, self.shapes = np.cumsum(steps, axis=0)[-1], shapes
+            steps = outputs if self.sums is None else np.concatenate([self.sums[None], outputs])
+            self.sums, self.shapes = steps[0] if len(steps) == 1 else sum_in_order(steps), shapes
 
     def unflattened(self) -> list[np.ndarray]:
         assert self.sums is not None

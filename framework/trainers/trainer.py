@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
 from framework._support.arguments import count
 from framework.datasets import Dataset, Field, Window
-from framework.datasets.schema import check_schema
+from framework.datasets.schema import check_schema, updated
 from framework.engine.run.devices import Layout
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.tree import describe
@@ -18,11 +19,11 @@ from framework.model.model import trained_method
 from framework.optimizers import Optimizer
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
+from framework.trainers.display import say
 from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.history import History
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of
 from framework.trainers.objective import Objective
-from framework.trainers.pacing import StepsPerCall
 from framework.trainers.run import Run, skip_or_raise
 from framework.trainers.setup import BatchType, ForwardPass, Task, build_deltas, gather_params, merge_updates
 from framework.trainers.state import Totals
@@ -60,12 +61,19 @@ class Trainer(TrainerBase):
     [[30.0]]
     """
 
+    _given: frozenset[str] = frozenset()
+
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        trainer = super().__new__(cls)
+        trainer._given = frozenset(settings)  # to tell a choice from a default
+        return trainer
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
         self._functions = Functions(self)
         self._checkpoints = Checkpoints(self, self._state, self._functions)
-        self._steps_per_call = StepsPerCall()
+        self._run = Run(self, self._state, self._functions, self._checkpoints)
 
     def setup(self) -> None:
         """Build the model, and make the training function and the testing function. The other methods call this.
@@ -120,6 +128,16 @@ class Trainer(TrainerBase):
         valid = {} if self.valid is None else self._functions.testing(self.valid).figures
         return [*(f"valid_{name}" for name in valid), *(f"train_{name}" for name in self._functions.training().figures)]
 
+    def settings(self) -> dict[str, Any]:
+        """What the Trainer, its optimizers, layers and callbacks were made with, as JSON. `Comparison` shows these.
+
+        >>> from framework import Sequential, costs, layers
+        >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
+        >>> [trainer.settings()[name] for name in ("batch_size", "optimizer.0.learning_rate", "model.layers.0.units")]
+        [128, 0.001, 1]
+        """
+        return self._checkpoints.settings()
+
     def run(self) -> History:
         """Train until `epochs` or `max_steps` is reached or a callback calls `stop`, and return the whole history.
 
@@ -135,7 +153,8 @@ class Trainer(TrainerBase):
                 "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
             )
         self._functions.training()
-        Run(self, self._state, self._functions, self._checkpoints, self._steps_per_call)()
+        self._tell_of_ignored_settings()
+        self._run()
         return self.history
 
     def evaluate(self, dataset: Dataset) -> dict[str, float]:
@@ -206,7 +225,7 @@ class Trainer(TrainerBase):
             raise ValueError(
                 f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
             )
-        types = tuple((name, Field(array.dtype.name, array.shape[1:])) for name, array in data.items())
+        types = tuple((name, Field(_dtype_name(array.dtype), array.shape[1:])) for name, array in data.items())
         rows = np.arange(max(lengths.values()))[None]
         return BatchType(types, tuple(self.train.static.items())), Window(data, rows, rows)
 
@@ -214,9 +233,18 @@ class Trainer(TrainerBase):
         """Give the model the data's schema, measure the sample weights, and fit its preparation layers."""
         what = "The data for this model (set model.schema = None to allow it)"
         check_schema(self.train.schema, self.model.schema, what)
-        self.model.schema = self.train.schema or self.model.schema
+        self.model.schema = updated(self.model.schema, self.train.schema)
         self._functions.sample_weights.measure(self.train)
         fit_layers(self.model, trained_method(self.model), self.train)
+
+    def _tell_of_ignored_settings(self) -> None:
+        """A stream has batches and an order of its own. A default that cannot apply is only a line of progress."""
+        is_chosen = "batch_size" in self._given or self.batch_size != TrainerBase.batch_size
+        chosen = self.batch_size if is_chosen else None, self.shuffle and "shuffle" in self._given
+        if notice := self.train.storage.ignored_options(*chosen):
+            warnings.warn(notice, stacklevel=3)
+        elif self.progress and (notice := self.train.storage.ignored_options(self.batch_size, self.shuffle)):
+            say(notice)
 
     def _check(self) -> None:
         _expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
@@ -244,6 +272,12 @@ class Trainer(TrainerBase):
                 setattr(self, name, count(getattr(self, name), f"Trainer: {name}", least=least))
         if self.checkpoint_every and self.checkpoint is None:
             raise ValueError("checkpoint_every needs a folder to save in: pass checkpoint= too.")
+
+
+@cache
+def _dtype_name(dtype: np.dtype) -> str:
+    """NumPy works it out afresh each time, in a tenth of the time of a small step."""
+    return dtype.name
 
 
 def _expect(value: Any, kind: Any, name: str, what: str) -> None:

@@ -202,3 +202,11 @@ def test_what_does_not_fit_in_memory_is_refused_with_its_size():
     pairs = Sequential([Lambda(lambda x: x[:, :, None] * x[:, None, :])])
     with pytest.raises(MemoryError, match=r"4,000.00 GB of results.*\(1, 1000000\).*batch_size"):
         pairs.predict(np.ones((1, 10**6), "float32"))
+
+
+def test_shapes_that_keep_changing_get_one_warning():
+    model = Sequential([Dense(2)])
+    with pytest.warns(UserWarning, match=r"from \(1, 19, 4\) to \(1, 20, 4\).*mask") as caught:
+        for length in range(1, 24):
+            model.predict(X[None, :length])
+    assert len(caught) == 1

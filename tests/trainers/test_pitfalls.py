@@ -1,6 +1,7 @@
 """Natural mistakes, which must work or be told."""
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as T
 import pytest
 
@@ -200,3 +201,21 @@ def test_the_best_weights_of_an_earlier_run_are_kept(tmp_path):
     with pytest.warns(UserWarning, match=r"now best\.1"):
         trainer(valid=Dataset(X, Y), epochs=1, callbacks=[KeepBest(tmp_path / "best")]).run()
     assert (tmp_path / "best.1").read_bytes() == first != (tmp_path / "best").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "words"), [({"batch_size": 4}, "batch_size=4"), ({"shuffle": True}, "shuffle=True")]
+)
+def test_a_setting_that_a_stream_ignores_is_reported(chosen, words, capsys):
+    stream = Dataset.from_stream([(X, Y)])
+    with pytest.warns(UserWarning, match=f"{words} cannot apply"):
+        trainer(data=stream, **chosen).run()
+    trainer(data=stream, progress=True).run()
+    assert "used as they come" in capsys.readouterr().err
+
+
+def test_a_frame_is_predicted_by_the_names_of_its_columns():
+    frame, model = pd.DataFrame(X, columns=list("abcd")), Sequential([Dense(1)])
+    trainer(model, Dataset(frame, Y)).run()
+    for output in (model.predict(frame[list("dcab")]), model.predict(x=frame[list("dcab")])):
+        np.testing.assert_array_equal(output, model.predict(X))

@@ -33,7 +33,9 @@ class MemoryStore:
     def __init__(self, source: Source, static: dict[str, Shared]) -> None:
         if not isinstance(source, MemoryFeed):
             variables = {
-                name: pytensor.shared(place(values), name=name, borrow=True, shape=(None, *values.shape[1:]))
+                name: pytensor.shared(
+                    place(values, spare_rows=True), name=name, borrow=True, shape=(None, *values.shape[1:])
+                )
                 for name, values in source.read(np.arange(source.size)).items()
             }
             source = MemoryFeed(variables, source.size)
@@ -79,7 +81,7 @@ class MemoryStore:
                 )
             array[rows] = conform(name, np.asarray(values)[None], Field(array.dtype.name, shape), "replace")[0]
         for name, array in checked.items():
-            variables[name].set_value(place(array), borrow=True)
+            variables[name].set_value(place(array, spare_rows=name in self.variables), borrow=True)
 
 
 class MemoryFeed(Source):

@@ -1,18 +1,23 @@
 """Compiling a traced function, once for each set of shapes."""
 
+import functools
 import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 
-from framework._support.limits import require_memory
+from framework._support.limits import cores, require_memory
 from framework.engine import internals
 from framework.engine.compile import cache
 from framework.engine.compile.graph import BUILDING
+from framework.engine.compile.shapes_seen import ShapesSeen
 
 # Options are given to each program, never set for the process. This one spares a loop some copies of its state.
 CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
@@ -23,9 +28,10 @@ if jax.__version_info__[:2] == (0, 10):
     )
 
 # The executables that were asked for last, by what they compute. They refer to no model.
-recent: OrderedDict[Hashable, Any] = OrderedDict()
+recent: OrderedDict[Hashable, Future[Any]] = OrderedDict()
 _MOST_RECENT = 64
 _this_thread = threading.local()
+own_device: ContextVar[Any] = ContextVar("own_device", default=None)  # None is for the first
 
 
 def running_time() -> float:
@@ -39,59 +45,107 @@ class Program:
     Args:
         body: A function of arrays.
         identity: Says all that `body` computes, so that another Program's executables may serve. None if unknown.
+        shapes_seen: Shared by the Programs of one model, to tell when its shapes keep changing.
         jit_options: Shardings, for a program on several devices.
     """
 
     is_forked = False
 
-    def __init__(self, body: Callable[..., Any], identity: Hashable | None = None, **jit_options: Any) -> None:
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        identity: Hashable | None = None,
+        shapes_seen: ShapesSeen | None = None,
+        **jit_options: Any,
+    ) -> None:
         self._body, self._identity, self._jit_options = body, identity, jit_options
-        self._executables: dict[Hashable, Any] = {}
+        self._shapes_seen = shapes_seen or ShapesSeen()
+        self._compiling: dict[Hashable, Future[Any]] = {}
+        self._ready: dict[Hashable, tuple[Any, bool]] = {}
 
-    def __call__(self, *arrays: Any, varying: int | None = None) -> Any:
-        """The results. Only the first `varying` arrays may differ in shape or dtype from call to call."""
-        if self.is_forked:
-            raise RuntimeError(
-                "This process is a fork of one that had started XLA, whose threads a fork loses. Start workers with "
-                "multiprocessing.get_context('spawn'), or fork before any model or dataset is used."
-            )
-        key = tuple([(array.shape, array.dtype) for array in arrays[:varying]])
-        if key not in self._executables:
-            self._executables[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
-        executable, takes_64_bits = self._executables[key]
+    def __call__(self, *arrays: Any, varying: Sequence[Any] | None = None) -> Any:
+        """The results. If `varying` is given, only those of the arrays can differ in shape from call to call."""
+        key = (own_device.get(), *[(array.shape, array.dtype) for array in (arrays if varying is None else varying)])
+        if key not in self._ready or self.is_forked:
+            self._ready[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
+        executable, takes_64_bits = self._ready[key]
         if not takes_64_bits:  # switching the setting would be a tenth of a small call
             return executable(*arrays)
         with jax.enable_x64(True):
             return executable(*arrays)
 
-    def _executable(self, arrays: Sequence[Any]) -> Any:
-        started = running_time()
+    def start_compiling(self, *arrays: Any) -> Future[Any]:
+        """Trace now, and leave XLA to compile in the background, beside whatever is traced next."""
+        if self.is_forked:
+            raise RuntimeError(
+                "This process is a fork of one that had started XLA, whose threads a fork loses. Start workers with "
+                "multiprocessing.get_context('spawn'), or fork before any model or dataset is used."
+            )
         types = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
-        key = (self._identity, types, *self._jit_options.items(), os.environ.get("FRAMEWORK_ONEDNN"))
-        with BUILDING, jax.enable_x64(True):
-            executable = recent.pop(key, None) or self._compile(types)
+        key = (self._identity, types, own_device.get(), *self._jit_options.items(), os.environ.get("FRAMEWORK_ONEDNN"))
+        with _not_running(), BUILDING:
+            future = self._compiling.get(key) or recent.pop(key, None)
+            if future is None or (future.done() and future.exception()):
+                future = _compilers().submit(self._compile, self._lower(types), own_device.get())
+            self._compiling[key] = future
             if self._identity is not None:
-                recent[key] = executable
+                recent[key] = future
             if len(recent) > _MOST_RECENT:
                 recent.popitem(last=False)
+        return future
+
+    def _executable(self, arrays: Sequence[Any]) -> Any:
+        started = time.perf_counter()
+        future = self.start_compiling(*arrays)
+        with _not_running():
+            executable = future.result()
+        self._shapes_seen.note([array.shape for array in arrays], started)
         if jax.default_backend() == "cpu":
-            _require_memory(executable, types)
-        _this_thread.compiling = time.perf_counter() - started
+            _require_memory(executable, arrays)
         return executable
 
-    def _compile(self, types: Sequence[jax.ShapeDtypeStruct]) -> Any:
+    def _lower(self, types: Sequence[jax.ShapeDtypeStruct]) -> Any:
         # Without "highest", a GPU multiplies float32 matrices with 10 bits of precision.
-        with jax.default_matmul_precision("highest"):
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
             # Unused arguments are kept, so that the text of a program says all about it.
-            lowered = jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
+            return jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
+
+    def _compile(self, lowered: Any, device: Any) -> Any:
         options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-        return lowered.compile(options) if self._jit_options else cache.compile(lowered, options)
+        with jax.enable_x64(True):
+            return lowered.compile(options) if self._jit_options or device else cache.compile(lowered, options)
 
 
-def _require_memory(executable: Any, types: Sequence[jax.ShapeDtypeStruct]) -> None:
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), thread_name_prefix="framework-compiler")
+
+
+@contextmanager
+def _not_running() -> Iterator[None]:
+    started = running_time()
+    try:
+        yield
+    finally:
+        _this_thread.compiling = time.perf_counter() - started
+
+
+@contextmanager
+def on_device(index: int) -> Iterator[None]:
+    """Run this thread's programs on one of the process's devices, counted round."""
+    device = jax.local_devices()[index % jax.local_device_count()]
+    token = own_device.set(device if index % jax.local_device_count() else None)
+    try:
+        with jax.default_device(device):
+            yield
+    finally:
+        own_device.reset(token)
+
+
+def _require_memory(executable: Any, arrays: Sequence[Any]) -> None:
     sizes = executable.memory_analysis()
     results, work = sizes.output_size_in_bytes, sizes.temp_size_in_bytes
-    shapes = ", ".join(str(one.shape) for one in sorted(types, key=lambda one: -one.size)[:3])
+    shapes = ", ".join(str(one.shape) for one in sorted(arrays, key=lambda one: -one.size)[:3])
     what = f"A call, with {results / 1e9:,.2f} GB of results and {work / 1e9:,.2f} GB of intermediate values,"
     remedy = "Lower batch_size (accumulate= keeps the steps as large), or make the model or its inputs smaller."
     require_memory(results + work, what, f"Its largest arrays have the shapes {shapes}. {remedy}")

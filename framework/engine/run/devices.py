@@ -19,6 +19,11 @@ def free_memory() -> int:
     return limits.free_memory()
 
 
+def runs_at_once() -> int:
+    """How many independent runs the process can keep busy."""
+    return limits.cores() if jax.default_backend() == "cpu" else jax.local_device_count()
+
+
 class Layout:
     """The devices of a run, as a mesh of processes by the devices of each."""
 
@@ -48,6 +53,10 @@ class Layout:
         with jax.enable_x64(True):
             copies = [jax.device_put(value, device) for device in self._mesh.local_devices]
             return jax.make_array_from_single_device_arrays(value.shape, self._everywhere, copies)
+
+    def data(self, values: np.ndarray) -> Any:
+        """A field's rows, from which `batch` can take any."""
+        return memory.with_spare_rows(values) if self.count == 1 else self.everywhere(values)
 
     def batch(self, data: Value, rows: Value, own_rows: bool) -> Value:
         """These rows of `data`, split among the devices. With `own_rows`, each process gives its own part."""

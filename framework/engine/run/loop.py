@@ -4,9 +4,9 @@ Nothing is donated, so the state from before a call survives it. That makes the 
 whether anything went wrong, and if so it is replayed in halves to find the step, keeping all that came before.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +15,15 @@ import numpy as np
 
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
+from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, origin
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
 from framework.engine.run.runner import apply_updates, is_dense_array
 from framework.engine.types import Shared, Tensor, Value
 
-_MOST_STEPS = 1024
+# A call's plan of row numbers, and its results, have a fixed size, so that any number of steps runs one program.
+_MOST_STEPS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 1024, 1 << 16, 1 << 20
 
 
 class Branch(NamedTuple):
@@ -46,41 +48,83 @@ class Outcome:
     not_finite: list[Shared | None] = field(default_factory=list)  # None stands for the cost
 
 
+class Batches(NamedTuple):
+    """Batch `i` is `data[field][rows[i]]`. With `own_rows`, each process has only its part of each batch."""
+
+    data: Sequence[Any]
+    rows: np.ndarray
+    own_rows: bool = False
+
+    @property
+    def capacity(self) -> int:
+        """The most steps in one call."""
+        return 1 if len(self.rows) == 1 else max(min(_MOST_STEPS, _MOST_PLANNED_ROWS // self.rows.shape[1]), 1)
+
+    def plan(self, rows: np.ndarray, turns: np.ndarray, capacity: int) -> np.ndarray:
+        """One array of each step's turn and rows. It has a spare step, since each step fetches the next one's batch."""
+        dtype = "int64" if self.data and len(self.data[0]) >= 2**31 else "int32"
+        plan = np.zeros((*rows.shape[:-2], capacity + 1, rows.shape[-1] + 1), dtype)
+        plan[..., : turns.shape[-1], 0], plan[..., : turns.shape[-1], 1:] = turns, rows
+        return plan
+
+    def on_host(self, index: int) -> list[np.ndarray]:
+        batch = [(memory.to_host(x) if isinstance(x, jax.Array) else x)[self.rows[index]] for x in self.data]
+        return [np.concatenate(processes.gathered(part)) for part in batch] if self.own_rows else batch
+
+
 class Loop:
     """With `finite`, a step fails if its cost is not finite, or if it makes a finite variable not so."""
 
     def __init__(
-        self, inputs: Sequence[Tensor], branches: Sequence[Branch], layout: Layout, *, narrow: bool, finite: bool
+        self,
+        inputs: Sequence[Tensor],
+        branches: Sequence[Branch],
+        layout: Layout,
+        shapes_seen: ShapesSeen,
+        *,
+        narrow: bool,
+        finite: bool,
     ) -> None:
         self._branches, self._layout, self._narrow, self._finite = branches, layout, narrow, finite
         self._graphs = [Graph(inputs, [*branch.outputs, *branch.updates.values()]) for branch in branches]
         self.state = list(dict.fromkeys(variable for branch in branches for variable in branch.updates))
         read = [variable for graph in self._graphs for variable in graph.shared]
-        self._variables = list(dict.fromkeys([*self.state, *read]))
-        for variable in self._variables:
+        self.variables = list(dict.fromkeys([*self.state, *read]))
+        for variable in self.variables:
             if not is_dense_array(variable):
                 raise TypeError(
                     f"The model uses {variable}, a shared {variable.type}, which cannot be compiled or saved. "
                     "For noise, use self.rng.normal, .uniform or .bernoulli."
                 )
+        self._shapes_seen, self.field_count = shapes_seen, len(inputs)
+        self._has_fixed_shapes = all(None not in variable.type.shape for variable in self.variables)
         self._programs: dict[bool, Program] = {}
 
-    def run(self, data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, *, own_rows: bool = False) -> Outcome:
-        """A step for each row of `rows`, or for as many as one call holds. `data` comes from `Layout.everywhere`."""
-        capacity = min(max(len(data[0]) // rows.shape[1], 1), _MOST_STEPS) if data else _MOST_STEPS
+    @cached_property
+    def identity(self) -> Hashable | None:
+        """Equal for two loops only if they compute the same from their `variables`. None where that is not known."""
+        positions = {variable: position for position, variable in enumerate(self.variables)}
+        graphs = tuple(graph.identity for graph in self._graphs)
+        wiring = tuple(
+            (tuple(map(positions.get, graph.shared)), tuple(map(positions.get, branch.updates)))
+            for graph, branch in zip(self._graphs, self._branches, strict=True)
+        )
+        return (graphs, wiring, self._narrow, self._finite) if all(graphs) else None
+
+    def run(self, batches: Batches, start: int, turns: np.ndarray) -> Outcome:
+        """A step for each of `turns`, from the batch `start` on, or as many as one call holds."""
         outputs: list[np.ndarray] = []
-        done, left, searching = 0, min(len(rows), capacity), False
+        done, left, searching = 0, min(len(turns), batches.capacity), False
         while True:
             count = max(left // 2, 1) if searching else left
-            part = slice(done, done + count)
-            before = memory.read_all(self._variables)
-            state, results, finite, shapes = self._call(before, data, rows[part], turns[part], capacity, own_rows)
+            before = memory.read_all(self.variables)
+            state, results, finite, shapes = self._call(batches, start + done, turns[done : done + count], before)
             checks_held = results[:, 0].all()
-            cost_is_good = np.isfinite(results[:, 1]).all() or not self._finite
+            cost_is_good = not self._finite or np.isfinite(results[:, 1]).all()
             if checks_held and cost_is_good and finite.all():
                 memory.write(self.state, state, before)
                 outputs.append(results[:, 1:])
-                done, left = done + count, left - count
+                done, left = done + len(results), left - len(results)
                 if not left:
                     return Outcome(np.concatenate(outputs), shapes)
             elif count > 1:
@@ -88,37 +132,36 @@ class Loop:
             else:
                 taken = Outcome(np.concatenate([*outputs, results[:0, 1:]]), shapes)
                 if not checks_held:
-                    return self._on_host(taken, batch_on_host(data, rows[done], own_rows), int(turns[done]))
+                    return self._on_host(taken, batches.on_host(start + done), int(turns[done]))
                 spoilt = [variable for variable, ok in zip(self.state, finite, strict=True) if not ok]
                 return replace(taken, not_finite=spoilt if cost_is_good else [None])
 
+    def start_compiling(self, batches: Batches) -> None:
+        arguments = self._arguments(batches, 0, np.zeros(1, int), memory.read_all(self.variables))
+        self._program(batches.own_rows).start_compiling(*arguments)
+
     def _program(self, own_rows: bool) -> Program:
         if own_rows not in self._programs:
-            positions = {variable: position for position, variable in enumerate(self._variables)}
-            graphs = tuple(graph.identity for graph in self._graphs)
-            wiring = tuple(
-                (tuple(map(positions.get, graph.shared)), tuple(map(positions.get, branch.updates)))
-                for graph, branch in zip(self._graphs, self._branches, strict=True)
-            )
-            identity = (graphs, wiring, self._narrow, self._finite, own_rows) if all(graphs) else None
-            self._programs[own_rows] = Program(partial(self._body, own_rows), identity, **self._layout.jit_options())
+            body, identity = partial(self.steps, own_rows), self.identity and (self.identity, own_rows)
+            self._programs[own_rows] = Program(body, identity, self._shapes_seen, **self._layout.jit_options())
         return self._programs[own_rows]
 
-    def _call(
-        self, values: list[Any], data: Sequence[Any], rows: np.ndarray, turns: np.ndarray, capacity: int, own_rows: bool
-    ) -> Any:
-        # One array for the turns and the rows, padded so that any number of steps runs the same program.
-        plan = np.zeros((capacity + 1, rows.shape[1] + 1), "int32" if not data or len(data[0]) < 2**31 else "int64")
-        plan[: len(rows), 0], plan[: len(rows), 1:] = turns, rows
-        arrays = map(self._layout.everywhere, [np.array(len(rows), "int32"), plan, *values])
+    def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
+        plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity)
+        arrays = [np.array(len(turns), "int32"), plan, *values]
+        return [*(arrays if self._layout.count == 1 else map(self._layout.everywhere, arrays)), *batches.data]
+
+    def _call(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> Any:
+        arguments = self._arguments(batches, start, turns, values)
+        varying = [arguments[1], *batches.data] if self._has_fixed_shapes else None
         try:
-            state, results, finite, shapes = self._program(own_rows)(*arrays, *data)
+            state, results, finite, shapes = self._program(batches.own_rows)(*arguments, varying=varying)
         except Untraceable as error:
             raise ValueError(
                 f"The model cannot be compiled, because {error}. Keep shapes fixed: multiply by a mask instead of "
                 f"indexing with one, and give a scan a fixed length. {origin(error.node) if error.node else ''}"
             ) from None
-        return state, memory.to_host(results)[: len(rows)], memory.to_host(finite), shapes
+        return state, memory.to_host(results)[: len(turns)], memory.to_host(finite), shapes
 
     def _on_host(self, taken: Outcome, batch: list[np.ndarray], turn: int) -> Outcome:
         """Repeat a step whose check failed, to hear the Op's own error. A check in a branch not taken has none."""
@@ -134,10 +177,14 @@ class Loop:
         apply_updates(list(branch.updates), state)
         return replace(taken, outputs=np.vstack([taken.outputs, np.concatenate([np.ravel(x) for x in outputs])]))
 
-    def _body(self, own_rows: bool, count: Value, plan: Value, *arrays: Value) -> Any:
+    def steps(self, own_rows: bool, count: Value, plan: Value, *arrays: Value) -> Any:
+        """Traced by JAX: `count` steps of a plan, from the values of `variables` and then the data.
+
+        Gives the last state, a row of results for each step, which of the state stayed finite, and the outputs' shapes.
+        """
         first = list(arrays[: len(self.state)])
-        constants = dict(zip(self._variables[len(first) :], arrays[len(first) :], strict=False))
-        data = arrays[len(self._variables) :]
+        constants = dict(zip(self.variables[len(first) :], arrays[len(first) :], strict=False))
+        data = arrays[len(self.variables) :]
 
         def fetch(i: Value) -> tuple[Value, list[Value]]:
             entry = jax.lax.dynamic_index_in_dim(plan, i, keepdims=False, allow_negative_indices=False)
@@ -157,13 +204,10 @@ class Loop:
 
         opening = fetch(np.int32(0))
         _, row, shapes = step.eval_shape(first, *opening)
-        empty = jnp.zeros((len(plan), *row.shape), row.dtype)
+        empty = jnp.zeros((min(len(plan), max(_MOST_RESULTS // row.size, 1)), row.size), row.dtype)
+        count = jnp.minimum(count, len(empty))
         last, _, results = jax.lax.fori_loop(np.int32(0), count, advance, (first, opening, empty))
-        finite = [
-            jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) if self._finite and new.dtype.kind == "f" else True
-            for old, new in zip(first, last, strict=True)
-        ]
-        return last, results, jnp.array(finite, bool), shapes
+        return last, results, stayed_finite(first, last) if self._finite else jnp.ones(len(first), bool), shapes
 
     def _branch(self, turn: int, constants: dict[Shared, Value], state: list[Value], batch: list[Value]) -> Any:
         branch, graph = self._branches[turn], self._graphs[turn]
@@ -182,6 +226,9 @@ class Loop:
         return [values[variable] for variable in self.state], row, Shapes(output.shape for output in outputs)
 
 
-def batch_on_host(data: Sequence[Any], rows: np.ndarray, own_rows: bool) -> list[np.ndarray]:
-    batch = [(memory.to_host(values) if isinstance(values, jax.Array) else values)[rows] for values in data]
-    return [np.concatenate(processes.gathered(part)) for part in batch] if own_rows else batch
+def stayed_finite(before: Sequence[Value], after: Sequence[Value]) -> Value:
+    """For each variable, whether every entry that was finite still is."""
+    pairs = zip(before, after, strict=True)
+    return jnp.array(
+        [new.dtype.kind != "f" or jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) for old, new in pairs], bool
+    )

@@ -5,35 +5,49 @@ is a view of XLA's own buffer, and crossing over costs nothing. Elsewhere it is 
 source. Either way an array that someone else has put there is recognised, because it has no such source.
 """
 
+import functools
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import SingleDeviceSharding
 from numpy.typing import ArrayLike
 
 from framework.engine.types import Shared
 
 # Held to read or write several variables, so that no thread sees half of a step.
 _EXCHANGE = threading.Lock()
+_EXTENDED_BYTES = 32 << 20
 
 
 class _Source:
-    """The `base` of a NumPy array that mirrors `device_array`."""
+    """The `base` of a NumPy array that mirrors `device_array`. `extended` is the same, with spare rows after it."""
+
+    extended: jax.Array | None = None
 
     def __init__(self, array: jax.Array) -> None:
         self.device_array = array
-        self.host = np.asarray(array)
-        interface: dict[str, Any] = dict(self.host.__array_interface__)
-        address = interface["data"][0]
-        interface["data"] = (address, self.host.size > 0 and address != array.unsafe_buffer_pointer())
+        if _is_cpu() and array.size:
+            address = array.block_until_ready().unsafe_buffer_pointer()
+            interface = {"shape": array.shape, "typestr": array.dtype.str, "data": (address, False), "version": 3}
+        else:
+            self.host = np.asarray(array)
+            interface = self.host.__array_interface__
+            interface["data"] = (self.host.ctypes.data, self.host.size > 0)
         self.__array_interface__ = interface
+
+
+@functools.cache
+def _is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def to_host(array: jax.Array) -> np.ndarray:
     """A NumPy mirror of a device array that nothing else refers to. Of a replicated one, this process's copy."""
-    if len(array.sharding.device_set) > 1:
+    if type(array.sharding) is not SingleDeviceSharding:
         array = array.addressable_data(0)
     return np.asarray(_Source(array))
 
@@ -44,18 +58,34 @@ def to_device(value: np.ndarray) -> jax.Array | np.ndarray:
     return source.device_array if type(source) is _Source else value
 
 
-def place(value: ArrayLike) -> np.ndarray:
-    """A copy of `value` in device memory, which programs use without copying it again."""
+def with_spare_rows(value: np.ndarray) -> Any:
+    """As `to_device`, but with as many rows as any other array that was placed with them. Those must not be read."""
+    source = value.base
+    return to_device(value) if type(source) is not _Source or source.extended is None else source.extended
+
+
+def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
+    """A copy of `value` in device memory, which programs use without copying it again.
+
+    With `spare_rows`, data of up to 32 MB is also the start of an array of that size, so that datasets of any number of
+    rows can share a program. The rest is never touched, so on a CPU it takes addresses but no memory.
+    """
     array = np.asarray(value)
     if type(array.base) is _Source:
         return array
+    is_extended = spare_rows and _is_cpu() and 0 < array.nbytes <= _EXTENDED_BYTES
+    shape = (_EXTENDED_BYTES // array[0].nbytes, *array.shape[1:]) if is_extended else array.shape
     # JAX adopts an aligned host buffer instead of copying it, whatever `may_alias` says: give it one of its own.
-    raw = np.empty(array.nbytes + 64, np.uint8)
+    size = math.prod(shape) * array.itemsize
+    raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    aligned = raw[start : start + array.nbytes].view(array.dtype.newbyteorder("=")).reshape(array.shape)
-    aligned[...] = array
+    whole = raw[start : start + size].view(array.dtype.newbyteorder("=")).reshape(shape)
+    own = whole[: len(array)] if is_extended else whole
+    own[...] = array
     with jax.enable_x64(True):
-        return to_host(jax.device_put(aligned))
+        source = _Source(jax.device_put(own))
+        source.extended = jax.device_put(whole) if is_extended else None
+    return np.asarray(source)
 
 
 def read(variable: Shared) -> jax.Array:

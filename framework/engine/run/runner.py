@@ -17,6 +17,7 @@ from pytensor.tensor.subtensor import Subtensor
 
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
+from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, lower
 from framework.engine.lowerings.foreign import SlowPathWarning, lower_foreign
 from framework.engine.run import memory
@@ -41,8 +42,10 @@ class Runner:
         updates: Mapping[Shared, Variable],
         *,
         narrow: bool = False,
+        shapes_seen: ShapesSeen | None = None,
     ) -> None:
         self._narrow, self._output_count, self._updated = narrow, len(outputs), list(updates)
+        self._shapes_seen = shapes_seen
         results = [*outputs, *updates.values()]
         early = _computed_first(results)
         self._first = Graph(inputs, early) if early else None
@@ -52,8 +55,9 @@ class Runner:
         self._graph = Graph([*inputs, *stand_ins], results)
         self._on_xla = all(map(is_dense_array, [*self._graph.sources, *results]))
         # A variable made by hand may change its shape, which would take another executable.
-        fixed = self._on_xla and all(None not in variable.type.shape for variable in self._graph.shared)
-        self._varying = len(self._graph.inputs) if fixed else None
+        self._has_fixed_shapes = self._on_xla and all(
+            None not in variable.type.shape for variable in self._graph.shared
+        )
         self._sizes: list[int] = []  # the positions of the arguments that are compiled in
         self._programs: dict[tuple[int, ...], Program] = {}
 
@@ -77,7 +81,7 @@ class Runner:
                     return None
                 self._programs[sizes] = self._program(dict(zip(self._sizes, sizes, strict=True)))
             try:
-                results, ok = self._programs[sizes](*arrays, varying=self._varying)
+                results, ok = self._programs[sizes](*arrays, varying=values if self._has_fixed_shapes else None)
                 return results if ok is None or np.asarray(ok) else None
             except Untraceable as error:
                 self._give_way(error)
@@ -95,7 +99,7 @@ class Runner:
             ]
             return results, None if ok is np.True_ else ok
 
-        return Program(body, graph.identity and (graph.identity, narrow, *fixed.items()))
+        return Program(body, graph.identity and (graph.identity, narrow, *fixed.items()), self._shapes_seen)
 
     def _give_way(self, error: Untraceable) -> None:
         """Compile in the whole numbers that the failing node depends on; if there are no more, leave XLA."""

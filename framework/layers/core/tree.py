@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.ops.noise import mark_as_key
 from framework.engine.types import Shared
 from framework.layers.core.snapshot import Snapshot
@@ -44,6 +45,7 @@ class Traces:
     snapshot: Snapshot | None = None
     reads: dict[int, Any] = field(default_factory=dict)
     predictors: dict[Any, Any] = field(default_factory=dict)
+    shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
     updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
 
     def outdate(self) -> None:

@@ -1,22 +1,19 @@
 """Logs that mirror the history, so that a resumed run neither repeats nor loses a row."""
 
-import csv
-import io
 import json
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from framework._support.extras import require
-from framework._support.files import PathLike, check_writable, replacing, set_aside
+from framework._support.files import PathLike, check_writable, csv_line, replacing, set_aside
 from framework.trainers.interface import Callback, TrainerBase
 
 
 class _FileLog(Callback):
     """A line for each entry. New ones are appended, for whoever is following the file."""
 
-    can_stop = False
+    can_stop, can_wait = False, True
 
     def __init__(self, path: PathLike, *, by_step: bool = False) -> None:
         self.path, self.by_step = path, by_step
@@ -78,16 +75,10 @@ class CSVLog(_FileLog):
     """
 
     def _header(self, names: list[str]) -> str:
-        return _csv_line("'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in names)
+        return csv_line(names)
 
     def _line(self, row: dict[str, float], names: list[str]) -> str:
-        return _csv_line(map(row.get, names))
-
-
-def _csv_line(cells: Iterable[Any]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(cells)
-    return text.getvalue()
+        return csv_line(map(row.get, names))
 
 
 class JSONLinesLog(_FileLog):

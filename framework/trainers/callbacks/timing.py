@@ -16,6 +16,8 @@ class TimeLimit(Callback):
     28800.0
     """
 
+    can_wait = True
+
     def __init__(self, seconds: float) -> None:
         self.seconds = positive(seconds, "TimeLimit: seconds")
 

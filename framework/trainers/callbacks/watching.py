@@ -11,12 +11,10 @@ from framework._support.arguments import count, fraction, positive, real
 from framework._support.files import PathLike, check_writable, set_aside
 from framework.engine.types import Shared
 from framework.trainers.callbacks.timing import ValidateEvery
-from framework.trainers.history import History
+from framework.trainers.history import History, better_direction
 from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of
 
-_LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
 _FAR_WORSE = 0.5  # as a share of the best figure
-_HIGHER = ("accuracy", "precision", "recall", "f1")
 
 
 class Watching(TypedDict, total=False):
@@ -70,16 +68,12 @@ class Watcher(Callback):
         if self.monitor not in names:
             hint = " For valid_ figures, pass valid= to the Trainer." if trainer.valid is None else ""
             raise ValueError(f"{title} watches {self.monitor!r}, but the figures are: {', '.join(names)}.{hint}")
-        if self.mode is None:
-            name = f"_{self.monitor}_"
-            lower, higher = (any(f"_{word}_" in name for word in words) for words in (_LOWER, _HIGHER))
-            if lower == higher:
-                raise ValueError(
-                    f"{title} cannot tell whether {self.monitor!r} should rise or fall. Pass mode='max' or 'min'."
-                )
-            self._sign = 1 if lower else -1
-        else:
-            self._sign = 1 if self.mode == "min" else -1
+        mode = self.mode or better_direction(self.monitor)
+        if mode is None:
+            raise ValueError(
+                f"{title} cannot tell whether {self.monitor!r} should rise or fall. Pass mode='max' or 'min'."
+            )
+        self._sign = 1 if mode == "min" else -1
 
     def on_steps(self, trainer: TrainerBase) -> None:
         if self.by_step and trainer.history.by_step.steps[-1:] == [trainer.step] and self.seen != trainer.step:
@@ -111,10 +105,14 @@ class Watcher(Callback):
         # All watchers see the live weights, before an EarlyStopping among them puts others in their place.
         watchers = [callback for callback in trainer.callbacks if isinstance(callback, Watcher)] or [self]
         for watcher in watchers if self is watchers[0] else ():
-            watcher._see_last_weights(trainer)
+            watcher.see_last_weights(trainer)
 
-    def _see_last_weights(self, trainer: TrainerBase) -> None:
-        pass
+    def see_last_weights(self, trainer: TrainerBase) -> None:
+        """At the end of a run, while the model still holds the weights of its last step.
+
+        Args:
+            trainer: The Trainer.
+        """
 
     def _warn_if_not_earned(self, history: History) -> None:
         """A training figure is taken while the weights move, so the next entry shows what the kept ones do."""
@@ -200,7 +198,7 @@ class EarlyStopping(Watcher):
         if self.waited >= self.patience:
             trainer.stop()
 
-    def _see_last_weights(self, trainer: TrainerBase) -> None:
+    def see_last_weights(self, trainer: TrainerBase) -> None:
         if self._weights and self.restore and not self._ends_on_its_best(trainer):
             self._live = _copy(trainer)
 
@@ -267,7 +265,7 @@ class KeepBest(Watcher):
             with averaged(optimizers_of(trainer)):
                 trainer.model.save(self.path)
 
-    def _see_last_weights(self, trainer: TrainerBase) -> None:
+    def see_last_weights(self, trainer: TrainerBase) -> None:
         if self._ends_on_its_best(trainer):
             self._improved(trainer)
         else:

@@ -73,7 +73,7 @@ class Checkpoints:
         for optimizer in optimizers_of(trainer):
             assigned, left = self._rates.get(optimizer, (None, None))
             self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
-        script = [self._settings(), contents.fingerprints(trainer, self._functions)]
+        script = [self.settings(), contents.fingerprints(trainer, self._functions)]
         self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
         if self._found is None:
             return False
@@ -104,7 +104,7 @@ class Checkpoints:
             "layers": contents.layer_types(trainer),
             "data": trainer.train.fingerprint(),
             "fingerprints": contents.fingerprints(trainer, self._functions),
-            "settings": self._settings(),
+            "settings": self.settings(),
         }
         self._latest = self._folder.write(state, arrays, header, whole_history=is_last)
 
@@ -185,7 +185,7 @@ class Checkpoints:
         self, saved: Mapping[str, Any], before: Mapping[str, Any], done: list[Optimizer]
     ) -> list[Optimizer]:
         """Give each optimizer that is not `done` its state, if that fits. Returns those that have it."""
-        restored, now = list(done), self._settings()
+        restored, now = list(done), self.settings()
         for index, optimizer in enumerate(optimizers_of(self._trainer)):
             group = f"optimizer.{index}"
             variables, arrays = optimizer.named_state(), dict(saved[group])
@@ -200,7 +200,7 @@ class Checkpoints:
 
     def _changes(self, header: Mapping[str, Any]) -> dict[str, str]:
         """How this script differs from the one that saved the checkpoint, in words."""
-        before, now = header["settings"], self._settings()
+        before, now = header["settings"], self.settings()
         changes = {
             name: f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in _differing(before, now)
         }
@@ -229,8 +229,10 @@ class Checkpoints:
         if notes and processes.is_first():
             warnings.warn(f"Since {path.name} was saved: {'; '.join(notes)}.", stacklevel=6)
 
-    def _settings(self) -> dict[str, Any]:
-        found = contents.settings(self._trainer, self._functions) | self._parts
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint saved now would hold under "settings"."""
+        found = contents.settings(self._trainer, self._functions)
+        found |= self._parts or contents.settings_of_parts(self._trainer)
         for index, optimizer in enumerate(optimizers_of(self._trainer)):
             assigned, _ = self._rates.get(optimizer, (None, None))
             if isinstance(assigned, float):

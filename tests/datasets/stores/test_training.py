@@ -69,6 +69,7 @@ def test_a_block_shuffle_resumes_exactly(tmp_path, epoch):
 def test_an_endless_generator_trains_by_max_steps_and_goes_on():
     batches = np.arange(40).reshape(8, 5)
     run = trainer(Dataset((X[rows], Y[rows]) for rows in itertools.cycle(batches)), max_steps=3)
+    run.batch_size = 5
     np.testing.assert_allclose(weights(run), descend(batches[:3]), rtol=1e-5)
     run.max_steps = 7
     np.testing.assert_allclose(weights(run), descend(batches[:7]), rtol=1e-5)

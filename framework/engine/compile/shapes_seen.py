@@ -1,0 +1,32 @@
+"""Noticing that a model or a function spends its time being compiled for ever new shapes."""
+
+import time
+import warnings
+from collections.abc import Sequence
+
+# More than the sizes to which `predict` pads, with the full and short batches of training and validation.
+_MANY = 20
+
+
+class ShapesSeen:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[tuple[int, ...], ...], None] = {}
+        self._since = self._seconds = 0.0
+        self._has_warned = False
+
+    def note(self, shapes: Sequence[tuple[int, ...]], started: float) -> None:
+        """A program for arrays of these shapes was asked for at the time `started`, and is now there."""
+        if self._has_warned or tuple(shapes) in self._seen:
+            return
+        previous, now = next(reversed(self._seen), ()), time.perf_counter()
+        self._seen[tuple(shapes)] = None
+        self._since, self._seconds = self._since or started, self._seconds + now - started
+        if len(self._seen) >= _MANY and self._seconds > (now - self._since) / 2 and len(previous) == len(shapes):
+            self._has_warned = True
+            before, after = [pair for pair in zip(previous, shapes, strict=True) if pair[0] != pair[1]][-1]
+            warnings.warn(
+                f"Each new shape is compiled, and {len(self._seen)} of them have taken most of the time so far "
+                f"({self._seconds:.0f} s). The last change was from {before} to {after}. Pad such an axis to one of a "
+                "few lengths and pass a mask, as Dataset.from_sequences(length=...) does.",
+                stacklevel=2,
+            )

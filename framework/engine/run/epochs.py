@@ -1,0 +1,96 @@
+"""Many whole epochs in one call of XLA: several loops in turn, such as full batches, a short one, and validation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from framework.engine.compile.program import Program
+from framework.engine.run import memory
+from framework.engine.run.loop import Batches, Loop, Outcome, stayed_finite
+from framework.engine.types import Shared, Value
+
+_MOST_EPOCHS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 512, 1 << 18, 1 << 22
+
+
+class Part(NamedTuple):
+    """One loop's share of each epoch. The rows of `batches`, and `turns`, have a first axis for the epochs."""
+
+    batches: Batches
+    turns: np.ndarray
+
+
+class EpochsLoop:
+    """Takes exactly the steps that its loops would take one call at a time.
+
+    Args:
+        loops: In the order in which an epoch runs them.
+        watched: Variables whose value at the end of each epoch is wanted.
+    """
+
+    def __init__(self, loops: Sequence[Loop], watched: Sequence[Shared]) -> None:
+        self._loops, self._watched = loops, watched
+        self._state = list(dict.fromkeys(variable for loop in loops for variable in loop.state))
+        self._variables = list(dict.fromkeys([*self._state, *(v for loop in loops for v in loop.variables), *watched]))
+        wiring = [tuple(map(self._variables.index, group)) for group in (watched, *(loop.variables for loop in loops))]
+        identities = [loop.identity for loop in loops]
+        self._program = Program(self._epochs, ("epochs", *identities, *wiring) if all(identities) else None)
+
+    @staticmethod
+    def capacity(rows_per_epoch: int) -> int:
+        """The most epochs in one call."""
+        return min(_MOST_EPOCHS, _MOST_PLANNED_ROWS // rows_per_epoch)
+
+    def run(self, parts: Sequence[Part], capacity: int) -> tuple[list[Outcome], list[np.ndarray]] | None:
+        """Each part's outputs and each watched value, by epoch, for as many epochs as one call holds.
+
+        None, with nothing changed, if a check failed or a value was not finite: the loops alone then find where.
+        """
+        epochs, plans = len(parts[0].turns), []
+        for batches, turns in parts:
+            plan = batches.plan(batches.rows, turns, turns.shape[1])
+            plans.append(np.concatenate([plan, np.zeros((capacity - epochs, *plan.shape[1:]), plan.dtype)]))
+        counts = np.array([epochs, *(turns.shape[1] for _, turns in parts)], "int32")
+        before = memory.read_all(self._variables)
+        data = [field for batches, _ in parts for field in batches.data]
+        state, results, watched, finite, shapes = self._program(counts, *plans, *before, *data)
+        results = [memory.to_host(rows)[:epochs, :steps] for rows, steps in zip(results, counts[1:], strict=True)]
+        is_whole = [rows.shape[1] for rows in results] == counts[1:].tolist()
+        is_good = all(rows[..., 0].all() and np.isfinite(rows[..., 1]).all() for rows in results)
+        if not (is_whole and is_good and memory.to_host(finite).all()):
+            return None
+        memory.write(self._state, state, before)
+        outcomes = [Outcome(rows[..., 1:], own) for rows, own in zip(results, shapes, strict=True)]
+        return outcomes, [memory.to_host(values)[:epochs] for values in watched]
+
+    def _epochs(self, counts: Value, *arrays: Value) -> Any:
+        remaining = iter(arrays)
+        plans = [next(remaining) for _ in self._loops]
+        first = {variable: next(remaining) for variable in self._variables}
+        data = [[next(remaining) for _ in range(loop.field_count)] for loop in self._loops]
+
+        @jax.jit  # so that it is traced once, for both the shapes of the records and the loop
+        def epoch(index: Value, state: list[Value]) -> Any:
+            values, results, shapes = first | dict(zip(self._state, state, strict=True)), [], []
+            # The counts are arguments. Were a loop known to take one step, XLA would unroll it and round otherwise.
+            for count, loop, plan, fields in zip(counts[1:], self._loops, plans, data, strict=True):
+                last, rows, _, own = loop.steps(False, count, plan[index], *map(values.get, loop.variables), *fields)
+                values.update(zip(loop.state, last, strict=True))
+                results.append(rows)
+                shapes.append(own)
+            return [values[variable] for variable in self._state], (results, [*map(values.get, self._watched)]), shapes
+
+        def advance(index: Value, carried: Any) -> Any:
+            state, record, _ = epoch(index, carried[0])
+            return state, jax.tree.map(lambda records, new: records.at[index].set(new), carried[1], record)
+
+        opening = [first[variable] for variable in self._state]
+        _, record, shapes = epoch.eval_shape(np.int32(0), opening)
+        epochs = min(len(plans[0]), max(_MOST_RESULTS // sum(rows.size for rows in record[0]), 1))
+        empty = jax.tree.map(lambda one: jnp.zeros((epochs, *one.shape), one.dtype), record)
+        last, (results, watched) = jax.lax.fori_loop(
+            np.int32(0), jnp.minimum(counts[0], epochs), advance, (opening, empty)
+        )
+        return last, results, watched, stayed_finite(opening, last), shapes

@@ -1,0 +1,116 @@
+"""Running many short epochs, with their validation, in one call, where nothing needs to look between them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from framework.datasets import Dataset, MemoryStore
+from framework.engine.run.epochs import EpochsLoop, Part
+from framework.engine.run.loop import Outcome
+from framework.layers.core.tree import core
+from framework.optimizers.base import rate_after
+from framework.trainers.compiled import Functions
+from framework.trainers.functions import StepFunction
+from framework.trainers.interface import Callback, TrainerBase, optimizers_of
+from framework.trainers.state import Totals, sum_in_order
+
+# The program for many epochs is one more to compile, which the Python between this many epochs outweighs.
+_WORTH_COMPILING = 500
+
+
+class Epoch(NamedTuple):
+    train: dict[str, float]
+    valid: dict[str, float]
+    rates: list[float]
+
+
+class ShortEpochs:
+    def __init__(self, trainer: TrainerBase, functions: Functions) -> None:
+        self._trainer, self._functions = trainer, functions
+        self._loop: tuple[list[StepFunction], EpochsLoop] | None = None  # for these functions in turn
+        self._wait_until = 0  # the epoch, after a call that failed
+
+    def count(self, steps: int) -> int:
+        """How many epochs to take in a call that may last `steps` steps. With 0, they are to be taken one by one."""
+        trainer = self._trainer
+        if trainer.step_in_epoch or trainer.epoch < self._wait_until or not self._is_possible():
+            return 0
+        batches = trainer.train.batches(trainer.batch_size) or 1
+        left = [np.inf if trainer.epochs is None else trainer.epochs - trainer.epoch]
+        left += [] if trainer.max_steps is None else [(trainer.max_steps - trainer.step) // batches]
+        if self._loop is None and min(left) < _WORTH_COMPILING:
+            return 0
+        # The step at which a checkpoint or a callback is due is left to an ordinary epoch.
+        periods = filter(None, [trainer.checkpoint_every, *(callback.every for callback in trainer.callbacks)])
+        left += [(period - 1 - trainer.step % period) // batches for period in periods]
+        return int(min(*left, steps // self.steps_per_epoch(), self._capacity()))
+
+    def steps_per_epoch(self) -> int:
+        return sum(data.batches(self._trainer.batch_size) or 0 for data in self._datasets())
+
+    def run(self, count: int) -> list[Epoch]:
+        """Take up to `count` epochs, and give their figures. If a step among them fails, none is taken."""
+        trainer, training = self._trainer, self._functions.training()
+        parts = list(self._parts(training, trainer.train, count, trainer.seed if trainer.shuffle else None))
+        functions: list[StepFunction] = [training] * len(parts)
+        training_parts = len(parts)
+        if trainer.valid is not None:
+            testing = self._functions.testing(trainer.valid)
+            parts += self._parts(testing, trainer.valid, count, None)
+            functions += [testing] * (len(parts) - training_parts)
+        optimizers = optimizers_of(trainer)
+        if self._loop is None or self._loop[0] != functions:
+            counters = [optimizer.named_state()["steps"] for optimizer in optimizers]
+            self._loop = functions, EpochsLoop([function.loop for function in functions], counters)
+        with core(trainer.model).traces.updating:
+            taken = self._loop[1].run(parts, self._capacity())
+        if taken is None:
+            self._wait_until = trainer.epoch + count
+            return []
+        outcomes, updates = taken
+        train = _figures(training, outcomes[:training_parts])
+        valid = _figures(functions[-1], outcomes[training_parts:]) or [{}] * len(train)
+        rates = [[*map(rate_after, optimizers, counts)] for counts in np.transpose(updates).tolist()]
+        return [*map(Epoch, train, valid, rates)]
+
+    def _is_possible(self) -> bool:
+        trainer = self._trainer
+        saves_each_epoch = trainer.checkpoint is not None and trainer.checkpoint_every is None
+        swaps_weights = trainer.valid is not None and any(one.average for one in optimizers_of(trainer))
+        if saves_each_epoch or swaps_weights or not all(map(_can_wait, trainer.callbacks)):
+            return False
+        in_memory = all(isinstance(data.store, MemoryStore) for data in self._datasets())
+        return in_memory and self._functions.training().layout.count == 1
+
+    def _datasets(self) -> list[Dataset]:
+        return [data for data in (self._trainer.train, self._trainer.valid) if data is not None]
+
+    def _capacity(self) -> int:
+        return EpochsLoop.capacity(sum(map(len, self._datasets())))
+
+    def _parts(self, function: StepFunction, data: Dataset, count: int, seed: int | None) -> Iterator[Part]:
+        """The full batches of each epoch, and then the short one."""
+        trainer = self._trainer
+        numbers = range(trainer.epoch, trainer.epoch + (1 if seed is None else count))
+        epochs = [list(data.windows(trainer.batch_size, seed=seed, epoch=number)) for number in numbers]
+        first_steps = trainer.step + np.arange(count)[:, None] * (data.batches(trainer.batch_size) or 0)
+        for windows in zip(*epochs, strict=True):
+            rows = np.broadcast_to([window.rows for window in windows], (count, *windows[0].rows.shape))
+            turns = function.turns(first_steps + np.arange(rows.shape[1]))
+            yield Part(function.batches(windows[0])._replace(rows=rows), turns)
+            first_steps = first_steps + rows.shape[1]
+
+
+def _can_wait(callback: Callback) -> bool:
+    """A callback with a period gets `on_steps` only at its multiples."""
+    hooks = ["on_epoch_end"] if callback.every else ["on_epoch_end", "on_steps"]
+    is_idle = all(getattr(getattr(callback, hook), "__func__", None) is getattr(Callback, hook) for hook in hooks)
+    return callback.can_wait or is_idle
+
+
+def _figures(function: StepFunction, outcomes: Sequence[Outcome]) -> list[dict[str, float]]:
+    if not outcomes:
+        return []
+    sums = sum_in_order(np.concatenate([outcome.outputs for outcome in outcomes], axis=1))
+    return [function.finish(Totals(one, outcomes[-1].shapes)) for one in sums]

@@ -1,0 +1,113 @@
+"""Many epochs in one call give what they give one by one."""
+
+import os
+import signal
+
+import numpy as np
+import pytensor.tensor as T
+import pytest
+
+from framework import Dataset, Model, Objective, Trainer
+from framework.costs import cross_entropy
+from framework.engine.run.loop import Loop
+from framework.layers import BatchNorm, Dense, Dropout
+from framework.metrics import f1
+from framework.optimizers import SGD, Adam
+from framework.schedules import cosine
+from framework.trainers import Callback, CSVLog, NotFiniteError, ValidateEvery
+
+rng = np.random.default_rng(0)
+X, Y = rng.normal(size=(29, 4)).astype("float32"), rng.integers(3, size=29)
+
+
+class Net(Model):
+    def __init__(self, fails_at=None):
+        super().__init__()
+        self.hidden, self.norm, self.drop, self.out = Dense(5), BatchNorm("relu"), Dropout(0.2), Dense(3)
+        self.count, self.fails_at = self.add_state(()), fails_at
+
+    def forward(self, x):
+        if self.training and self.fails_at:
+            self.updates.append((self.count, self.count + T.switch(T.eq(self.count, self.fails_at), np.nan, 1)))
+        return self.out(self.drop(self.norm(self.hidden(x)))) + 0.01 * self.rng.normal((x.shape[0], 3))
+
+
+class Looks(Callback):
+    def on_epoch_end(self, trainer):
+        pass
+
+
+def trainer(*callbacks, model=None, rows=19, **options):
+    defaults = {"optimizer": Adam(cosine(0.01, 900), accumulate=2), "batch_size": 8, "epochs": 520, "progress": False}
+    data = Dataset(X[:rows], Y[:rows])
+    return Trainer(model or Net(), data, cost=cross_entropy, callbacks=callbacks, **defaults | options)
+
+
+def outcome(one):
+    values = {name: variable.get_value().tolist() for name, variable in one.model.named_variables().items()}
+    return one.step, one.epoch, one.history.rows(), one.history.by_step.rows(), values
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made, real = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda *arguments: made.append(1) or real(*arguments))
+    return made
+
+
+def test_with_validation_short_batches_logs_and_checkpoints(calls, tmp_path):
+    def run(name, *callbacks):
+        options = {"valid": Dataset(X[19:], Y[19:]), "metrics": [f1], "max_steps": 1550, "checkpoint_every": 700}
+        one = trainer(
+            ValidateEvery(500), CSVLog(tmp_path / f"{name}.csv"), *callbacks, checkpoint=tmp_path / name, **options
+        )
+        one.run()
+        return outcome(one), (tmp_path / f"{name}.csv").read_text(), sorted(os.listdir(tmp_path / name))
+
+    together = run("together")
+    assert len(calls) < 200
+    assert together == run("apart", Looks())
+    assert len(calls) > 2000
+
+
+def test_objectives_keep_their_turns(calls):
+    def run(*callbacks):
+        objectives = [Objective("cost", "out", SGD(0.1), turns=2), Objective("cost", "hidden|norm", SGD(0.01))]
+        one = trainer(*callbacks, rows=8, optimizer=None, objectives=objectives)
+        one.run()
+        return outcome(one)
+
+    together = run()
+    assert not calls
+    assert together == run(Looks())
+
+
+def test_a_failure_is_found_at_its_step_and_the_epochs_before_it_stand():
+    outcomes = []
+    for callbacks in ([], [Looks()]):
+        one = trainer(*callbacks, model=Net(fails_at=300), rows=8)
+        with pytest.raises(NotFiniteError, match="At step 301"):
+            one.run()
+        outcomes.append(outcome(one))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_ctrl_c_is_heard_and_the_run_goes_on_exactly(tmp_path):
+    class CtrlC(Callback):
+        can_wait = armed = True
+
+        def on_epoch_end(self, trainer):
+            if CtrlC.armed:
+                CtrlC.armed = False
+                os.kill(os.getpid(), signal.SIGINT)
+
+    first, again, unbroken = (
+        trainer(CtrlC(), rows=8, checkpoint=tmp_path / name, checkpoint_every=10**6) for name in "aab"
+    )
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        first.run()
+    signal.signal(signal.SIGINT, previous)
+    again.run(), unbroken.run()
+    assert first.epoch < 520
+    assert outcome(again) == outcome(unbroken)
