@@ -5,11 +5,18 @@ from functools import cache
 from typing import Any
 
 import pytensor
-from pytensor.compile.mode import JAX
-from pytensor.graph.basic import Variable, clone_get_equiv
+import pytensor.tensor as T
+from pytensor import scalar
+from pytensor.compile.mode import JAX, Mode
+from pytensor.compile.ops import view_op
+from pytensor.graph.basic import Apply, Constant, Variable, clone_get_equiv
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import NodeRewriter, in2out
+from pytensor.graph.rewriting.basic import NodeRewriter, copy_stack_trace, in2out, node_rewriter
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
+from pytensor.tensor.type import discrete_dtypes
 
 _LEFT_OUT = (
     # XLA fuses by itself.
@@ -24,6 +31,15 @@ _LEFT_OUT = (
     "jax_random_vars_rewrites",
     # It narrows constant indices to uint8, which then overflow in JAX's arithmetic on them.
     "local_uint_constant_indices",
+)
+# Scalar Ops whose operands do not stand for numbers of the result's type.
+_TYPED_APART = (
+    scalar.Cast,
+    scalar.Second,
+    scalar.Switch,
+    scalar.PolyGamma,
+    scalar.Complex,
+    scalar.basic.ScalarInnerGraphOp,
 )
 _after: list[NodeRewriter] = []
 _before_grad: list[NodeRewriter] = []
@@ -41,9 +57,59 @@ def register_before_grad(rewriter: NodeRewriter) -> NodeRewriter:
     return rewriter
 
 
+@node_rewriter([Elemwise])
+def _cast_integers_first(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyTensor's rewrites forget that an Op widens its operands: they make `pixels ** 2.0` a square in uint8."""
+    op, dtype = node.op.scalar_op, node.outputs[0].dtype
+    if dtype == "bool" or isinstance(op, _TYPED_APART) or not type(op).__module__.startswith("pytensor."):
+        return None
+    too_narrow = [
+        x for x in node.inputs if x.dtype in discrete_dtypes and x.dtype != dtype and not isinstance(x, Constant)
+    ]
+    if not too_narrow:
+        return None
+    result = node.op(*(x.astype(dtype) if x in too_narrow else x for x in node.inputs))
+    return [copy_stack_trace(node.outputs[0], result)] if result.dtype == dtype else None
+
+
+@node_rewriter([Subtensor])
+def _keep_collected_rows(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyTensor would give `rows[-6:]` a buffer of six rows, with zeros in it if the scan has fewer steps.
+
+    A view, which a later rewrite takes out again, hides the slice from it.
+    """
+    rows, *parts = node.inputs
+    if rows.owner is None or not isinstance(rows.owner.op, Scan) or not node.op.idx_list:
+        return None
+    first = indices_from_subtensor(parts, node.op.idx_list)[0]
+    is_last_row = isinstance(first, Constant) and first.data == -1
+    if is_last_row or rows not in rows.owner.op.outer_nitsot_outs(rows.owner.outputs):
+        return None
+    return [node.op(view_op(rows), *parts)]
+
+
+@register_before_grad
+@node_rewriter([T.real])
+def _real_part_of_reals(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """`T.linalg.norm` takes the real part of real numbers, which PyTensor cannot differentiate."""
+    return list(node.inputs) if node.inputs[0].type == node.outputs[0].type else None
+
+
+def corrected(mode: Mode) -> Mode:
+    """`mode`, kept from the rewrites by which PyTensor would change a result."""
+    # It runs a scan for too few steps where a slice reaches past the scan's ends.
+    mode = mode.excluding("scan_reduce_nsteps")
+    # These forget that a Cholesky factor comes from one triangle of its matrix.
+    mode = mode.excluding("psd_solve_to_chol_solve", "det_of_matrix_factorized_elsewhere")
+    # The numbers are places in PyTensor's sequence: after each of the two passes that move Ops out of scans, and just
+    # before it shortens a scan's buffers.
+    casts = [(in2out(_cast_integers_first), place) for place in (0.5, 1.65)]
+    return mode.register(*casts, (in2out(_keep_collected_rows), 1.6105))
+
+
 @cache
 def _pytensor_rewriter() -> Any:
-    return JAX.excluding(*_LEFT_OUT).optimizer
+    return corrected(JAX.excluding(*_LEFT_OUT)).optimizer
 
 
 def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
@@ -59,8 +125,8 @@ def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Functi
 def before_grad(outputs: Sequence[Variable]) -> list[Variable]:
     """`outputs`, in a form that is cheaper to differentiate, over the same inputs and shared variables."""
     tracked = [kind for rewriter in _before_grad for kind in rewriter.tracks() or ()]
-    kinds = tuple(kind if isinstance(kind, type) else type(kind) for kind in tracked)
-    if not any(isinstance(node.op, kinds) for node in toposort(outputs)):
+    kinds = tuple(kind for kind in tracked if isinstance(kind, type))
+    if not any(isinstance(node.op, kinds) or node.op in tracked for node in toposort(outputs)):
         return list(outputs)
     copies = clone_get_equiv(list(graph_inputs(outputs)), outputs, copy_inputs=False, copy_orphans=False)
     graph = FunctionGraph(outputs=[copies[output] for output in outputs], clone=False)

@@ -64,10 +64,14 @@ class Trace:
         self.narrow = narrow
         self.devices = devices
         self.platform = jax.default_backend()
+        self.inside_an_op = False  # true while the inner graph of an OpFromGraph is traced
         self._checks: list[Value] = []
 
     def dtype(self, variable: Variable) -> np.dtype:
-        name = variable.type.dtype
+        return self.narrowed(variable.type.dtype)
+
+    def narrowed(self, name: str) -> np.dtype:
+        """The dtype in which one of this name is computed."""
         return np.dtype(_NARROWER.get(name, name) if self.narrow else name)
 
     def require(self, ok: Value) -> None:

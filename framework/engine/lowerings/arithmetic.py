@@ -1,7 +1,8 @@
 """Element-wise maths, reductions and products, in the dtypes that the graph declares."""
 
+import warnings
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,16 +11,15 @@ import numpy as np
 from pytensor import scalar
 from pytensor.graph.basic import Apply
 from pytensor.tensor.blas import BatchedDot
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, Elemwise
-from pytensor.tensor.math import Argmax, Dot
-from pytensor.tensor.shape import Reshape
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Argmax, Dot, Max, ProdWithoutZeros
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, lower, static
+from framework.engine.compile.tracing import Trace, is_static, lower, origin
 from framework.engine.lowerings.foreign import lower_foreign
-from framework.engine.ops.base import XlaOp
+from framework.engine.lowerings.scalars import FUNCTIONS
 from framework.engine.types import Value
 
 # Those that take any number of operands, each with its reduction.
@@ -29,13 +29,10 @@ _FOLDS: dict[type, tuple[Callable[..., Value], Callable[..., Value]]] = {
     type(scalar.maximum): (jnp.maximum, jnp.max),
     type(scalar.minimum): (jnp.minimum, jnp.min),
 }
-_FUNCTIONS: dict[type, Callable[..., Value]] = {
-    scalar.Identity: lambda x: x,
-    scalar.Clip: lambda x, low, high: jnp.where(x < low, low, jnp.where(x > high, high, x)),
-    scalar.Sigmoid: jax.lax.logistic,
-    scalar.Softplus: lambda x: jnp.logaddexp(x, 0),
-    scalar.Erf: jax.lax.erf,
-    scalar.Erfc: jax.lax.erfc,
+_BITWISE: dict[type, tuple[Callable[..., Value], int]] = {
+    scalar.AND: (jax.lax.bitwise_and, -1),
+    scalar.OR: (jax.lax.bitwise_or, 0),
+    scalar.XOR: (jax.lax.bitwise_xor, 0),
 }
 
 
@@ -69,19 +66,57 @@ def _scalar_op(op: Any, node: Apply, trace: Trace, *inputs: Value) -> Any:
     operands = [value.astype(common) for value in inputs]
     if type(op) in _FOLDS:
         return reduce(_FOLDS[type(op)][0], operands)
-    name, arity, _ = getattr(op, "nfunc_spec", None) or ("", 0, 0)
-    function = _FUNCTIONS.get(type(op)) or (getattr(jnp, name, None) if arity == len(inputs) else None)
+    if isinstance(op, scalar.Sub) and _subtracts_a_maximum(node):
+        return _below_maximum(*operands)
+    if isinstance(op, scalar.Pow) and common.kind == "i" and not (is_static(operands[1]) and (operands[1] >= 0).all()):
+        trace.require(operands[1] >= 0)  # NumPy refuses a negative power of an integer
+    function = FUNCTIONS.get(type(op))
     return function(*operands) if function else lower_foreign(node.op, node, trace, *inputs)
+
+
+def _subtracts_a_maximum(node: Apply) -> bool:
+    x, other = node.inputs
+    while other.owner and isinstance(other.owner.op, DimShuffle):
+        other = other.owner.inputs[0]
+    return bool(other.owner) and isinstance(other.owner.op, Max) and other.owner.inputs[0] is x
+
+
+def _below_maximum(x: Value, maximum: Value) -> Value:
+    """x - maximum, and exactly 0 at the maximum.
+
+    If `x` is a product, XLA fuses it with the subtraction and does not round it. For a large `x`, the rounding error
+    that is left would overflow in `exp`.
+    """
+    return jnp.where((x == maximum) & jnp.isfinite(maximum), 0, x - maximum)
 
 
 @lower.register(CAReduce)
 def _reduce(op: CAReduce, node: Apply, trace: Trace, x: Value) -> Any:
     dtype, kind = trace.dtype(node.outputs[0]), type(op.scalar_op)
+    # By default PyTensor adds float32 up in float64, which a float32 model narrows like any other float64.
+    x = jnp.asarray(x).astype(trace.narrowed(op.acc_dtype or dtype.name))
     if kind in _FOLDS:
-        return _FOLDS[kind][1](x.astype(dtype), axis=op.axis)
-    if dtype == np.bool_ and kind in (scalar.AND, scalar.OR):
-        return (jnp.all if kind is scalar.AND else jnp.any)(x, axis=op.axis)
+        return _FOLDS[kind][1](x, axis=op.axis)
+    if isinstance(op, ProdWithoutZeros):
+        product = jnp.prod(jnp.where(x == 0, 1, x), axis=op.axis)
+        return jnp.where(jnp.any(x != 0, axis=op.axis), product, 0)
+    if kind in _BITWISE:
+        function, identity = _BITWISE[kind]
+        axes = range(x.ndim) if op.axis is None else op.axis
+        return jax.lax.reduce(x, np.array(identity).astype(x.dtype), function, tuple(axes))
     return lower_foreign(op, node, trace, x)
+
+
+@lower.register(CumOp)
+def _cumulative(op: CumOp, node: Apply, trace: Trace, x: Value) -> Value:
+    if x.dtype.kind in "biu" and x.dtype.itemsize < 4:
+        warnings.warn(
+            f"{op} keeps the dtype {x.dtype}, which NumPy would widen, so it can overflow. Cast its input first, as "
+            f"in x.astype('int64'). {origin(node)}".strip(),
+            stacklevel=2,
+        )
+    accumulate = jnp.cumsum if op.mode == "add" else jnp.cumprod
+    return accumulate(x, axis=op.axis)
 
 
 @lower.register(Argmax)
@@ -92,14 +127,21 @@ def _argmax(op: Argmax, node: Apply, trace: Trace, x: Value) -> Value:
     return jnp.argmax(moved.reshape(*moved.shape[:kept], int(np.prod(moved.shape[kept:]))), axis=-1)
 
 
+def _shifted(op: Softmax | LogSoftmax, node: Apply, trace: Trace, x: Value) -> Value:
+    x = jnp.asarray(x).astype(trace.dtype(node.outputs[0]))
+    return _below_maximum(x, x.max(axis=op.axis, keepdims=True, initial=-np.inf))
+
+
 @lower.register(Softmax)
 def _softmax(op: Softmax, node: Apply, trace: Trace, x: Value) -> Value:
-    return jax.nn.softmax(x.astype(trace.dtype(node.outputs[0])), axis=op.axis)
+    powers = jnp.exp(_shifted(op, node, trace, x))
+    return powers / powers.sum(axis=op.axis, keepdims=True)
 
 
 @lower.register(LogSoftmax)
 def _log_softmax(op: LogSoftmax, node: Apply, trace: Trace, x: Value) -> Value:
-    return jax.nn.log_softmax(x.astype(trace.dtype(node.outputs[0])), axis=op.axis)
+    shifted = _shifted(op, node, trace, x)
+    return shifted - jnp.log(jnp.exp(shifted).sum(axis=op.axis, keepdims=True))
 
 
 @lower.register(Dot)
@@ -110,28 +152,3 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
         raise ValueError(f"Shape mismatch: cannot multiply {x.shape} by {y.shape}, as {x.shape[-1]} is not {inner}.")
     dtype = trace.dtype(node.outputs[0])
     return jnp.matmul(x.astype(dtype), y.astype(dtype))
-
-
-@lower.register(Blockwise)
-def _blockwise(op: Blockwise, node: Apply, trace: Trace, *inputs: Value) -> Any:
-    if isinstance(op.core_op, Dot) and all(len(core) == 2 for core in op.inputs_sig):
-        return _dot(op, node, trace, *inputs)
-    if isinstance(op.core_op, Reshape):  # einsum makes these, with the same shape in every row
-        x, shapes = inputs[0], static(inputs[1])
-        batch = np.broadcast_shapes(x.shape[: shapes.ndim - 1], shapes.shape[:-1])
-        return jnp.broadcast_to(x, batch + x.shape[len(batch) :]).reshape(*batch, *shapes[(0,) * len(batch)].tolist())
-    if not isinstance(op.core_op, XlaOp):
-        return lower_foreign(op, node, trace, *inputs)
-    core, depth = internals.core_node(node), op.batch_ndim(node)
-
-    def mapped(depth: int, *values: Value) -> Any:
-        if not depth:
-            return trace.checked(lower, op.core_op, core, trace, *values)
-        # What is only broadcast is not mapped, so that a size stays known while tracing.
-        axes = [None if len(value) == 1 else 0 for value in values]
-        given = [value if axis == 0 else value[0] for value, axis in zip(values, axes, strict=True)]
-        return jax.vmap(partial(mapped, depth - 1), axes, axis_size=None if 0 in axes else 1)(*given)
-
-    results, ok = mapped(depth, *inputs)
-    trace.require(ok)
-    return results

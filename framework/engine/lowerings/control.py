@@ -66,7 +66,11 @@ def _inner_graph(op: Any) -> Any:
 @lower.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     graph = _inner_graph(op)
-    return trace.run(graph.inputs, graph.outputs, inputs)
+    outer, trace.inside_an_op = trace.inside_an_op, True
+    try:
+        return trace.run(graph.inputs, graph.outputs, inputs)
+    finally:
+        trace.inside_an_op = outer
 
 
 @lower.register(Scan)
@@ -76,7 +80,8 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     if info.as_while:
         raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
     steps, graph = int(static(outer[0])), _inner_graph(op)
-    if steps < 1:
+    # Theano refused a scan of no steps, but PyTensor's own Ops use them, as `pad` does for a width of 0.
+    if steps < (0 if trace.inside_an_op else 1):
         raise ValueError(f"A scan needs at least one step, not {steps}. Is one of its sequences empty?")
     sequences = op.outer_seqs(outer)
     if any(len(sequence) < steps for sequence in sequences):

@@ -1,8 +1,9 @@
-"""Ops that the engine does not know: through PyTensor's own JAX lowering if there is one, else by calling Python."""
+"""Ops with no lowering here: through PyTensor's own where that is known to be right, else by calling Python."""
 
 import importlib
 import inspect
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.printing import Print
 from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
 
@@ -21,6 +23,26 @@ from framework.engine.compile.tracing import Trace, Untraceable, is_static, lowe
 from framework.engine.types import Value
 
 _announced: set[type] = set()
+
+# The Ops whose JAX lowering in PyTensor the tests compare with their Python code, each with the options that it serves.
+# Some of the others ignore an option, so an Op that is not listed runs its Python code.
+VERIFIED: dict[str, Callable[[Any], bool]] = {
+    "BlockDiagonal": lambda op: True,
+    "Cholesky": lambda op: True,
+    "CholeskySolve": lambda op: True,
+    "Det": lambda op: True,
+    "Eig": lambda op: True,
+    "Expm": lambda op: True,
+    "ExtractDiag": lambda op: True,
+    "LU": lambda op: not op.p_indices,
+    "LUFactor": lambda op: True,
+    "PivotToPermutations": lambda op: True,
+    "QR": lambda op: op.mode != "raw" and not op.pivoting,
+    "SLogDet": lambda op: True,
+    "SVD": lambda op: True,
+    "MatrixInverse": lambda op: True,
+    "SolveTriangular": lambda op: True,
+}
 
 
 class SlowPathWarning(UserWarning):
@@ -44,17 +66,52 @@ def lower_foreign(op: Op, node: Apply, trace: Trace, *inputs: Value) -> Any:
         if not all(map(is_static, inputs)):
             raise Untraceable(f"the result of {op} has a size that is known only at run time")
         return perform(node, inputs)
+    if not _has_jax_lowering(op):
+        return call_python(node, trace, inputs)
     try:
         function = _jax_funcify()(op, node=node)
-    except (NotImplementedError, AttributeError):  # the second: NumPy has the function and JAX has not
-        return _call_python(node, trace, inputs)
-    # Those lowerings expect a constant scalar, such as an axis, to be a Python number.
+    except NotImplementedError:
+        return call_python(node, trace, inputs)
+    if type(op).__name__ in VERIFIED:
+        return function(*map(jnp.asarray, as_result_floats(node, trace, inputs)))
+    # Such lowerings expect a constant scalar, such as an axis, to be a Python number.
     return function(
         *(value.item() if is_static(value) and np.ndim(value) == 0 and value is not None else value for value in inputs)
     )
 
 
-def _call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[Value]:
+def is_lowered(op: Op) -> bool:
+    """Whether XLA computes an Op, and not its Python code."""
+    return lower.dispatch(type(op)) is not lower_foreign or _has_jax_lowering(op)
+
+
+def _has_jax_lowering(op: Op) -> bool:
+    """Whether PyTensor has a verified one, or the author of an Op has registered one with PyTensor."""
+    kind = type(op.scalar_op if isinstance(op, Elemwise) else op)
+    if _is_pytensors(kind):
+        wraps_jax = kind.__name__ == "JAXOp"
+        return wraps_jax or (kind.__name__ in VERIFIED and VERIFIED[kind.__name__](op))
+    return any(base in _jax_funcify().registry for base in kind.__mro__[:-1] if not _is_pytensors(base))
+
+
+def _is_pytensors(kind: type) -> bool:
+    return kind.__module__.startswith("pytensor.")
+
+
+def as_result_floats(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[Value]:
+    """The operands in the dtype of the results, if those are floats. JAX would take int32 and int64 as float32."""
+    dtypes = [trace.dtype(output) for output in node.outputs if trace.dtype(output).kind in "fc"]
+    if not dtypes:
+        return list(inputs)
+    return [value.astype(np.result_type(np.finfo(dtypes[0]).dtype, _if_inexact(value))) for value in inputs]
+
+
+def _if_inexact(value: Value) -> np.dtype:
+    return value.dtype if value.dtype.kind in "fc" else np.dtype("bool")
+
+
+def call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[Value]:
+    """A node's results from its Op's Python code, which XLA calls."""
     shapes = _output_shapes(node, trace, inputs)
     dtypes = [np.dtype(variable.type.dtype) for variable in node.outputs]
     layouts = [
@@ -84,7 +141,8 @@ def _call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[V
 
     sizes = [int(np.prod(shape)) * dtype.itemsize for shape, dtype in zip(shapes, dtypes, strict=True)]
     expected = [jax.ShapeDtypeStruct((), bool), *(jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes)]
-    ok, *raw = jax.pure_callback(callback, expected, *(jnp.ravel(value).view(np.uint8) for value in inputs))
+    as_bytes = [jnp.ravel(value).view(np.uint8) for value in inputs]
+    ok, *raw = jax.pure_callback(callback, expected, *as_bytes, vmap_method="sequential")
     trace.require(ok)
     return [data.view(dtype).reshape(shape) for data, dtype, shape in zip(raw, dtypes, shapes, strict=True)]
 

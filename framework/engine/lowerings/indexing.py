@@ -48,6 +48,8 @@ def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) 
     place = x.at[index]
     if op.set_instead_of_inc:
         return place.set(y)
+    if x.dtype == np.bool_:  # NumPy adds booleans as "or", and JAX not at all
+        return place.max(y)
     return place.set(place.get() + y) if getattr(op, "ignore_duplicates", False) else place.add(y)
 
 
