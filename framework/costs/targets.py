@@ -149,7 +149,10 @@ def _masked(name: str, y: Tensor, y_pred: Tensor, axes: int, mask: Tensor | None
     if not factors:
         return Aligned(y, y_pred, None)
     ndim = max(factor.ndim for factor in factors)
-    joined = factors[0] if len(factors) == 1 else spread(factors[0], ndim) * spread(factors[1], ndim)
+    joined = factors[0]
+    if len(factors) > 1:
+        real, given = (spread(factor, ndim) for factor in factors)
+        joined = real * T.switch(T.neq(real, 0), given, 0)
     # Padding may hold anything, and 0 * NaN is NaN: so it is replaced before any arithmetic or check.
     y, y_pred = (T.switch(spread(T.neq(joined, 0), x.ndim), x, T.zeros((), x.dtype)) for x in (y, y_pred))
     return Aligned(y, y_pred, joined)

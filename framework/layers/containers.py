@@ -1,7 +1,6 @@
 """Layers made of other layers, or of a plain function."""
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -10,35 +9,28 @@ import pytensor.tensor as T
 
 from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
+from framework.layers.branches import (
+    Branch,
+    apply_branch,
+    has_padding,
+    merged,
+    steps_of,
+    takes_mask,
+    through,
+    warn_if_padding_is_read,
+)
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import sizes_agree
-from framework.layers.spatial.base import Temporal
 
-Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
+__all__ = ["Lambda", "Parallel", "Residual", "apply_branch"]
+
 Merge: TypeAlias = Literal["concatenate", "add", "multiply", "mean"] | Callable[[list[Tensor]], Any]
 _MERGES = ("concatenate", "add", "multiply", "mean")
 
 
-def apply_branch(branch: Branch, x: Any, mask: Tensor | None) -> Any:
-    """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask, as it then is."""
-    for step in _steps(branch):
-        x = step(x, mask=mask) if mask is not None and _takes_mask(step) else step(x)
-        if mask is not None and isinstance(step, Temporal):
-            mask = step.mask_after_windows(mask, x)
-    return x
-
-
-def _steps(branch: Branch) -> Sequence[Callable[..., Any]]:
-    return branch if isinstance(branch, Sequence) else [branch]
-
-
-def _takes_mask(step: Callable[..., Any]) -> bool:
-    return "mask" in inspect.signature(step.forward if isinstance(step, Layer) else step).parameters
-
-
 def _checked(branch: Branch, what: str) -> Branch:
-    for step in _steps(branch):
+    for step in steps_of(branch):
         if not callable(step) or isinstance(step, type):
             raise TypeError(f"{what} must be a layer, such as Dense(8), or a list of layers, not {step!r}.")
     return branch
@@ -75,7 +67,12 @@ class Lambda(Layer):
             x: The function's first argument.
             mask: Given to the function if it has a `mask` argument.
         """
-        return apply_branch(self.function, x, mask)
+        if mask is not None and takes_mask(self.function):
+            return self.function(x, mask=mask)
+        y = self.function(x)
+        if has_padding(x, mask):
+            warn_if_padding_is_read(self, x, mask, y)
+        return y
 
 
 class Residual(Layer):
@@ -102,9 +99,10 @@ class Residual(Layer):
             x: The input of both the body and the shortcut.
             mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
         """
-        change, kept = apply_branch(self.body, x, mask), apply_branch(self.shortcut, x, mask)
+        results = [through(self.body, x, mask), through(self.shortcut, x, mask)]
+        change, kept = (result.x for result in results)
         _require_same_shapes(self, [change, kept], "Keep the shape in the body, or give a shortcut= that changes it.")
-        return self.activation(change + kept)
+        return merged(self.activation(change + kept), results)
 
 
 class Parallel(Layer):
@@ -134,12 +132,15 @@ class Parallel(Layer):
             x: The input of every branch.
             mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
         """
-        outputs = [apply_branch(branch, x, mask) for branch in self.branches]
+        results = [through(branch, x, mask) for branch in self.branches]
+        return merged(self._merge([result.x for result in results]), results)
+
+    def _merge(self, outputs: list[Tensor]) -> Any:
         if callable(self.merge):
             return self.merge(outputs)
         if self.merge == "concatenate":
             _require_same_shapes(self, outputs, "They may differ only in the last axis.", but_last=True)
             return T.concatenate(outputs, axis=-1)
         _require_same_shapes(self, outputs, f"To {self.merge} them, make them equal.")
-        merged = functools.reduce(operator.mul if self.merge == "multiply" else operator.add, outputs)
-        return merged / len(outputs) if self.merge == "mean" else merged
+        total = functools.reduce(operator.mul if self.merge == "multiply" else operator.add, outputs)
+        return total / len(outputs) if self.merge == "mean" else total

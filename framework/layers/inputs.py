@@ -40,3 +40,24 @@ def real_positions(layer: Layer, mask: Tensor, x: Tensor, axes: int) -> Tensor:
 def real_steps(layer: Layer, mask: Tensor, x: Tensor) -> Tensor:
     """`mask` as booleans, held to the (batch, time) of the sequence `x` also when the graph runs."""
     return T.specify_shape(real_positions(layer, T.as_tensor(mask), x, 2), (x.shape[0], x.shape[1]))
+
+
+def is_over(mask: object, x: object) -> bool:
+    """Whether `mask` has the leading axes of `x`, and `x` has features after them."""
+    if not (isinstance(mask, Tensor) and isinstance(x, Tensor)):
+        return False
+    return bool(mask.ndim < x.ndim) and sizes_agree(mask.type.shape, x.type.shape)
+
+
+def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` with zeros where the mask is 0, or as it is if the mask is not over it."""
+    if mask is None or not is_over(mask, x):
+        return x
+    return T.switch(T.shape_padright(T.neq(mask, 0), x.ndim - mask.ndim), x, T.zeros((), x.dtype))
+
+
+def with_finite_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` with 0 for each NaN or infinity under the mask. Even with a weight of 0, one would spoil a gradient."""
+    if mask is None or not is_over(mask, x) or not x.dtype.startswith("float"):
+        return x
+    return T.switch(T.isnan(x) | T.isinf(x), without_padding(x, mask), x)

@@ -9,7 +9,7 @@ from framework.engine.types import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
 from framework.layers.dense import Init
-from framework.layers.inputs import floating, real_positions, require_shape
+from framework.layers.inputs import floating, real_positions, require_shape, without_padding
 
 
 class _Normalization(Layer):
@@ -101,7 +101,7 @@ class BatchNorm(_Normalization):
         """
         x = floating(x, self.dtype)
         if not self.training or self.frozen:
-            return self._scaled(x - self.mean, self.variance)
+            return self._scaled(without_padding(x - self.mean, mask), self.variance)
         axes, real = tuple(range(x.ndim - 1)), self._real_entries(x, mask)
         count = T.prod(x.shape[:-1]) if real is None else T.sum(T.broadcast_to(real, (*x.shape[:-1], 1)))
         enough, count = count > 1, T.maximum(count, 2).astype(x.dtype)

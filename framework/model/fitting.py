@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 
+import numpy as np
 from pytensor.graph.traversal import graph_inputs
 
 from framework.datasets import Dataset
@@ -12,6 +13,8 @@ from framework.layers.core import applying
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in, needs_build
 from framework.layers.preparation.fitted import Fitted, applications, dataset_batches, rows_per_batch
+from framework.layers.preparation.moments import Moments
+from framework.layers.preparation.precision import warn_if_collapsed
 from framework.model import fields
 
 _Application = tuple[Fitted, Tensor, Tensor | None]
@@ -50,6 +53,8 @@ def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, ba
     computed = [tensor for tensor in wanted if tensor not in used.values()]
     run = function(list(used.values()), computed, on_unused_input="ignore") if computed else None
     moments = {layer: layer.start_fitting() for layer, _, _ in ready}
+    # A float32 model rounds float64 data before a layer sees it, so what is lost there shows only in the fields.
+    narrowed = {name: Moments(False) for name, variable in used.items() if _is_narrowed(variable, ready)}
     size = rows_per_batch([tensor.type.shape[1:] for tensor in [*used.values(), *wanted]])
     with closing(dataset_batches(data, list(used), size)) as read:
         for batch, numbers in itertools.islice(read, batches):
@@ -57,6 +62,22 @@ def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, ba
             values = dict(zip([*used.values(), *computed], arrays + (run(*arrays) if run else []), strict=True))
             for layer, x, mask in ready:
                 layer.add_fitting_batch(moments[layer], values[x], values.get(mask), numbers)
+            for name, gathered in narrowed.items():
+                gathered.add(_real_rows(batch[name], batch.get("mask")))
+    for name, gathered in narrowed.items():
+        warn_if_collapsed(f"The field {name!r}, to which {describe(ready[0][0])} is fitted", gathered, "float32")
     for layer, gathered in moments.items():
         layer.finish_fitting(gathered)
     return set(moments)
+
+
+def _is_narrowed(field: Tensor, ready: list[_Application]) -> bool:
+    return field.dtype == "float64" and field in graph_inputs([x for _, x, _ in ready if x.dtype == "float32"])
+
+
+def _real_rows(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """A field as a matrix with a column for each feature, without its padding and the rows that are not finite."""
+    if mask is not None and mask.shape == values.shape[: mask.ndim]:
+        values = values[mask != 0]
+    rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+    return rows[np.isfinite(rows).all(axis=1)]

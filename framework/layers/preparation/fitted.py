@@ -16,8 +16,9 @@ from framework._support.arguments import positive, real
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
-from framework.layers.inputs import floating, require_shape
+from framework.layers.inputs import floating, require_shape, with_finite_padding, without_padding
 from framework.layers.preparation.moments import Moments
+from framework.layers.preparation.precision import is_constant, warn_if_too_fine
 
 _BATCH_VALUES = 1 << 22
 _MOST_ZCA_VALUES = 16384
@@ -56,7 +57,7 @@ class Fitted(Layer):
         """
         if (seen := applications.get()) is not None:
             seen.append((self, x, mask))
-        return self._transform(self._once_fitted(floating(x, self.dtype)))
+        return self._transform(self._once_fitted(self._cleared(floating(x, self.dtype), mask)))
 
     @property
     def fitted(self) -> bool:
@@ -118,15 +119,23 @@ class Fitted(Layer):
         """
         if not moments.count:
             raise ValueError(f"{describe(self)} cannot be fitted: the data has no rows that are not masked.")
+        warn_if_too_fine(describe(self), moments, self._spread(moments), self.dtype)
         for variable, value in self._statistics(moments).items():
             variable.set_value(np.asarray(value, variable.dtype).reshape(variable.type.shape))
         self.count.set_value(np.array(moments.count, self.count.dtype))
+
+    def _cleared(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return with_finite_padding(x, mask)
 
     def _once_fitted(self, x: Tensor) -> Tensor:
         return CheckAndRaise(RuntimeError, self._unfitted())(x, self.count > 0)
 
     def _unfitted(self) -> str:
         return f"{describe(self)} is not fitted. Train the model, load it, or call model.prepare(train)."
+
+    def _spread(self, moments: Moments) -> np.ndarray:
+        """The change of each feature that the layer makes into a change of about 1."""
+        return np.sqrt(moments.variance)
 
     def _make_state(self, row: tuple[int | None, ...]) -> None:
         raise NotImplementedError
@@ -177,12 +186,16 @@ class _Rescaling(Fitted):
         pooled = self._pooled(x.ndim)
         return np.moveaxis(x, pooled, range(len(pooled))).reshape(math.prod(x.shape[axis] for axis in pooled), -1)
 
+    def _unless_constant(self, moments: Moments, spread: np.ndarray) -> np.ndarray:
+        """`spread`, but 1 for a constant feature, or as much more as keeps its rounding errors below 1."""
+        return np.where(is_constant(moments, self.dtype), np.maximum(moments.high - moments.low, 1), spread)
+
     def _transform(self, x: Tensor) -> Tensor:
         return (x - self.offset) / self.scale
 
 
 class Standardize(_Rescaling):
-    """(x - mean) / standard deviation, of the training data. A feature that never varies is only centred.
+    """(x - mean) / standard deviation, of the training data. A feature that is constant is only centred.
 
     Args:
         shared_axes: The axes, beside the batch axis, that the statistics are taken over. By default these are all but
@@ -194,7 +207,7 @@ class Standardize(_Rescaling):
     """
 
     def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
-        return {self.offset: moments.mean, self.scale: np.where(moments.high > moments.low, moments.variance**0.5, 1)}
+        return {self.offset: moments.mean, self.scale: self._unless_constant(moments, self._spread(moments))}
 
 
 class MinMax(_Rescaling):
@@ -216,8 +229,11 @@ class MinMax(_Rescaling):
         if self.low >= self.high:
             raise ValueError(f"MinMax: low must be below high, but they are {low} and {high}.")
 
+    def _spread(self, moments: Moments) -> np.ndarray:
+        return np.subtract(moments.high, moments.low)
+
     def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
-        scale = np.where(moments.high > moments.low, moments.high - moments.low, 1) / (self.high - self.low)
+        scale = self._unless_constant(moments, self._spread(moments)) / (self.high - self.low)
         return {self.offset: moments.low - self.low * scale, self.scale: scale}
 
 
@@ -251,6 +267,12 @@ class ZCA(Fitted):
 
     def _samples(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(len(x), -1)
+
+    def _cleared(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return without_padding(x, mask)  # whitening mixes all steps
+
+    def _spread(self, moments: Moments) -> np.ndarray:
+        return np.sqrt(moments.variance.diagonal() + self.eps)
 
     def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
         values, vectors = np.linalg.eigh(moments.variance)

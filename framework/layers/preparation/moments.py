@@ -14,11 +14,14 @@ class Moments:
         self.mean: float | np.ndarray = 0.0
         self.low: float | np.ndarray = np.inf
         self.high: float | np.ndarray = -np.inf
+        self.eps = float(np.finfo("float64").eps)  # the relative rounding error of the samples
         self._squares: float | np.ndarray = 0.0
 
     def add(self, samples: np.ndarray) -> None:
         if not len(samples):
             return
+        if samples.dtype.kind == "f":
+            self.eps = max(self.eps, float(np.finfo(samples.dtype).eps))
         samples = samples.astype(np.float64)
         mean = samples.mean(axis=0)
         centred, shift, total = samples - mean, mean - self.mean, self.count + len(samples)

@@ -1,5 +1,6 @@
 """What the layers over sequences and images share."""
 
+import warnings
 from collections.abc import Callable
 
 import pytensor.tensor as T
@@ -7,6 +8,7 @@ import pytensor.tensor as T
 from framework.engine.types import Tensor
 from framework.engine.windows import Sliding
 from framework.layers.core.layer import Layer
+from framework.layers.core.tree import describe
 from framework.layers.inputs import floating, real_steps, require_shape
 
 _AXES = {1: "(batch, time, channels)", 2: "(batch, height, width, channels)"}
@@ -45,6 +47,7 @@ class Temporal(Spatial):
         if mask is None:
             return super().forward(x)
         x = self._checked(x)
+        self._warn_if_windows_move()
         y = self._over_real_steps(x, real_steps(self, mask, x)[..., None])
         return T.switch(self.mask_after_windows(mask, y)[..., None], y, 0)
 
@@ -60,8 +63,87 @@ class Temporal(Spatial):
         """
         size, sliding = self._window()
         real = T.neq(mask, 0)
-        fits_anywhere = sliding.padding == "same" or sliding.partial
-        reach = 0 if fits_anywhere else sliding.span(0, size) - 1 - sum(sliding.margins(0, 0, size))
         starts = T.arange(y.shape[1]) * sliding.stride[0]
-        ends = real[:, T.clip(starts + reach, 0, real.shape[1] - 1)]
-        return T.specify_shape(ends & real[:, starts] if reach > 0 else ends, (None, y.type.shape[1]))
+        reach = _reach(size, sliding)
+        fits = _fitting(real, starts, reach)
+        if sliding.partial:  # a row that fills no window still has one
+            fits |= _at(real, starts) & ~(_at(real, starts - 1) & (starts > 0))
+        return T.specify_shape(fits, (None, y.type.shape[1]))
+
+    def _warn_if_windows_move(self) -> None:
+        size, sliding = self._window()
+        margins = {sliding.margins(0, length + 1, size)[0] for length in range(sliding.stride[0])}
+        if len(margins) > 1:
+            warnings.warn(
+                f"{describe(self)} cannot keep to the mask: with padding='same' and a stride of {sliding.stride[0]}, "
+                "where its windows lie depends on the padded length. Use padding='half' or 'causal', or a number.",
+                stacklevel=2,
+            )
+
+
+class Lengthening(Spatial):
+    """Spreads each step over several. With a mask, a row gives what it would without its padding, and 0 after that."""
+
+    _rank = 1
+
+    def _spread(self) -> tuple[int, int]:
+        """The stride, and the surplus: n steps give n · stride + surplus."""
+        raise NotImplementedError
+
+    def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
+        return super().forward(T.switch(real, x, 0))
+
+    def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        """Spread the steps of `x` along the time axis.
+
+        Args:
+            x: (batch, time, channels).
+            mask: (batch, time), with 0 for padding. A row then gives what it would without its padding, and then zeros.
+
+        Returns:
+            (batch, the new time, channels or filters).
+        """
+        if mask is None:
+            return super().forward(x)
+        x = self._checked(x)
+        y = self._over_real_steps(x, real_steps(self, mask, x)[..., None])
+        return T.switch(self.mask_after_windows(mask, y)[..., None], y, 0)
+
+    def mask_after_windows(self, mask: Tensor, y: Tensor) -> Tensor:
+        """The mask of the layer's output, in which a step is real if the unpadded row would also give it.
+
+        Args:
+            mask: The mask of the layer's input, (batch, time).
+            y: The layer's output.
+
+        Returns:
+            Booleans of the shape (batch, the new time).
+        """
+        stride, surplus = self._spread()
+        repeated = _at(T.neq(mask, 0), T.arange(mask.shape[1] * stride) // stride)
+        real = _fitting(repeated, T.arange(y.shape[1]), -surplus)
+        return T.specify_shape(real, (None, y.type.shape[1]))
+
+
+def _reach(size: int, sliding: Sliding) -> int:
+    """How far after its start a row must go on for a window to count. Starts are counted with the margin."""
+    if sliding.padding == "same":
+        return 0
+    before, after = sliding.margins(0, 0, size)
+    reach = sliding.span(0, size) - 1 - before - after
+    # A partial window counts if the one before it leaves steps over, and it begins inside the row.
+    return max(reach + 1 - sliding.stride[0], -before) if sliding.partial else reach
+
+
+def _at(real: Tensor, steps: Tensor) -> Tensor:
+    """The mask at these steps, or at the nearest that it has."""
+    return real[:, T.clip(steps, 0, real.shape[1] - 1)]
+
+
+def _fitting(real: Tensor, starts: Tensor, reach: int) -> Tensor:
+    """For each start, whether it lies in the row once the row's end is moved back by `reach`, which may be negative."""
+    if reach == 0:
+        return _at(real, starts)
+    if reach > 0:
+        return _at(real, starts) & _at(real, starts + reach)
+    return _at(real, starts[:, None] + T.arange(reach, 1)).any(axis=-1)

@@ -12,7 +12,7 @@ from framework.engine.windows import Padding, PerAxis, Sliding, per_axis
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.tree import describe
 from framework.layers.dense import GLOROT, Init
-from framework.layers.spatial.base import Spatial, Temporal
+from framework.layers.spatial.base import Lengthening, Spatial, Temporal
 
 
 class _Conv(Spatial):
@@ -165,7 +165,7 @@ class _ConvTranspose(_Conv):
         return (size - 1) * sliding.stride[axis] + sliding.span(axis, extent) - cropped + self._extra[axis]
 
 
-class ConvTranspose1D(_ConvTranspose):
+class ConvTranspose1D(Lengthening, _ConvTranspose):
     """The transpose of `Conv1D`, for (batch, time, channels). `ConvTranspose2D` gives the formula and the sizes.
 
     Args:
@@ -185,7 +185,8 @@ class ConvTranspose1D(_ConvTranspose):
     (None, 11, 4)
     """
 
-    _rank = 1
+    def _spread(self) -> tuple[int, int]:
+        return self._sliding.stride[0], self._output_size(0, 0)
 
 
 class ConvTranspose2D(_ConvTranspose):

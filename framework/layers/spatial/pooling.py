@@ -108,8 +108,18 @@ class AveragePool1D(Temporal, _AveragePool):
     """
 
     def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
-        means, share = self._op(T.switch(real, x, 0)), self._op(real.astype(x.dtype))
-        return means if self._count_padding else means / T.switch(share > 0, share, 1)
+        x, sliding, (size,) = T.switch(real, x, 0), self._op.sliding, self._op.size
+        if not self._count_padding:
+            share = self._op(real.astype(x.dtype))
+            return self._op(x) / T.switch(share > 0, share, 1)
+        if not sliding.partial or sliding.padding == "same":
+            return self._op(x)
+        # The overhang of a partial window does not count, and each row's begins at its own end.
+        totals = SumPool(self._op.size, sliding, "none")(x)
+        ends = T.switch(real, T.arange(1, x.shape[1] + 1)[:, None], 0).max(axis=1, keepdims=True)
+        starts = T.arange(totals.shape[1])[:, None] * sliding.stride[0]
+        counts = T.clip(ends + sum(sliding.margins(0, 0, size)) - starts, 1, size)
+        return totals / counts.astype(x.dtype)
 
 
 class AveragePool2D(_AveragePool):

@@ -11,7 +11,7 @@ from framework.engine.ops.windowed.pooling import Spread, pooling_window
 from framework.engine.types import Tensor
 from framework.engine.windows import PerAxis, per_axis
 from framework.layers.core.tree import describe
-from framework.layers.spatial.base import Spatial
+from framework.layers.spatial.base import Lengthening, Spatial
 
 
 class _Upsample(Spatial):
@@ -48,7 +48,7 @@ def _interpolate(x: Tensor, axis: int, factor: int) -> Tensor:
     return T.add(*(T.expand_dims(values, axis + 1) * weight for values, weight in terms)).reshape(shape)
 
 
-class Upsample1D(_Upsample):
+class Upsample1D(Lengthening, _Upsample):
     """Lengthen the time axis of (batch, time, channels) by a whole factor.
 
     Args:
@@ -59,7 +59,16 @@ class Upsample1D(_Upsample):
     (None, 12, 2)
     """
 
-    _rank = 1
+    def _spread(self) -> tuple[int, int]:
+        return self.factor[0], 0
+
+    def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
+        y = super()._over_real_steps(x, real)
+        if self.mode == "nearest":
+            return y
+        # Beside padding the real step has all the weight, as at the edge of an array.
+        share = _interpolate(real.astype(y.dtype), 1, self.factor[0])
+        return y / T.switch(share > 0, share, 1)
 
 
 class Upsample2D(_Upsample):

@@ -4,7 +4,7 @@ import pytest
 import scipy.linalg
 
 from framework import Dataset, function
-from framework.layers import ZCA, Flatten, MinMax, NormalizeContrast, ScalePixels, Standardize
+from framework.layers import ZCA, Flatten, Lambda, MinMax, NormalizeContrast, ScalePixels, Standardize
 from framework.layers.preparation.moments import Moments
 from framework.model import Model, Sequential
 from framework.model.fitting import fit_layers
@@ -143,3 +143,28 @@ def test_contrast_is_normalized_for_each_example():
     close(plain[1:], centred / variance**0.5)
     close(biased[1:], 55 * centred / (10 + variance) ** 0.5)
     assert not plain[0].any()
+
+
+@pytest.mark.parametrize("kind", [Standardize, MinMax])
+@pytest.mark.parametrize("value", [0.3, -3e-20, 3e9])
+def test_a_feature_that_varies_by_rounding_alone_counts_as_constant(kind, value):
+    column = np.array([[value], [np.nextafter(np.float32(value), np.float32(0))]] * 4, "float32")
+    with pytest.warns(UserWarning, match="feature 0 varies only"):
+        layer = kind().fit(column)
+    assert layer.scale.get_value() == max(1, np.ptp(column))
+
+
+@pytest.mark.parametrize("kind", [Standardize, MinMax, ZCA])
+@pytest.mark.parametrize("apart", [1, 100])
+def test_timestamps_are_prepared_in_float64_and_warned_of_in_float32(kind, apart):
+    seconds = 1.7e9 + apart * np.arange(32.0)[:, None]
+    for fit in (kind().fit, Sequential([Lambda(lambda x: x[:, :1]), kind()]).prepare):
+        with pytest.warns(UserWarning, match="float32 loses"):
+            fit(seconds)
+    expected = np.linspace(0, 1, 32)[:, None] if kind is MinMax else (seconds - seconds.mean()) / seconds.std()
+    output = Sequential([kind()], dtype="float64").prepare(seconds).predict(seconds)
+    np.testing.assert_allclose(output, expected, atol=1e-6)
+
+
+def test_a_small_feature_is_no_constant():
+    assert Standardize().fit(np.array([[1e-20], [3e-20]])).scale.get_value() == pytest.approx(1e-20, abs=0)
