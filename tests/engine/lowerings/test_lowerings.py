@@ -222,6 +222,7 @@ def control():
     yield from with_gradient(scan(lambda v, a, b: T.tanh(v * a + b), {"initial": x[:3], "taps": [-3, -1]}), x)
     yield from with_gradient(scan(lambda v, h: T.sin(v + h * w), w, truncate_gradient=2, go_backwards=True), x, w)
     yield from (conditionals.ifelse(w > limit, T.exp(x + limit), T.cos(x + limit)) for limit in (0, 1))
+    yield conditionals.ifelse(w > 0, x, given([1.0, 2, 3, 4]))
     yield Assert()(x, w > 0)
     inner = T.dvector()
     yield from with_gradient(OpFromGraph([inner], [T.sin(inner)])(x), x)
