@@ -244,7 +244,7 @@ class Optimizer(ABC):
     @property
     def learning_rate(self) -> Rate:
         """A number, which can be set at any time with no recompiling, or a schedule."""
-        return float(self._rate.get_value()) if self._schedule is None else self._schedule
+        return float(self._rate.get_value(borrow=True)) if self._schedule is None else self._schedule
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
@@ -260,7 +260,7 @@ class Optimizer(ABC):
     @property
     def rate_scale(self) -> float:
         """A factor on the rate, be it a number or a schedule; it can be set at any time."""
-        return float(self._rate_scale.get_value())
+        return float(self._rate_scale.get_value(borrow=True))
 
     @rate_scale.setter
     def rate_scale(self, scale: float) -> None:
@@ -268,7 +268,7 @@ class Optimizer(ABC):
 
     def current_rate(self) -> float:
         """The rate that the next update will use."""
-        return rate_after(self, int(self._steps.get_value()))
+        return rate_after(self, int(self._steps.get_value(borrow=True)))
 
     def named_state(self) -> dict[str, Shared]:
         """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""

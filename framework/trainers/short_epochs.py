@@ -9,7 +9,7 @@ from framework.datasets import Dataset, MemoryStore
 from framework.engine.run.epochs import EpochsLoop, Part
 from framework.engine.run.loop import Outcome
 from framework.layers.core.tree import core
-from framework.optimizers.base import rate_after
+from framework.optimizers.base import Optimizer, rate_after
 from framework.trainers.compiled import Functions
 from framework.trainers.functions import StepFunction
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of
@@ -71,7 +71,7 @@ class ShortEpochs:
         outcomes, updates = taken
         train = _figures(training, outcomes[:training_parts])
         valid = _figures(functions[-1], outcomes[training_parts:]) or [{}] * len(train)
-        rates = [[*map(rate_after, optimizers, counts)] for counts in np.transpose(updates).tolist()]
+        rates = np.transpose([*map(_rates, optimizers, updates)]).tolist()
         return [*map(Epoch, train, valid, rates)]
 
     def _is_possible(self) -> bool:
@@ -107,6 +107,13 @@ def _can_wait(callback: Callback) -> bool:
     hooks = ["on_epoch_end"] if callback.every else ["on_epoch_end", "on_steps"]
     is_idle = all(getattr(getattr(callback, hook), "__func__", None) is getattr(Callback, hook) for hook in hooks)
     return callback.can_wait or is_idle
+
+
+def _rates(optimizer: Optimizer, updates: np.ndarray) -> list[float]:
+    """The rate after each of these numbers of updates."""
+    if callable(optimizer.learning_rate):
+        return [rate_after(optimizer, count) for count in updates.tolist()]
+    return [optimizer.current_rate()] * len(updates)
 
 
 def _figures(function: StepFunction, outcomes: Sequence[Outcome]) -> list[dict[str, float]]:

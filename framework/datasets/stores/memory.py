@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from framework.datasets.sources.source import Batch, Field, Source, common_length, conform, field_of
 from framework.datasets.stores.order import Epoch, Window
 from framework.engine.ops.checks import check_indices
-from framework.engine.run.memory import place, read
+from framework.engine.run.memory import place, read_all
 from framework.engine.types import Shared, Tensor
 
 
@@ -113,8 +113,7 @@ class MemoryFeed(Source):
         return rows if self.index is None else self.index[rows]
 
     def _values(self) -> Batch:
-        for variable in self.variables.values():
-            read(variable)  # What set_value() put there goes to the device once, not at every call.
+        read_all([*self.variables.values()])  # What set_value() put there goes to the device once, not at every call.
         values = {name: variable.get_value(borrow=True) for name, variable in self.variables.items()}
         # set_value() can change a length behind our back, and XLA would not notice rows that are gone.
         common_length({"the dataset": self.stored} | {name: len(array) for name, array in values.items()})

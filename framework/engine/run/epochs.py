@@ -59,7 +59,7 @@ class EpochsLoop:
         results = [memory.to_host(rows)[:epochs, :steps] for rows, steps in zip(results, counts[1:], strict=True)]
         is_whole = [rows.shape[1] for rows in results] == counts[1:].tolist()
         is_good = all(rows[..., 0].all() and np.isfinite(rows[..., 1]).all() for rows in results)
-        if not (is_whole and is_good and memory.to_host(finite).all()):
+        if not (is_whole and is_good and memory.to_host(finite)):
             return None
         memory.write(self._state, state, before)
         outcomes = [Outcome(rows[..., 1:], own) for rows, own in zip(results, shapes, strict=True)]

@@ -24,6 +24,7 @@ from framework.engine.types import Shared, Tensor, Value
 
 # A call's plan of row numbers, and its results, have a fixed size, so that any number of steps runs one program.
 _MOST_STEPS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 1024, 1 << 16, 1 << 20
+_SMALL = 1 << 14  # entries
 
 
 class Branch(NamedTuple):
@@ -121,7 +122,7 @@ class Loop:
             state, results, finite, shapes = self._call(batches, start + done, turns[done : done + count], before)
             checks_held = results[:, 0].all()
             cost_is_good = not self._finite or np.isfinite(results[:, 1]).all()
-            if checks_held and cost_is_good and finite.all():
+            if checks_held and cost_is_good and finite:
                 memory.write(self.state, state, before)
                 outputs.append(results[:, 1:])
                 done, left = done + len(results), left - len(results)
@@ -133,7 +134,11 @@ class Loop:
                 taken = Outcome(np.concatenate([*outputs, results[:0, 1:]]), shapes)
                 if not checks_held:
                     return self._on_host(taken, batches.on_host(start + done), int(turns[done]))
-                spoilt = [variable for variable, ok in zip(self.state, finite, strict=True) if not ok]
+                spoilt = [
+                    variable
+                    for variable, *change in zip(self.state, before, state, strict=False)
+                    if _is_spoilt(*change)
+                ]
                 return replace(taken, not_finite=spoilt if cost_is_good else [None])
 
     def start_compiling(self, batches: Batches) -> None:
@@ -180,7 +185,7 @@ class Loop:
     def steps(self, own_rows: bool, count: Value, plan: Value, *arrays: Value) -> Any:
         """Traced by JAX: `count` steps of a plan, from the values of `variables` and then the data.
 
-        Gives the last state, a row of results for each step, which of the state stayed finite, and the outputs' shapes.
+        Gives the last state, a row of results for each step, whether the state stayed finite, and the outputs' shapes.
         """
         first = list(arrays[: len(self.state)])
         constants = dict(zip(self.variables[len(first) :], arrays[len(first) :], strict=False))
@@ -207,7 +212,7 @@ class Loop:
         empty = jnp.zeros((min(len(plan), max(_MOST_RESULTS // row.size, 1)), row.size), row.dtype)
         count = jnp.minimum(count, len(empty))
         last, _, results = jax.lax.fori_loop(np.int32(0), count, advance, (first, opening, empty))
-        return last, results, stayed_finite(first, last) if self._finite else jnp.ones(len(first), bool), shapes
+        return last, results, stayed_finite(first, last) if self._finite else jnp.array(True), shapes
 
     def _branch(self, turn: int, constants: dict[Shared, Value], state: list[Value], batch: list[Value]) -> Any:
         branch, graph = self._branches[turn], self._graphs[turn]
@@ -227,8 +232,14 @@ class Loop:
 
 
 def stayed_finite(before: Sequence[Value], after: Sequence[Value]) -> Value:
-    """For each variable, whether every entry that was finite still is."""
-    pairs = zip(before, after, strict=True)
-    return jnp.array(
-        [new.dtype.kind != "f" or jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) for old, new in pairs], bool
-    )
+    """Whether every entry that was finite still is. Small variables are joined, for fewer kernels to compile."""
+    pairs = [(old.ravel(), new.ravel()) for old, new in zip(before, after, strict=True) if new.dtype.kind == "f"]
+    small = [pair for pair in pairs if pair[0].size <= _SMALL]
+    pairs = [pair for pair in pairs if pair[0].size > _SMALL]
+    if small:
+        pairs.append((jnp.concatenate([old for old, _ in small]), jnp.concatenate([new for _, new in small])))
+    return jnp.all(jnp.array([jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) for old, new in pairs], bool))
+
+
+def _is_spoilt(old: Value, new: Value) -> bool:
+    return bool((np.isfinite(memory.to_host(old)) & ~np.isfinite(memory.to_host(new))).any())

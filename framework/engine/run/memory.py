@@ -29,10 +29,10 @@ class _Source:
     extended: jax.Array | None = None
 
     def __init__(self, array: jax.Array) -> None:
-        self.device_array = array
-        if _is_cpu() and array.size:
+        self.device_array, shape = array, array.shape
+        if _is_cpu() and 0 not in shape:
             address = array.block_until_ready().unsafe_buffer_pointer()
-            interface = {"shape": array.shape, "typestr": array.dtype.str, "data": (address, False), "version": 3}
+            interface = {"shape": shape, "typestr": array.dtype.str, "data": (address, False), "version": 3}
         else:
             self.host = np.asarray(array)
             interface = self.host.__array_interface__
@@ -88,7 +88,7 @@ def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
     return np.asarray(source)
 
 
-def read(variable: Shared) -> jax.Array:
+def _read(variable: Shared) -> jax.Array:
     """A shared variable's value on the device, where it then stays."""
     storage = variable.container.storage
     value = storage[0]
@@ -105,7 +105,7 @@ def read_all(variables: Sequence[Shared]) -> list[jax.Array]:
         try:
             return [variable.container.storage[0].base.device_array for variable in variables]
         except AttributeError:  # one has been set since it was last read
-            return list(map(read, variables))
+            return list(map(_read, variables))
 
 
 def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Sequence[jax.Array] | None = None) -> None:
