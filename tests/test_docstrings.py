@@ -73,7 +73,7 @@ def test_a_function_or_class_names_its_arguments_and_has_an_example(name):
 def test_a_method_names_its_arguments(name):
     docstring = inspect.getdoc(MEMBERS[name])  # an override with the same arguments may inherit it
     assert docstring
-    assert sorted(documented_arguments(docstring)) == sorted(arguments(MEMBERS[name]))
+    assert sorted(documented_arguments(docstring)) == sorted(arguments(MEMBERS[name])), "its own docstring needs Args:"
 
 
 @pytest.mark.parametrize("name", VALUES)

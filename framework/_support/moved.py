@@ -43,9 +43,19 @@ _MOVED = {
     "layers.upsampling": ["layers.spatial.upsampling"],
     "layers.variables": ["layers.core.variables"],
     "model": [],
+    "trainers.callbacks.base": ["trainers.interface"],
+    "trainers.figures": [],
+    "trainers.run": [],
 }
 # Caches that a pickle named, and always left empty.
 _CACHES = {"_Predictors", "_Programs"}
+# What a Trainer that had not run yet kept about its run.
+_GONE = {"Outline", "Pace", "Place", "Totals"}
+
+
+class _Discarded:
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def keep_old_paths() -> None:
@@ -58,6 +68,8 @@ def keep_old_paths() -> None:
 def _find(old: str, homes: list[str], name: str) -> Any:
     if name in _CACHES:
         return dict
+    if name in _GONE:
+        return _Discarded
     for home in homes:
         names = vars(importlib.import_module(f"framework.{home}"))
         if name in names and not name.startswith("__"):

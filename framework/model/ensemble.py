@@ -44,7 +44,8 @@ class Ensemble(Model):
             self.schema = self.schema or member.schema
         super().__init__(dtype=members[0].dtype)
         self.members, self.average = members, average
-        self.forward = _Forward(self)  # type: ignore[method-assign]
+        if type(self).forward is Model.forward:  # unless a subclass has its own
+            self.forward = _Forward(self)  # type: ignore[method-assign]
 
 
 class _Forward:

@@ -308,6 +308,13 @@ class Optimizer(ABC):
             for param, value in live.items():
                 param.set_value(value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_accumulator" in state:  # a pickle of the first release
+            state |= {"_accumulators": list(filter(None, [state.pop("_accumulator")])), "average_state": None}
+        vars(self).update(state)
+        for shared, average in self._averages.items():
+            load_together(shared, average)
+
     def __getattr__(self, name: str) -> Any:
         advice = "" if "_named" in vars(self) else " Its __init__ must call super().__init__(learning_rate, **options)."
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")

@@ -39,21 +39,19 @@ class Comparison:
             raise TypeError(f"Comparison takes a list or a dict of Trainers or folders, not the single run {runs!r}.")
         if not isinstance(runs, Mapping):
             runs = {f"run {index}" if isinstance(run, Trainer) else run: run for index, run in enumerate(runs)}
-        self.histories: dict[str, History] = {}
-        self._settings: dict[str, dict[str, Any]] = {}
-        for name, run in runs.items():
-            self.histories[str(name)], self._settings[str(name)] = _read(run)
+        self._runs = {str(name): _read(run) for name, run in runs.items()}
+        self.histories = {name: state.history for name, (state, _) in self._runs.items()}
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each run, in the order in which they were given."""
-        settings = self._settings.values()
+        settings = [own for _, own in self._runs.values()]
         names = dict.fromkeys(name for own in settings for name in own if name != "valid")  # which is a hash
         shown = [name for name in names if name in _ALWAYS_SHOWN or len({repr(own.get(name)) for own in settings}) > 1]
         return [
-            {"run": run, "epochs_done": len(history.steps), "steps_done": max(history.steps, default=0)}
+            {"run": run, "epochs_done": state.epoch, "steps_done": state.step}
             | {name: _as_cell(own.get(name)) for name in shown}
-            | _best_figures(history)
-            for (run, history), own in zip(self.histories.items(), settings, strict=True)
+            | _best_figures(state.history)
+            for run, (state, own) in self._runs.items()
         ]
 
     def to_frame(self) -> Any:
@@ -82,15 +80,15 @@ class Comparison:
         return draw_together(self.histories, path, only)
 
 
-def _read(run: Trainer | PathLike) -> tuple[History, dict[str, Any]]:
+def _read(run: Trainer | PathLike) -> tuple[RunState, dict[str, Any]]:
     if isinstance(run, Trainer):
-        return run.history, Trainer.settings(run)
+        return RunState(run.step, run.epoch, history=run.history), Trainer.settings(run)
     folder = Folder(run)
     if not folder.path.is_dir() or (checkpoint := folder.newest(None)) is None:
         raise FileNotFoundError(f"{run} is not a folder with a checkpoint. Give what a Trainer had as checkpoint=.")
     state = RunState()
     state.restore(checkpoint.header["run"])
-    return state.history, checkpoint.header["settings"]
+    return state, checkpoint.header["settings"]
 
 
 def _as_cell(setting: Any) -> Any:

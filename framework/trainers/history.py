@@ -32,6 +32,17 @@ class History(Mapping[str, list[float]]):
         self._columns: dict[str, list[float]] = {}
         self.by_step: History = self if by_step else History(by_step=True)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rows" in state:  # the first release kept a dict for each entry
+            rows, names = state.pop("_rows"), state.pop("_names")
+            state["_columns"] = {name: [row.get(name) for row in rows] for name in names}
+        columns = {name: [_MISSING if x is None else x for x in column] for name, column in state["_columns"].items()}
+        vars(self).update(state, _columns=columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        columns = {name: [None if x is _MISSING else x for x in column] for name, column in self._columns.items()}
+        return vars(self) | {"_columns": columns}
+
     def __getitem__(self, name: str) -> list[float]:
         if name not in self._columns:
             raise KeyError(f"The history has no {name!r}. It has: {', '.join(self._columns) or 'nothing yet'}.")

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from framework._support.files import PathLike
@@ -17,10 +18,10 @@ from framework.trainers.state import RunState, Stop
 
 def _of_the_run(name: str, doc: str) -> Any:
     def read(trainer: "TrainerBase") -> Any:
-        return getattr(trainer._state, name)
+        return getattr(trainer._run_state, name)
 
     def write(trainer: "TrainerBase", value: Any) -> None:
-        setattr(trainer._state, name, value)
+        setattr(trainer._run_state, name, value)
 
     return property(read, write, doc=doc)
 
@@ -57,9 +58,12 @@ class TrainerBase(ABC):
     history = _of_the_run("history", "The `History` of figures so far.")
 
     def __post_init__(self) -> None:
-        self._state = RunState()
         if self.optimizer is None and self.objectives is None:
             self.optimizer = Adam()
+
+    @cached_property
+    def _run_state(self) -> RunState:
+        return RunState()
 
     @property
     def is_first_process(self) -> bool:
@@ -82,7 +86,7 @@ class TrainerBase(ABC):
         Args:
             final: If False, a script that is started again trains on from its checkpoint.
         """
-        self._state.stop = max(self._state.stop, Stop.END if final else Stop.PAUSE)
+        self._run_state.stop = max(self._run_state.stop, Stop.END if final else Stop.PAUSE)
 
 
 def optimizers_of(trainer: TrainerBase) -> list[Optimizer]:
@@ -131,6 +135,8 @@ class Callback:
         for name, value in vars(cls).items():
             if name.startswith("on_") and callable(value) and name not in hooks:
                 raise TypeError(f"{cls.__name__}.{name} would never be called. The hooks are: {', '.join(hooks)}.")
+        if "can_wait" not in vars(cls) and any(hook in vars(cls) for hook in hooks):
+            cls.can_wait = False  # a parent's promise does not cover new hooks
 
     def on_run_start(self, trainer: TrainerBase) -> None:
         """Before the first step of each `run()`, and after any checkpoint has been restored.
@@ -161,7 +167,7 @@ class Callback:
         """
 
     def state(self) -> dict[str, Any]:
-        """What checkpoints keep: numbers, strings and arrays, in lists and dicts."""
+        """What checkpoints keep: numbers, strings and arrays, in lists and in dicts with string keys."""
         return {}
 
     def load_state(self, state: dict[str, Any]) -> None:

@@ -9,7 +9,9 @@ from pathlib import Path
 from framework._support.arguments import count
 from framework.engine.compile.program import on_device
 from framework.engine.run import devices
-from framework.layers.core.tree import describe, layers_in
+from framework.layers.core.tree import describe, layers_in, variables_in
+from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
+from framework.trainers.callbacks.watching import KeepBest
 from framework.trainers.display import Display
 from framework.trainers.history import History
 from framework.trainers.interface import optimizers_of
@@ -25,7 +27,7 @@ def run_all(trainers: Iterable[Trainer], *, at_once: int | None = None) -> list[
     each Trainer holds its own history, and calling this again goes on where each one stopped.
 
     Args:
-        trainers: Trainers that share no layer, optimizer, callback, stream or folder. They may share other data.
+        trainers: Trainers that share no layer, variable, optimizer, callback, stream, file or folder.
         at_once: How many run at a time. By default, one for each accelerator, or else for each core.
 
     Returns:
@@ -96,11 +98,13 @@ def _refuse_sharing(trainers: Sequence[Trainer]) -> None:
             id(layer): f"layer {describe(layer)}" for layer in layers_in(trainer.model).values()
         }
         parts |= {id(part): type(part).__name__ for part in (*optimizers_of(trainer), *trainer.callbacks)}
+        parts |= {id(variable): f"variable {path}" for path, variable in variables_in(trainer.model).items()}
         for data in filter(None, (trainer.train, trainer.valid)):
             store = data.store  # made now, and not by two threads at once
             parts |= {id(store): "stream"} if data.size is None else {}
-        if trainer.checkpoint is not None:
-            parts[Path(trainer.checkpoint).expanduser().resolve()] = f"folder {trainer.checkpoint}"
+        paths = [one.path for one in trainer.callbacks if isinstance(one, CSVLog | JSONLinesLog | KeepBest)]
+        paths += [one.folder for one in trainer.callbacks if isinstance(one, TensorBoard)]
+        parts |= {Path(path).expanduser().resolve(): f"path {path}" for path in [*paths, trainer.checkpoint] if path}
         for part, name in parts.items():
             if owners.setdefault(part, index) != index:
                 raise ValueError(

@@ -30,6 +30,10 @@ class SampleWeights:
                     f"The field 'weights' holds {weights[tuple(bad[0])]:g} in row {bad[0][0]} of the training data. "
                     "A weight below 0 would reward errors: mend it."
                 )
+            if not weights.any():
+                raise ValueError(
+                    "The field 'weights' is 0 in every row of the training data, so nothing would be learned."
+                )
             weights[~np.isfinite(weights)] = 0  # the step that meets such a row names it
             self._mean.set_value(weights.mean())
             self._masked_mean.set_value(_masked_mean(weights, data["mask"]) if "mask" in data else weights.mean())

@@ -1,8 +1,9 @@
 """`Trainer`: a model, its data and its optimizer, run on the compiled loop."""
 
+import copy
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -61,19 +62,40 @@ class Trainer(TrainerBase):
     [[30.0]]
     """
 
-    _given: frozenset[str] = frozenset()
+    # Private names are mangled here, since users' subclasses have private names of their own.
+    __given: frozenset[str] = frozenset()
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         trainer = super().__new__(cls)
-        trainer._given = frozenset(settings)  # to tell a choice from a default
+        trainer.__given = frozenset(settings)  # to tell a choice from a default
         return trainer
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
-        self._functions = Functions(self)
-        self._checkpoints = Checkpoints(self, self._state, self._functions)
-        self._run = Run(self, self._state, self._functions, self._checkpoints)
+
+    @cached_property
+    def __functions(self) -> Functions:
+        return Functions(self)
+
+    @cached_property
+    def __checkpoints(self) -> Checkpoints:
+        return Checkpoints(self, self._run_state, self.__functions)
+
+    @cached_property
+    def __run(self) -> Run:
+        return Run(self, self._run_state, self.__functions, self.__checkpoints)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the settings and the progress, and makes its own functions."""
+        kept = {
+            name: value for name, value in vars(self).items() if not isinstance(value, Functions | Checkpoints | Run)
+        }
+        return kept | {"_run_state": copy.copy(self._run_state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():  # in a pickle of the first release, `step` and its like are plain entries
+            setattr(self, name, value)
 
     def setup(self) -> None:
         """Build the model, and make the training function and the testing function. The other methods call this.
@@ -86,12 +108,12 @@ class Trainer(TrainerBase):
         >>> trainer.params
         [layers.0.W, layers.0.b]
         """
-        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, self._functions.sample_weights)
+        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, self.__functions.sample_weights)
         settings = (task, self.devices, self.optimizer, *(self.objectives or ()))
-        if self._functions.are_current(settings):
+        if self.__functions.are_current(settings):
             return
         self._check()
-        self._prepare_model()
+        self.__prepare_model()
         objectives = self.objectives or [Objective("cost", None, one) for one in optimizers_of(self)]
         layout = Layout(self.devices)
 
@@ -105,28 +127,31 @@ class Trainer(TrainerBase):
         def testing_function(batch: BatchType) -> TestingFunction:
             return TestingFunction(ForwardPass(task, batch, training=False), optimizers_of(self), layout)
 
-        self._functions.make(settings, training_function, testing_function)
+        self.__functions.make(settings, training_function, testing_function)
 
     @property
     def params(self) -> list[Shared]:
         """The params that are trained: those of the objectives, less the frozen ones."""
-        return list(self._functions.training().params.values())
+        return list(self.__functions.training().params.values())
 
     @property
     def deltas(self) -> list[Tensor]:
         """Beside `params`, the amount that one step adds to each, as an expression of `inputs`."""
-        return [self._functions.training().deltas[param] for param in self.params]
+        return [self.__functions.training().deltas[param] for param in self.params]
 
     @property
     def inputs(self) -> dict[str, Tensor]:
         """The symbolic batch of the training step, by field."""
-        return dict(self._functions.training().inputs)
+        return dict(self.__functions.training().inputs)
 
     @property
     def figure_names(self) -> list[str]:
         """The costs, metrics and stats that each epoch adds to the history, such as "valid_cost"."""
-        valid = {} if self.valid is None else self._functions.testing(self.valid).figures
-        return [*(f"valid_{name}" for name in valid), *(f"train_{name}" for name in self._functions.training().figures)]
+        valid = {} if self.valid is None else self.__functions.testing(self.valid).figures
+        return [
+            *(f"valid_{name}" for name in valid),
+            *(f"train_{name}" for name in self.__functions.training().figures),
+        ]
 
     def settings(self) -> dict[str, Any]:
         """What the Trainer, its optimizers, layers and callbacks were made with, as JSON. `Comparison` shows these.
@@ -136,7 +161,7 @@ class Trainer(TrainerBase):
         >>> [trainer.settings()[name] for name in ("batch_size", "optimizer.0.learning_rate", "model.layers.0.units")]
         [128, 0.001, 1]
         """
-        return self._checkpoints.settings()
+        return self.__checkpoints.settings()
 
     def run(self) -> History:
         """Train until `epochs` or `max_steps` is reached or a callback calls `stop`, and return the whole history.
@@ -152,9 +177,9 @@ class Trainer(TrainerBase):
             raise ValueError(
                 "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
             )
-        self._functions.training()
-        self._tell_of_ignored_settings()
-        self._run()
+        self.__functions.training()
+        self.__tell_of_ignored_settings()
+        self.__run()
         return self.history
 
     def evaluate(self, dataset: Dataset) -> dict[str, float]:
@@ -169,12 +194,12 @@ class Trainer(TrainerBase):
         {'cost': 4.0}
         """
         _expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
-        if self._checkpoints.are_waiting():
+        if self.__checkpoints.are_waiting():
             warnings.warn(
                 f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
                 stacklevel=2,
             )
-        return self._functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
+        return self.__functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
 
     def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
         """Take one step on one batch, and return its figures.
@@ -189,8 +214,8 @@ class Trainer(TrainerBase):
         >>> trainer.training(x, y), trainer.step
         ({'cost': 4.0}, 1)
         """
-        batch_type, window = self._as_window(arrays, named)
-        function, totals = self._functions.training(batch_type), Totals()
+        batch_type, window = self.__as_window(arrays, named)
+        function, totals = self.__functions.training(batch_type), Totals()
         outcome = function.run(window, 0, 1, self.step, "the batch")
         if outcome.error:
             skip_or_raise(self, outcome.error)
@@ -210,10 +235,10 @@ class Trainer(TrainerBase):
         >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse).testing(x, y=y)
         {'cost': 4.0}
         """
-        batch_type, window = self._as_window(arrays, named)
-        return self._functions.testing(batch_type).score(window, self.batch_size, "the batch") or {}
+        batch_type, window = self.__as_window(arrays, named)
+        return self.__functions.testing(batch_type).score(window, self.batch_size, "the batch") or {}
 
-    def _as_window(self, arrays: Sequence[Any], named: dict[str, Any]) -> tuple[BatchType, Window]:
+    def __as_window(self, arrays: Sequence[Any], named: dict[str, Any]) -> tuple[BatchType, Window]:
         known = self.train.fields
         unnamed = [name for name in known if name not in named]
         if len(arrays) > len(unnamed) or not named.keys() <= known.keys() or not (arrays or named):
@@ -229,18 +254,18 @@ class Trainer(TrainerBase):
         rows = np.arange(max(lengths.values()))[None]
         return BatchType(types, tuple(self.train.static.items())), Window(data, rows, rows)
 
-    def _prepare_model(self) -> None:
+    def __prepare_model(self) -> None:
         """Give the model the data's schema, measure the sample weights, and fit its preparation layers."""
         what = "The data for this model (set model.schema = None to allow it)"
         check_schema(self.train.schema, self.model.schema, what)
         self.model.schema = updated(self.model.schema, self.train.schema)
-        self._functions.sample_weights.measure(self.train)
+        self.__functions.sample_weights.measure(self.train)
         fit_layers(self.model, trained_method(self.model), self.train)
 
-    def _tell_of_ignored_settings(self) -> None:
+    def __tell_of_ignored_settings(self) -> None:
         """A stream has batches and an order of its own. A default that cannot apply is only a line of progress."""
-        is_chosen = "batch_size" in self._given or self.batch_size != TrainerBase.batch_size
-        chosen = self.batch_size if is_chosen else None, self.shuffle and "shuffle" in self._given
+        is_chosen = "batch_size" in self.__given or self.batch_size != TrainerBase.batch_size
+        chosen = self.batch_size if is_chosen else None, self.shuffle and "shuffle" in self.__given
         if notice := self.train.storage.ignored_options(*chosen):
             warnings.warn(notice, stacklevel=3)
         elif self.progress and (notice := self.train.storage.ignored_options(self.batch_size, self.shuffle)):

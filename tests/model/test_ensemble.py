@@ -54,3 +54,12 @@ def test_members_keep_their_arguments_outputs_and_schema(tmp_path):
 def test_members_with_other_outputs_are_refused():
     with pytest.raises(ValueError, match=r"Member 1 gives the shapes \(None, 1\)"):
         Ensemble([*members(3)[:1], *members(1)]).predict(X)
+
+
+def test_a_subclass_may_combine_the_members_otherwise():
+    class Second(Ensemble):
+        def forward(self, x):
+            return self.members[1](x)
+
+    models = [model.build(X) for model in members()]
+    np.testing.assert_array_equal(Second(models).predict(X), models[1].predict(X))

@@ -68,6 +68,15 @@ def trainer(**options):
     return Trainer(model, data, valid=data, cost=cross_entropy, metrics=[accuracy, f1], **settings | options)
 
 
+def model_that_holds_its_training():
+    """With a history, a used optimizer, and a Trainer that has not run yet."""
+    model, data = Sequential([L.Flatten(), L.Dense(3)]), Dataset(IMAGES[:4], LABELS[:4])
+    options = {"cost": cross_entropy, "optimizer": Adam(0.01, accumulate=2), "progress": False}
+    model.history = Trainer(model, data, epochs=3, **options).run()
+    model.trainer = Trainer(model, data, epochs=3, callbacks=[EarlyStopping("train_cost", restore=False)], **options)
+    return model
+
+
 def values(model):
     return {name: variable.get_value() for name, variable in model.named_variables().items()}
 

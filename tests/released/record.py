@@ -43,6 +43,9 @@ def main(folder):
     (folder / "trained.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
     expected["noisy output"] = model.predict(data, training=True)
 
+    holder = pickle.dumps(programs.model_that_holds_its_training())
+    (folder / "holder.pickle.gz").write_bytes(gzip.compress(holder, mtime=0))
+
     with tempfile.TemporaryDirectory() as run:
         paused = programs.trainer(checkpoint=run)
         paused.callbacks.append(Pause())

@@ -70,6 +70,12 @@ def test_a_pickled_model_that_holds_a_graph_opens(release):
     assert set(model.params) <= set(pytensor.graph.graph_inputs([model.last_output]))
 
 
+def test_a_pickled_model_that_holds_its_training_goes_on(release):
+    old, new = unpickled(release / "holder.pickle.gz"), programs.model_that_holds_its_training()
+    assert_close(dict(old.history), dict(new.history), 1e-5)
+    assert_close(dict(old.trainer.run()), dict(new.trainer.run()), 1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:The averaged weights")
 def test_a_checkpoint_from_within_an_epoch_goes_on_to_the_same_end(release, tmp_path):
     shutil.copy(release / "step-000000015.safetensors", tmp_path)

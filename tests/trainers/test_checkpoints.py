@@ -168,3 +168,19 @@ def test_the_folder_is_synced_after_the_rename(tmp_path, monkeypatch):
     trainer(tmp_path / "run", epochs=1).run()
     assert synced[0] == (tmp_path.stat().st_ino, 0)
     assert synced[2] == ((tmp_path / "run").stat().st_ino, 1)
+
+
+def test_weights_that_a_second_trainer_takes_back_are_reported(tmp_path):
+    first, second = trainer(tmp_path, callbacks=[]), trainer(tmp_path, callbacks=[])
+    first.run()
+    second.model = first.model
+    first.params[0].set_value(np.zeros((4, 2)))
+    with pytest.warns(UserWarning, match=r"layers\.1\.W changed.*folder of its own"):
+        second.run()
+
+
+def test_a_state_that_cannot_be_saved_fails_before_the_first_step(tmp_path):
+    one = trainer(tmp_path, callbacks=[type("Odd", (Callback,), {"state": lambda self: {"by step": {1: 2}}})()])
+    with pytest.raises(TypeError, match="string keys"):
+        one.run()
+    assert one.step == 0

@@ -203,3 +203,4 @@ def test_a_script_that_is_cut_off_at_any_step_ends_as_an_unbroken_one(script, tm
         with pytest.raises(PowerCut):
             outcome(f"cut-{step}", step)
         assert outcome(f"cut-{step}", None) == unbroken, step
+    assert outcome("unbroken", None) == unbroken, "a finished script trains no further"

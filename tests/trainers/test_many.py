@@ -10,7 +10,7 @@ from framework.costs import mse
 from framework.engine.compile import cache
 from framework.layers import Dense, Dropout
 from framework.optimizers import Adam
-from framework.trainers import Callback, Comparison, NotFiniteError, run_all
+from framework.trainers import Callback, Comparison, KeepBest, NotFiniteError, run_all
 
 X = np.random.default_rng(0).normal(size=(4000, 3)).astype("float32")
 
@@ -105,6 +105,15 @@ def test_trainers_that_share_a_part_are_refused(part):
     first, second = trainer(checkpoint="run", callbacks=[Callback()]), trainer()
     setattr(second, part, getattr(first, part))
     with pytest.raises(ValueError, match=r"trainers\[0\] and trainers\[1\] share the"):
+        run_all([first, second])
+
+
+def test_trainers_that_share_a_file_or_a_variable_are_refused():
+    with pytest.raises(ValueError, match="share the path best"):
+        run_all([trainer(callbacks=[KeepBest("best")]) for _ in range(2)])
+    first, second = trainer(), trainer()
+    second.model.extra = first.params[0]
+    with pytest.raises(ValueError, match="share the variable extra"):
         run_all([first, second])
 
 

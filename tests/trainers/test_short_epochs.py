@@ -111,3 +111,7 @@ def test_ctrl_c_is_heard_and_the_run_goes_on_exactly(tmp_path):
     again.run(), unbroken.run()
     assert first.epoch < 520
     assert outcome(again) == outcome(unbroken)
+
+
+def test_new_hooks_do_not_inherit_the_promise_to_wait():
+    assert CSVLog.can_wait and not type("Mine", (CSVLog,), {"on_epoch_end": lambda self, trainer: None}).can_wait

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytensor
 import pytensor.tensor as T
@@ -230,3 +233,27 @@ def built():
 def test_mistakes_are_named(make, words):
     with pytest.raises((ValueError, TypeError), match=words):
         make().run()
+
+
+def test_a_copy_goes_on_by_itself_as_the_original_does():
+    one = trainer(epochs=1)
+    one.model.trainer = one
+    one.run()
+    twins = [one, copy.deepcopy(one), pickle.loads(pickle.dumps(one))]
+    for twin in twins:
+        twin.epochs = 2
+        assert twin.step == 3
+        assert twin.run() == one.history
+        np.testing.assert_equal(weights(twin.model), weights(one.model))
+
+
+def test_a_subclass_may_use_any_private_name():
+    class Mine(Trainer):
+        def __init__(self):
+            self.step, self._state, self._functions = 0, "mine", "mine"
+            super().__init__(Sequential([Dense(3)]), Dataset(X, LABELS), cost=cross_entropy, epochs=2, progress=False)
+
+        def _run(self):
+            return super().run()
+
+    assert Mine()._run().steps == [1, 2]

@@ -16,7 +16,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.link.vm import VMLinker
 
 from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.rewrites import rewritten
+from framework.engine.compile.rewrites import corrected, rewritten
 from framework.engine.compile.tracing import Trace
 from framework.engine.types import Shared, Tensor, Value
 
@@ -80,5 +80,5 @@ class Graph:
         outputs = clone_replace(self.outputs, dict(zip(self.sources, plain, strict=True)))
         query = RewriteDatabaseQuery(["fast_run"], exclude=["cxx_only", "fusion", "inplace", "BlasOpt"])
         with float_type(self._float), pytensor.config.change_flags(cxx=""):
-            mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
+            mode = corrected(Mode(VMLinker(use_cloop=False, c_thunks=False), query))
             return pytensor.function(plain, outputs, mode=mode, on_unused_input="ignore", accept_inplace=True)

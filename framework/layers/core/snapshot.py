@@ -1,5 +1,6 @@
 """Telling whether any of some Python objects has been edited, in a few microseconds."""
 
+import array
 import gc
 from collections.abc import Iterable
 from itertools import chain
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 _IMMUTABLE = (tuple, frozenset, MethodType)
-_OPAQUE = (type, ModuleType, str, int, float, type(None))
+_PLAIN = (str, int, float, type(None))
+_BUFFERS = (np.ndarray, array.array, bytearray)
 # Their objects, such as a Dataset or a shared variable, hold data and caches rather than a model's settings.
 _LIBRARIES = ("framework", "pytensor", "jax", "jaxlib", "logging")
 _SEPARATOR = (object(),)
@@ -24,20 +26,24 @@ class Snapshot:
 
     def __init__(self, shallow: Iterable[Any], deep: Iterable[Any], stop_at: type) -> None:
         holders = {id(holder): holder for holder in shallow}
-        self._arrays: list[tuple[np.ndarray, Any]] = []
+        self._arrays: list[tuple[Any, Any]] = []
         seen, waiting = set(), list(deep)
         while waiting:
             value = waiting.pop()
-            is_library = type(value).__module__.partition(".")[0] in _LIBRARIES
-            if is_library or isinstance(value, (*_OPAQUE, stop_at)) or id(value) in seen:
+            if id(value) in seen or _is_opaque(value, stop_at):
                 continue
             seen.add(id(value))
-            if isinstance(value, np.ndarray):
+            if isinstance(value, _BUFFERS):
                 self._arrays.append((value, _contents(value)))
+                waiting += list(value.flat) if isinstance(value, np.ndarray) and value.dtype == object else []
+            elif isinstance(value, ModuleType):
+                holders[id(vars(value))] = vars(value)
+            elif isinstance(value, type):
+                waiting += gc.get_referents(vars(value))
             elif isinstance(value, FunctionType):
                 waiting += [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
             else:
-                waiting += gc.get_referents(value)
+                waiting += [item for item in gc.get_referents(value) if item is not type(value)]
                 if not isinstance(value, _IMMUTABLE):
                     holders[id(value)] = value
         # Without separators, an item could move from the end of one list to the start of the next unseen.
@@ -49,7 +55,7 @@ class Snapshot:
         held = self._held_now()
         if len(held) != len(self._held) or not all(map(is_, held, self._held)):
             return False
-        return not self._arrays or all(_contents(array) == before for array, before in self._arrays)
+        return not self._arrays or all(_contents(values) == before for values, before in self._arrays)
 
     def _held_now(self) -> list[Any]:
         """The garbage collector knows what any object holds, in slots and closures too, but not a dict's text keys."""
@@ -58,5 +64,12 @@ class Snapshot:
         return held
 
 
-def _contents(array: np.ndarray) -> Any:
-    return array.shape, array.tobytes()
+def _is_opaque(value: object, stop_at: type) -> bool:
+    kind = value if isinstance(value, type) else type(value)
+    package = (value.__name__ if isinstance(value, ModuleType) else kind.__module__).partition(".")[0]
+    is_fixed_namespace = isinstance(value, type | ModuleType) and package in ("numpy", "builtins")
+    return package in _LIBRARIES or is_fixed_namespace or issubclass(kind, (*_PLAIN, stop_at))
+
+
+def _contents(values: Any) -> Any:
+    return np.shape(values), np.asarray(values).tobytes()

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from framework.engine.compile.shapes_seen import ShapesSeen
@@ -45,6 +46,8 @@ class Traces:
     snapshot: Snapshot | None = None
     reads: dict[int, Any] = field(default_factory=dict)
     predictors: dict[Any, Any] = field(default_factory=dict)
+    runs_ended: int = 0  # with checkpoints, in this process: the number of the script's present phase
+    ended_in: Path | None = None  # the last one's checkpoint
     shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
     updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
 

@@ -9,9 +9,11 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from framework.engine.run import processes
+from framework.layers.core.tree import core
 from framework.model import saving
 from framework.optimizers import Optimizer
 from framework.trainers.checkpoints import contents
@@ -73,18 +75,21 @@ class Checkpoints:
         for optimizer in optimizers_of(trainer):
             assigned, left = self._rates.get(optimizer, (None, None))
             self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
-        script = [self.settings(), contents.fingerprints(trainer, self._functions)]
+        for name, callback in contents.named_callbacks(trainer).items():
+            contents.packed(callback.state(), f"callback/{name}", {})  # to fail now, and not at the first save
+        script = [
+            core(trainer.model).traces.runs_ended,
+            self.settings(),
+            contents.fingerprints(trainer, self._functions),
+        ]
         self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
         if self._found is None:
             return False
         header = self._found.header
-        self._completed, run = header["completed"], header["run"]
-        totals = [(trainer.epochs, run["epoch"]), (trainer.max_steps, run["step"])]
-        is_reached = any(total is not None and done >= total for total, done in totals)
-        is_earlier = self._script in self._completed and self._script != header["script"]
-        # After a run that was completed, the same settings may just as well be a further phase.
-        if not is_earlier or (header["script"] in self._completed and not is_reached):
+        self._completed = header["completed"]
+        if self._script not in self._completed or self._script == header["script"]:
             return False
+        core(trainer.model).traces.runs_ended += 1
         self._restore(self._found)
         say(f"This run() had ended before {self._found.path} was saved, whose weights the model now holds.")
         return True
@@ -109,11 +114,13 @@ class Checkpoints:
         self._latest = self._folder.write(state, arrays, header, whole_history=is_last)
 
     def save_last(self, is_complete: bool) -> None:
-        if is_complete and self._path is not None and self._script not in self._completed:
-            self._completed.append(self._script)
+        if is_complete and self._path is not None:
+            self._completed = list(dict.fromkeys([*self._completed, self._script]))
+            core(self._trainer.model).traces.runs_ended += 1
         for optimizer, (assigned, _) in self._rates.items():
             self._rates[optimizer] = assigned, optimizer.learning_rate
         self.save(is_last=True)
+        core(self._trainer.model).traces.ended_in = self._latest
         if self._resumed_at == (self._state.step, self._state.epoch):
             say("No step was taken. To train on, raise epochs or max_steps; for a new run, use a new folder.")
 
@@ -134,6 +141,7 @@ class Checkpoints:
             yield
             return
         trainer, state, header = self._trainer, self._state, checkpoint.header
+        self._warn_of_lost_edits(checkpoint)
         saved = self._restore(checkpoint)
         restored = self._restore_optimizers(saved, header["settings"], [])
         for name, callback in contents.named_callbacks(trainer).items():
@@ -147,6 +155,21 @@ class Checkpoints:
         if header["run"]["stop"] == Stop.END and not changes:
             trainer.stop()
         self._report(checkpoint.path, changes, restored)
+
+    def _warn_of_lost_edits(self, checkpoint: Checkpoint) -> None:
+        """If the model itself ended the run that saved the checkpoint, any difference was made on purpose."""
+        model = self._trainer.model
+        if core(model).traces.ended_in == checkpoint.path:
+            now = values_of(model.named_variables())
+            if edited := [
+                name for name in now if not np.array_equal(now[name], checkpoint.arrays.get(f"model/{name}", ()))
+            ]:
+                warnings.warn(
+                    f"Since {checkpoint.path.name} was saved, {', '.join(edited[:4])} changed, by your code or by "
+                    "EarlyStopping. The checkpoint's values replace them. To go on from the model as it is, give this "
+                    "Trainer a folder of its own.",
+                    stacklevel=6,
+                )
 
     def _newest(self) -> Checkpoint | None:
         found = self._folder.newest(self._latest) if self._folder else None

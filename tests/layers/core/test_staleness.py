@@ -1,9 +1,10 @@
 """A program is used again for as long as it computes what the model would now."""
 
+import array
 import functools
 from collections import deque
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ def closure():
     return (lambda: gain), lambda read: read(), edit
 
 
+def config_module():
+    module = ModuleType("config")
+    module.gain = 2.0
+    return module
+
+
 def moved(lists):
     lists[0].extend(lists[1].pop(0) for _ in range(3))
 
@@ -65,6 +72,10 @@ EDITS = {
     "deque": lambda: item(deque([2.0])),
     "object": lambda: attribute(SimpleNamespace(gain=2.0)),
     "slots": lambda: attribute(Slotted(2.0)),
+    "class": lambda: attribute(type("Config", (), {"gain": 2.0})),
+    "module": lambda: attribute(config_module()),
+    "buffer": lambda: item(array.array("d", [2.0])),
+    "objects": lambda: (np.array([{0: 2.0}]), lambda boxes: boxes[0][0], lambda boxes: boxes[0].update({0: 5.0})),
     "nested": lambda: (
         ({"a": [Slotted(2.0)]},),
         lambda s: s[0]["a"][0].gain,
