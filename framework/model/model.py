@@ -15,7 +15,7 @@ from framework.engine.types import Tensor
 from framework.layers.containers import apply_branch
 from framework.layers.core.layer import Layer
 from framework.layers.core.passes import current
-from framework.layers.core.tree import describe
+from framework.layers.core.tree import core, describe
 from framework.layers.core.variables import adopt
 from framework.model import fields, prediction, saving
 from framework.model.arguments import Arguments
@@ -158,6 +158,11 @@ class Model(Layer):
         >>> Sequential([Dense(1, W=2.0)]).predict([[1, 2], [3, 4]]).tolist()
         [[6.0], [14.0]]
         """
+        # For one row, Python is most of the time. So a call like an earlier one goes straight to its program.
+        if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
+            shortcut = core(self).traces.shortcuts.get((x.shape, x.dtype, batch_size, training, layer, method))
+            if shortcut and (output := shortcut(x)) is not None:
+                return output
         return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))
 
     def save(self, path: PathLike) -> None:

@@ -1,6 +1,6 @@
 """Running a model's method on arrays, a batch at a time, with few compiled shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -36,12 +36,6 @@ class Request(NamedTuple):
 
 
 def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], request: Request) -> Any:
-    # For one row, Python is most of the time. So a call like an earlier one, on one batch, skips the checks.
-    predictors, plain_call = core(model).traces.predictors, None
-    if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
-        plain_call = (x.shape, x.dtype, request)
-        if (known := predictors.get(plain_call)) and known.traced.is_current():
-            return known.arranged(known.run([x], len(x), 0, request.batch_size))
     batch_size = count(request.batch_size, "predict: batch_size")
     if not isinstance(request.method, str) or not isinstance(request.layer, Layer | str | None):
         raise TypeError(
@@ -59,8 +53,9 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
             batch = [array[start : start + batch_size] for array in arguments.arrays]
             batches.append(predictor.run(batch, sizes[-1], done, batch_size))
             done += sizes[-1]
-    if plain_call and len(batches) == 1 and arguments.arrays:
-        predictors[plain_call] = predictor
+    is_plain = len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named
+    if is_plain and len(batches) == 1 and (shortcut := predictor.shortcut(inputs[0], batch_size)):
+        core(model).traces.shortcuts[inputs[0].shape, inputs[0].dtype, *request] = shortcut
     return predictor.arranged(_joined(batches, sizes))
 
 
@@ -113,7 +108,7 @@ class Predictor:
     def run(self, batch: list[Any], size: int, first_row: int, batch_size: int) -> list[np.ndarray]:
         """The outputs for a batch of `size` rows."""
         batch = list(map(np.asarray, batch, self._dtypes))
-        padded_size = min(1 << (size - 1).bit_length(), batch_size) if size else 0
+        padded_size = _padded_size(size, batch_size)
         is_padded = padded_size > size and self._may_pad
         if is_padded:
             # With copies of the last row, which pass any check that it passes.
@@ -124,6 +119,12 @@ class Predictor:
             numbers = np.arange(padded_size if is_padded else size).clip(max=size - 1)
             raise error.located(first_row + numbers, "the input") from None
         return [output[:size] for output in outputs] if is_padded else outputs
+
+    def shortcut(self, x: np.ndarray, batch_size: int) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """A quicker way to repeat the call that has just been made on `x`. It gives None where it cannot."""
+        if not isinstance(self._nest, Tensor) or not x.ndim or len(x) != _padded_size(len(x), batch_size):
+            return None
+        return self._runner.shortcut(np.asarray(x, self._dtypes[0]), self.traced.is_current)
 
     def arranged(self, outputs: list[np.ndarray]) -> Any:
         """The outputs in the nest of lists and dicts that the method returns."""
@@ -142,6 +143,11 @@ class Predictor:
     def _may_pad(self) -> bool:
         with BUILDING:
             return all(map(is_key, self._updates)) and rows.stay_apart(self._inputs, self._outputs)
+
+
+def _padded_size(size: int, batch_size: int) -> int:
+    """The next power of two, or the batch size if that is less."""
+    return min(1 << (size - 1).bit_length(), batch_size) if size else 0
 
 
 def _updates(model: Layer, result: PassResult, outputs: list[Tensor], training: bool) -> dict[Shared, Tensor]:

@@ -65,14 +65,18 @@ class Program:
 
     def __call__(self, *arrays: Any, varying: Sequence[Any] | None = None) -> Any:
         """The results. If `varying` is given, only those of the arrays can differ in shape from call to call."""
-        key = (own_device.get(), *[(array.shape, array.dtype) for array in (arrays if varying is None else varying)])
-        if key not in self._ready or self.is_forked:
-            self._ready[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
-        executable, takes_64_bits = self._ready[key]
+        executable, takes_64_bits = self.ready_for(arrays, varying)
         if not takes_64_bits:  # switching the setting would be a tenth of a small call
             return executable(*arrays)
         with jax.enable_x64(True):
             return executable(*arrays)
+
+    def ready_for(self, arrays: Sequence[Any], varying: Sequence[Any] | None = None) -> tuple[Any, bool]:
+        """The executable, and whether it must be called with JAX's 64-bit types on."""
+        key = (own_device.get(), *[(array.shape, array.dtype) for array in (arrays if varying is None else varying)])
+        if key not in self._ready or self.is_forked:
+            self._ready[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
+        return self._ready[key]
 
     def start_compiling(self, *arrays: Any) -> Future[Any]:
         """Trace now, and leave XLA to compile in the background, beside whatever is traced next."""

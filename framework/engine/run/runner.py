@@ -1,7 +1,7 @@
 """Running a graph once per call, on XLA as far as it allows."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -70,6 +70,24 @@ class Runner:
         if self._updated:
             apply_updates(self._updated, results[self._output_count :])
         return [np.array(x) if isinstance(x, _ARRAY_LIKES) else x for x in results[: self._output_count]]
+
+    def shortcut(
+        self, value: np.ndarray, is_current: Callable[[], bool]
+    ) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """For a graph of one input and one output that has just run on `value`: the least work that runs it on another
+        such array. The shortcut gives None whenever the ordinary call is needed, or `is_current()` is false."""
+        if self._first or self._sizes or self._updated or not (self._on_xla and self._has_fixed_shapes):
+            return None
+        shared, dtype = self._graph.shared, value.dtype
+        executable, takes_64_bits = self._programs[()].ready_for([value, *memory.read_all(shared)], [value])
+
+        def call(x: np.ndarray) -> np.ndarray | None:
+            if Program.is_forked or not is_current():
+                return None
+            (result,), ok = executable(np.asarray(x, dtype), *memory.read_all(shared))
+            return np.array(result) if ok is None or np.asarray(ok) else None
+
+        return None if takes_64_bits else call
 
     def _run_on_xla(self, values: list[Any]) -> list[Any] | None:
         """None if XLA cannot hold the graph, or if a check failed, whose error the host will raise."""

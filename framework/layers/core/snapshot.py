@@ -3,7 +3,6 @@
 import array
 import gc
 from collections.abc import Iterable
-from itertools import chain
 from operator import is_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,7 +18,7 @@ _SEPARATOR = (object(),)
 
 
 class Snapshot:
-    """Notes which objects each of `shallow` holds, and everything that `deep` holds at any depth.
+    """Notes which values each of `shallow` holds, and everything that `deep` holds at any depth.
 
     Instances of `stop_at` are not entered. A function holds its closure and defaults, but not its globals.
     """
@@ -48,7 +47,7 @@ class Snapshot:
                     holders[id(value)] = value
         # Without separators, an item could move from the end of one list to the start of the next unseen.
         self._holders = [item for holder in holders.values() for item in (holder, _SEPARATOR)]
-        self._dicts = [holder for holder in holders.values() if isinstance(holder, dict)]
+        self._dicts = [holder for key, holder in holders.items() if isinstance(holder, dict) and key in seen]
         self._held = self._held_now()
 
     def is_current(self) -> bool:
@@ -60,7 +59,8 @@ class Snapshot:
     def _held_now(self) -> list[Any]:
         """The garbage collector knows what any object holds, in slots and closures too, but not a dict's text keys."""
         held = gc.get_referents(*self._holders)
-        held += chain.from_iterable(self._dicts)
+        for keys in self._dicts:
+            held += keys
         return held
 
 

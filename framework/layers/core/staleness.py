@@ -26,7 +26,7 @@ class Traced:
 
     def is_current(self) -> bool:
         traces = self._traces
-        if traces.snapshot and not traces.snapshot.is_current():
+        if (snapshot := traces.snapshot) and not snapshot.is_current():
             with BUILDING:  # the edit may be another thread's tracing, which then takes a new snapshot
                 if traces.snapshot and not traces.snapshot.is_current():
                     traces.outdate()

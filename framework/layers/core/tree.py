@@ -46,6 +46,7 @@ class Traces:
     snapshot: Snapshot | None = None
     reads: dict[int, Any] = field(default_factory=dict)
     predictors: dict[Any, Any] = field(default_factory=dict)
+    shortcuts: dict[Any, Any] = field(default_factory=dict)
     runs_ended: int = 0  # with checkpoints, in this process: the number of the script's present phase
     ended_in: Path | None = None  # the last one's checkpoint
     shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
