@@ -149,3 +149,15 @@ def test_predict_leaves_a_training_run_alone():
     expected, actual = trained(False), trained(True)
     for name, value in expected.items():
         np.testing.assert_allclose(actual[name], value, atol=1e-6, err_msg=name)
+
+
+def test_a_thread_trains_on_after_the_main_thread_has_ended(start):
+    script = """
+import threading
+from tests.model.test_threads import *
+def work():
+    threading.main_thread().join()
+    print(Trainer(Sequential([Dense(1)]), Dataset(X, Y), cost=mse, epochs=2, progress=False).run().steps)
+threading.Thread(target=work).start()
+"""
+    assert start("-c", script).communicate()[0] == "[1, 2]\n"

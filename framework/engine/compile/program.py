@@ -78,8 +78,11 @@ class Program:
             self._ready[key] = self._executable(arrays), any(array.dtype.itemsize > 4 for array in arrays)
         return self._ready[key]
 
-    def start_compiling(self, *arrays: Any) -> Future[Any]:
+    def start_compiling(self, *arrays: Any) -> None:
         """Trace now, and leave XLA to compile in the background, beside whatever is traced next."""
+        self._future(arrays, _compilers().submit)
+
+    def _future(self, arrays: Sequence[Any], submit: Callable[..., Future[Any]]) -> Future[Any]:
         if self.is_forked:
             raise RuntimeError(
                 "This process is a fork of one that had started XLA, whose threads a fork loses. Start workers with "
@@ -90,7 +93,7 @@ class Program:
         with _not_running(), BUILDING:
             future = self._compiling.get(key) or recent.pop(key, None)
             if future is None or (future.done() and future.exception()):
-                future = _compilers().submit(self._compile, self._lower(types), own_device.get())
+                future = submit(self._compile, self._lower(types), own_device.get())
             self._compiling[key] = future
             if self._identity is not None:
                 recent[key] = future
@@ -100,9 +103,8 @@ class Program:
 
     def _executable(self, arrays: Sequence[Any]) -> Any:
         started = time.perf_counter()
-        future = self.start_compiling(*arrays)
         with _not_running():
-            executable = future.result()
+            executable = self._future(arrays, _at_once).result()
         self._shapes_seen.note([array.shape for array in arrays], started)
         if jax.default_backend() == "cpu":
             _require_memory(executable, arrays)
@@ -123,6 +125,13 @@ class Program:
 @functools.cache
 def _compilers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), thread_name_prefix="framework-compiler")
+
+
+def _at_once(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """In this thread, since a pool takes no work once the main thread has ended."""
+    future: Future[Any] = Future()
+    future.set_result(work(*arguments))
+    return future
 
 
 @contextmanager

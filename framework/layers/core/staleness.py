@@ -43,12 +43,13 @@ class Traced:
             self.is_current()  # takes note of any edit so far
             if is_first:
                 outdate(self._model)
-            token = reads.set(traces.reads)
+            values_read = traces.reads
+            token = reads.set(values_read)
             try:
                 yield
             finally:
                 reads.reset(token)
-            traces.snapshot = _snapshot(self._model, list(traces.reads.values()))
+            traces.reads, traces.snapshot = values_read, _snapshot(self._model, list(values_read.values()))
             self._revision = traces.revision
 
 

@@ -9,14 +9,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
 from framework.engine.run import processes
 from framework.layers.core.tree import core
 from framework.model import saving
 from framework.optimizers import Optimizer
-from framework.trainers.checkpoints import contents
+from framework.trainers.checkpoints import changes, contents
 from framework.trainers.checkpoints.folder import Checkpoint, Folder
 from framework.trainers.compiled import Functions
 from framework.trainers.display import say
@@ -27,13 +26,6 @@ from framework.weights.format import values_of
 
 # With one of these changed, a place within an epoch has no meaning.
 _ORDER = ("batch_size", "shuffle", "seed", "shuffling", "figures")
-_WHAT_DIFFERS = {
-    "data": "rows of the training data have changed",
-    "valid": "rows of the validation data have changed",
-    "cost": "the graph of the cost has changed: the model's maths, the cost function or cost_weights",
-    "step": "the graph of a step has changed: a schedule of the learning rate, an optimizer, an update or a metric",
-    "scoring": "the graph of validation has changed",
-}
 
 
 class Checkpoints:
@@ -64,6 +56,17 @@ class Checkpoints:
             self._parts = contents.settings_of_parts(self._trainer)  # before any callback has changed them
         return self._folder or nullcontext()
 
+    def _note_script(self) -> None:
+        trainer = self._trainer
+        for optimizer in optimizers_of(trainer):
+            assigned, left = self._rates.get(optimizer, (None, None))
+            self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
+        for name, callback in contents.named_callbacks(trainer).items():
+            contents.packed(callback.state(), f"callback/{name}", {})  # to fail now, and not at the first save
+        phase = core(trainer.model).traces.runs_ended
+        script = [phase, self.settings(), contents.fingerprints(trainer, self._functions)]
+        self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
+
     def skips_this_run(self) -> bool:
         """Whether this `run()` is an earlier phase of a script that has been started again.
 
@@ -71,25 +74,15 @@ class Checkpoints:
         """
         if self._path is None:
             return False
-        trainer, self._found = self._trainer, self._newest()
-        for optimizer in optimizers_of(trainer):
-            assigned, left = self._rates.get(optimizer, (None, None))
-            self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
-        for name, callback in contents.named_callbacks(trainer).items():
-            contents.packed(callback.state(), f"callback/{name}", {})  # to fail now, and not at the first save
-        script = [
-            core(trainer.model).traces.runs_ended,
-            self.settings(),
-            contents.fingerprints(trainer, self._functions),
-        ]
-        self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
+        self._found = self._newest()
+        self._note_script()
         if self._found is None:
             return False
         header = self._found.header
         self._completed = header["completed"]
         if self._script not in self._completed or self._script == header["script"]:
             return False
-        core(trainer.model).traces.runs_ended += 1
+        core(self._trainer.model).traces.runs_ended += 1
         self._restore(self._found)
         say(f"This run() had ended before {self._found.path} was saved, whose weights the model now holds.")
         return True
@@ -141,7 +134,8 @@ class Checkpoints:
             yield
             return
         trainer, state, header = self._trainer, self._state, checkpoint.header
-        self._warn_of_lost_edits(checkpoint)
+        if core(trainer.model).traces.ended_in == checkpoint.path:
+            changes.warn_of_lost_edits(trainer.model, checkpoint)
         saved = self._restore(checkpoint)
         restored = self._restore_optimizers(saved, header["settings"], [])
         for name, callback in contents.named_callbacks(trainer).items():
@@ -150,26 +144,11 @@ class Checkpoints:
         self._latest, self._resumed_at = checkpoint.path, (state.step, state.epoch)
         say(f"Resuming from {checkpoint.path}: step {state.step}, after {state.epoch} whole epochs.")
         yield
-        changes = self._changes(header)
+        changed = changes.described(header, self.settings(), contents.fingerprints(trainer, self._functions))
         restored = self._restore_optimizers(saved, header["settings"], restored)
-        if header["run"]["stop"] == Stop.END and not changes:
+        if header["run"]["stop"] == Stop.END and not changed:
             trainer.stop()
-        self._report(checkpoint.path, changes, restored)
-
-    def _warn_of_lost_edits(self, checkpoint: Checkpoint) -> None:
-        """If the model itself ended the run that saved the checkpoint, any difference was made on purpose."""
-        model = self._trainer.model
-        if core(model).traces.ended_in == checkpoint.path:
-            now = values_of(model.named_variables())
-            if edited := [
-                name for name in now if not np.array_equal(now[name], checkpoint.arrays.get(f"model/{name}", ()))
-            ]:
-                warnings.warn(
-                    f"Since {checkpoint.path.name} was saved, {', '.join(edited[:4])} changed, by your code or by "
-                    "EarlyStopping. The checkpoint's values replace them. To go on from the model as it is, give this "
-                    "Trainer a folder of its own.",
-                    stacklevel=6,
-                )
+        self._report(checkpoint.path, changed, restored)
 
     def _newest(self) -> Checkpoint | None:
         found = self._folder.newest(self._latest) if self._folder else None
@@ -192,7 +171,7 @@ class Checkpoints:
         groups = contents.variables_by_group(trainer, self._functions, saved["noise"])
         problems = "".join(mismatches(groups[group], saved[group]) for group in ("model", "other"))
         before, now = header["layers"], contents.layer_types(trainer)
-        for name in filter(None, _differing(before, now)):
+        for name in filter(None, changes.differing(before, now)):
             problems += f"\n  {name}: it was {before.get(name, 'absent')} and is {now.get(name, 'absent')}."
         fix = "Give this run a folder of its own. To start from those weights, call model.load() on the file."
         if problems:
@@ -221,28 +200,12 @@ class Checkpoints:
                 restored.append(optimizer)
         return restored
 
-    def _changes(self, header: Mapping[str, Any]) -> dict[str, str]:
-        """How this script differs from the one that saved the checkpoint, in words."""
-        before, now = header["settings"], self.settings()
-        changes = {
-            name: f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in _differing(before, now)
-        }
-        saved, present = header["fingerprints"], contents.fingerprints(self._trainer, self._functions)
-        parts = [part for part in _WHAT_DIFFERS if part in saved and part in present and saved[part] != present[part]]
-        # Each graph holds the one before it, so only the first that differs says anything.
-        graphs = [part for part in parts if part in ("cost", "step", "scoring")]
-        if saved and not graphs:  # so no layer's attribute that differs can matter
-            changes = {
-                name: text for name, text in changes.items() if not name.startswith("model.") or name == "model.seed"
-            }
-        return changes | {f"fingerprint {part}": _WHAT_DIFFERS[part] for part in parts if part not in graphs[1:]}
-
-    def _report(self, path: Path, changes: dict[str, str], restored: list[Optimizer]) -> None:
-        trainer, state, notes = self._trainer, self._state, list(changes.values())
+    def _report(self, path: Path, changed: dict[str, str], restored: list[Optimizer]) -> None:
+        trainer, state, notes = self._trainer, self._state, list(changed.values())
         for index, optimizer in enumerate(optimizers_of(trainer)):
             if optimizer not in restored:
                 notes.append(f"optimizer.{index} keeps other state than it did, so it starts afresh")
-        if state.step_in_epoch and not changes.keys().isdisjoint(_ORDER):
+        if state.step_in_epoch and not changed.keys().isdisjoint(_ORDER):
             state.start_epoch()
             notes.append(f"epoch {state.epoch + 1} therefore starts again, from the weights that it had reached")
         if not trainer.train.resumes_exactly:
@@ -261,7 +224,3 @@ class Checkpoints:
             if isinstance(assigned, float):
                 found[f"optimizer.{index}.learning_rate"] = assigned
         return found
-
-
-def _differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    return [name for name in {**before, **now} if before.get(name) != now.get(name)]
