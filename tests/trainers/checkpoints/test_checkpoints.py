@@ -13,7 +13,7 @@ from framework.optimizers import SGD, Adam
 from framework.trainers import Callback, EarlyStopping
 
 X = np.arange(40, dtype="float32").reshape(10, 4) / 32
-FORMATS = Path(__file__).parent.parent / "formats"
+FORMATS = Path(__file__).parents[2] / "formats"
 
 
 def trainer(folder, layers=None, x=X, **options):
