@@ -18,8 +18,9 @@ class StepsPerCall:
     def finish(self, taken: int, *flags: int) -> list[int]:
         """Note how long the call took. In one exchange, the processes agree on the pace and on each flag's greatest."""
         fitting = int(taken * _SECONDS / max(running_time() - self._started, 1e-6))
-        # A call of few steps, such as an epoch's last, is mostly overhead and says little.
-        is_telling = taken >= self.steps or fitting < taken
-        negated, *agreed = processes.greatest(-max(fitting, 1) if is_telling else -self.steps, *flags)
+        if taken < self.steps and fitting >= taken:
+            # A call of few steps, such as an epoch's last, says little: it is mostly overhead, or a short batch.
+            fitting = max(self.steps, min(fitting, 2 * self.steps))
+        negated, *agreed = processes.greatest(-max(fitting, 1), *flags)
         self.steps = -negated
         return agreed

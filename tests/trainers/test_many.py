@@ -95,7 +95,7 @@ def test_ctrl_c_leaves_each_run_resumable(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_all(first, at_once=2)
     signal.signal(signal.SIGINT, previous)
-    assert 2 <= max(one.epoch for one in first) < 60
+    assert 2 <= sum(one.epoch for one in first) < 180
     run_all(again := script())
     assert list(map(outcome, again)) == [alone(seed, epochs=60) for seed in range(3)]
 

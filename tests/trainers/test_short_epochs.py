@@ -14,7 +14,7 @@ from framework.layers import BatchNorm, Dense, Dropout
 from framework.metrics import f1
 from framework.optimizers import SGD, Adam
 from framework.schedules import cosine
-from framework.trainers import Callback, CSVLog, NotFiniteError, ValidateEvery
+from framework.trainers import Callback, CSVLog, NotFiniteError, ValidateEvery, pacing
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(29, 4)).astype("float32"), rng.integers(3, size=29)
@@ -50,6 +50,7 @@ def outcome(one):
 
 @pytest.fixture
 def calls(monkeypatch):
+    monkeypatch.setattr(pacing, "_SECONDS", 1000)  # so that any machine finds these epochs short
     made, real = [], Loop.run
     monkeypatch.setattr(Loop, "run", lambda *arguments: made.append(1) or real(*arguments))
     return made
