@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 from numpy.typing import ArrayLike
 
 from framework.engine.types import Shared
@@ -47,7 +46,7 @@ def _is_cpu() -> bool:
 
 def to_host(array: jax.Array) -> np.ndarray:
     """A NumPy mirror of a device array that nothing else refers to. Of a replicated one, this process's copy."""
-    if type(array.sharding) is not SingleDeviceSharding:
+    if array.sharding.num_devices > 1:
         array = array.addressable_data(0)
     return np.asarray(_Source(array))
 
