@@ -3,6 +3,7 @@
 import array
 import gc
 from collections.abc import Iterable
+from itertools import chain
 from operator import is_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -43,11 +44,15 @@ class Snapshot:
                 waiting += [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
             else:
                 waiting += [item for item in gc.get_referents(value) if item is not type(value)]
+                waiting += value.values() if type(value) is dict else ()
                 if not isinstance(value, _IMMUTABLE):
                     holders[id(value)] = value
-        # Without separators, an item could move from the end of one list to the start of the next unseen.
-        self._holders = [item for holder in holders.values() for item in (holder, _SEPARATOR)]
-        self._dicts = [holder for key, holder in holders.items() if isinstance(holder, dict) and key in seen]
+        # The garbage collector knows what an object holds, in slots and closures too. Of a dict it leaves out text
+        # keys, and since Python 3.13 the values as well, if it is an instance's. So dicts are read through views.
+        self._holders = _separated(holder for holder in holders.values() if type(holder) is not dict)
+        values = [holder.values() for holder in holders.values() if type(holder) is dict]
+        keys = [holder.keys() for key, holder in holders.items() if isinstance(holder, dict) and key in seen]
+        self._views = _separated([*values, *keys])
         self._held = self._held_now()
 
     def is_current(self) -> bool:
@@ -57,11 +62,12 @@ class Snapshot:
         return not self._arrays or all(_contents(values) == before for values, before in self._arrays)
 
     def _held_now(self) -> list[Any]:
-        """The garbage collector knows what any object holds, in slots and closures too, but not a dict's text keys."""
-        held = gc.get_referents(*self._holders)
-        for keys in self._dicts:
-            held += keys
-        return held
+        return [*gc.get_referents(*self._holders), *chain.from_iterable(self._views)]
+
+
+def _separated(holders: Iterable[Any]) -> list[Any]:
+    """Without separators, an item could move from the end of one holder to the start of the next unseen."""
+    return [item for holder in holders for item in (holder, _SEPARATOR)]
 
 
 def _is_opaque(value: object, stop_at: type) -> bool:

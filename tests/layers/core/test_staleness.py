@@ -24,6 +24,16 @@ class Slotted:
     gain: float
 
 
+@dataclass
+class Plain:
+    gain: object
+
+
+def instance_dict():
+    owner = Plain([2.0])
+    return vars(owner), lambda table: table["gain"][0], lambda _: owner.gain.insert(0, 5.0)
+
+
 class Gain(Layer):
     def __init__(self, settings, read):
         self.settings, self.read = settings, read
@@ -71,6 +81,8 @@ EDITS = {
     "array": lambda: item(np.full(100, 2.0)),
     "deque": lambda: item(deque([2.0])),
     "object": lambda: attribute(SimpleNamespace(gain=2.0)),
+    "instance": lambda: attribute(Plain(2.0)),
+    "instance's dict": instance_dict,
     "slots": lambda: attribute(Slotted(2.0)),
     "class": lambda: attribute(type("Config", (), {"gain": 2.0})),
     "module": lambda: attribute(config_module()),
