@@ -26,6 +26,8 @@ if jax.__version_info__[:2] == (0, 10):
     CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
         "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     )
+# XLA would make one kernel of a small loop, and how its body rounds would then depend on the size of the data's store.
+_TRAINING_OPTIONS = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
 
 # The executables that were asked for last, by what they compute. They refer to no model.
 recent: OrderedDict[Hashable, Future[Any]] = OrderedDict()
@@ -46,6 +48,7 @@ class Program:
         body: A function of arrays.
         identity: Says all that `body` computes, so that another Program's executables may serve. None if unknown.
         shapes_seen: Shared by the Programs of one model, to tell when its shapes keep changing.
+        is_training: Whether it loops over steps, which must round alike in every program that takes them.
         jit_options: Shardings, for a program on several devices.
     """
 
@@ -56,8 +59,11 @@ class Program:
         body: Callable[..., Any],
         identity: Hashable | None = None,
         shapes_seen: ShapesSeen | None = None,
+        *,
+        is_training: bool = False,
         **jit_options: Any,
     ) -> None:
+        self._own_options = _TRAINING_OPTIONS if is_training else {}
         self._body, self._identity, self._jit_options = body, identity, jit_options
         self._shapes_seen = shapes_seen or ShapesSeen()
         self._compiling: dict[Hashable, Future[Any]] = {}
@@ -117,7 +123,7 @@ class Program:
             return jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
 
     def _compile(self, lowered: Any, device: Any) -> Any:
-        options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+        options = CPU_OPTIONS | self._own_options if jax.default_backend() == "cpu" else {}
         with jax.enable_x64(True):
             return lowered.compile(options) if self._jit_options or device else cache.compile(lowered, options)
 

@@ -36,7 +36,8 @@ class EpochsLoop:
         self._variables = list(dict.fromkeys([*self._state, *(v for loop in loops for v in loop.variables), *watched]))
         wiring = [tuple(map(self._variables.index, group)) for group in (watched, *(loop.variables for loop in loops))]
         identities = [loop.identity for loop in loops]
-        self._program = Program(self._epochs, ("epochs", *identities, *wiring) if all(identities) else None)
+        identity = ("epochs", *identities, *wiring) if all(identities) else None
+        self._program = Program(self._epochs, identity, is_training=True)
 
     @staticmethod
     def capacity(rows_per_epoch: int) -> int:

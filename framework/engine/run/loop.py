@@ -148,7 +148,8 @@ class Loop:
     def _program(self, own_rows: bool) -> Program:
         if own_rows not in self._programs:
             body, identity = partial(self.steps, own_rows), self.identity and (self.identity, own_rows)
-            self._programs[own_rows] = Program(body, identity, self._shapes_seen, **self._layout.jit_options())
+            shardings = self._layout.jit_options()
+            self._programs[own_rows] = Program(body, identity, self._shapes_seen, is_training=True, **shardings)
         return self._programs[own_rows]
 
     def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
