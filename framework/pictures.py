@@ -1,7 +1,6 @@
 """Filters or samples, tiled into one picture."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +56,7 @@ def tile(
         if not str(path).lower().endswith(".png"):
             raise ValueError(f"tile writes PNG, so the file's name must end in .png: {path}")
         pillow = require("PIL.Image", "Saving a picture", "Pillow")
-        with replacing(Path(path).expanduser()) as temporary:
+        with replacing(path) as temporary:
             pillow.fromarray(result).save(temporary, format="PNG")
     return result
 

@@ -18,7 +18,7 @@ from framework.layers.inputs import is_over, sizes_agree, with_finite_padding, w
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.scaling import NormalizeContrast
 from framework.layers.reshaping import Reshape
-from framework.layers.spatial.base import Lengthening, Spatial, Temporal
+from framework.layers.spatial.base import Lengthening, OverTime, Spatial
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
 
@@ -116,7 +116,7 @@ def _apply(step: Callable[..., Any], given: Masked) -> Masked:
     gets_mask = takes_mask(step) and (is_padded or not isinstance(step, Lengthening))
     with _applying_to(given) as known:
         y = step(x, mask=mask) if gets_mask else step(x)
-    if gets_mask and isinstance(step, Temporal | Lengthening):
+    if gets_mask and isinstance(step, OverTime):
         return Masked(y, step.mask_after_windows(mask, y), True)
     if inner := [result for result in known[1:] if result.x is y]:
         return inner[-1]

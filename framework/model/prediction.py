@@ -23,6 +23,7 @@ from framework.layers.core.nests import map_tensors, tensors
 from framework.layers.core.passes import PassResult
 from framework.layers.core.staleness import Traced
 from framework.layers.core.tree import core, describe, layers_in, variables_in
+from framework.layers.preparation.fitted import dataset_batches
 from framework.model.arguments import Arguments
 
 
@@ -64,10 +65,9 @@ def _parts(model: Layer, inputs: tuple[Any, ...], batch_size: int) -> Iterator[t
     schema = getattr(model, "schema", None)
     if len(inputs) == 1 and isinstance(dataset := inputs[0], Dataset):
         check_schema(dataset.schema, schema, "The dataset to predict")
-        with closing(dataset.windows(batch_size, seed=None)) as windows:
-            for window in windows:
-                for batch in window.rows:
-                    yield ({name: values[batch] for name, values in window.data.items()} | dataset.static,)
+        with closing(dataset_batches(dataset, list(dataset.fields), batch_size)) as batches:
+            for batch, _ in batches:
+                yield (batch | dataset.static,)
     elif schema and "columns" in schema and any(hasattr(x, "columns") for x in inputs):
         raise TypeError(
             "This model knows its columns. Have them matched by name: Dataset.from_frame(frame, like=model)."

@@ -1,7 +1,6 @@
 """The training function and the testing function: a step's graph, run in the compiled loop over windows of batches."""
 
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
@@ -70,7 +69,7 @@ class StepFunction:
         shapes_seen = core(self._model).traces.shapes_seen
         self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, narrow=narrow, finite=finite)
         self._turns = np.zeros(1, int)
-        self._present: tuple[Callable[[], Any], Sequence[Any]] | None = None  # the present window's rows, and its data
+        self._present: Batches | None = None  # of the window that is under way
         warn_of_ignored(self.inputs, self._used, self._cost)
 
     @cached_property
@@ -103,9 +102,9 @@ class StepFunction:
 
     def run(self, window: Window, start: int, count: int, step: int, source: str) -> Outcome:
         """Take up to `count` batches of a window from `start`, after `step` steps in all. `source` names the data."""
-        if start == 0 or self._present is None or self._present[0]() is not window.rows:
-            self._present = weakref.ref(window.rows), self.batches(window).data
-        batches = Batches(self._present[1], window.rows, window.shared and self.layout.processes > 1)
+        if start == 0 or self._present is None or self._present.rows is not window.rows:
+            self._present = self.batches(window)
+        batches = self._present
         with core(self._model).traces.updating:
             outcome = self.loop.run(batches, start, self.turns(step + np.arange(min(count, len(window.rows) - start))))
         done = len(outcome.outputs)

@@ -95,6 +95,11 @@ def optimizers_of(trainer: TrainerBase) -> list[Optimizer]:
     return [objective.optimizer for objective in trainer.objectives or ()]
 
 
+def periods_of(trainer: TrainerBase) -> list[int]:
+    """The step counts at whose multiples a checkpoint or a callback is due."""
+    return list(filter(None, [trainer.checkpoint_every, *(callback.every for callback in trainer.callbacks)]))
+
+
 @contextmanager
 def averaged(optimizers: Sequence[Optimizer]) -> Iterator[None]:
     """Inside, the params hold the averages that any of these optimizers keeps."""

@@ -11,7 +11,7 @@ from framework.trainers.compiled import Functions
 from framework.trainers.display import Display, say
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
-from framework.trainers.interface import Callback, TrainerBase, optimizers_of
+from framework.trainers.interface import Callback, TrainerBase, optimizers_of, periods_of
 from framework.trainers.interrupts import Interrupts, of_the_group
 from framework.trainers.pacing import StepsPerCall
 from framework.trainers.short_epochs import ShortEpochs
@@ -140,8 +140,7 @@ class Run:
     def _take_steps(self, window: Window, start: int) -> int:
         """One call of the compiled loop, which ends where a checkpoint or a callback is due. Returns its steps."""
         trainer, state, function = self._trainer, self._state, self._functions.training()
-        periods = filter(None, [trainer.checkpoint_every, *(callback.every for callback in trainer.callbacks)])
-        limits = [self._steps_per_call.start(), *(period - state.step % period for period in periods)]
+        limits = [self._steps_per_call.start(), *(period - state.step % period for period in periods_of(trainer))]
         if trainer.max_steps is not None:
             limits.append(trainer.max_steps - state.step)
         outcome = function.run(window, start, min(limits), state.step, "the training data")

@@ -12,7 +12,7 @@ from framework.layers.core.tree import core
 from framework.optimizers.base import Optimizer, rate_after
 from framework.trainers.compiled import Functions
 from framework.trainers.functions import StepFunction
-from framework.trainers.interface import Callback, TrainerBase, optimizers_of
+from framework.trainers.interface import Callback, TrainerBase, optimizers_of, periods_of
 from framework.trainers.state import Totals, sum_in_order
 
 # The program for many epochs is one more to compile, which the Python between this many epochs outweighs.
@@ -42,8 +42,7 @@ class ShortEpochs:
         if self._loop is None and min(left) < _WORTH_COMPILING:
             return 0
         # The step at which a checkpoint or a callback is due is left to an ordinary epoch.
-        periods = filter(None, [trainer.checkpoint_every, *(callback.every for callback in trainer.callbacks)])
-        left += [(period - 1 - trainer.step % period) // batches for period in periods]
+        left += [(period - 1 - trainer.step % period) // batches for period in periods_of(trainer)]
         return int(min(*left, steps // self.steps_per_epoch(), self._capacity()))
 
     def steps_per_epoch(self) -> int:

@@ -24,15 +24,25 @@ class Spatial(Layer):
         return floating(x, self.dtype)
 
 
-class Temporal(Spatial):
-    """Windows along time. With a mask, a row gives what it would without its padding, and 0 after that."""
+class OverTime(Spatial):
+    """Changes the time axis. With a mask, a row gives what it would without its padding, and 0 after that."""
 
     _rank = 1
-    # The window's size and how it slides, from the class that this one is mixed with.
-    _window: Callable[[], tuple[int, Sliding]]
+    mask_after_windows: Callable[..., Tensor]
 
     def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
         return super().forward(T.switch(real, x, 0))
+
+    def _masked(self, x: Tensor, mask: Tensor) -> Tensor:
+        y = self._over_real_steps(x, real_steps(self, mask, x)[..., None])
+        return T.switch(self.mask_after_windows(mask, y)[..., None], y, 0)
+
+
+class Temporal(OverTime):
+    """Slides windows along time."""
+
+    # The window's size and how it slides, from the class that this one is mixed with.
+    _window: Callable[[], tuple[int, Sliding]]
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Slide the layer's window along the time axis.
@@ -48,8 +58,7 @@ class Temporal(Spatial):
             return super().forward(x)
         x = self._checked(x)
         self._warn_if_windows_move()
-        y = self._over_real_steps(x, real_steps(self, mask, x)[..., None])
-        return T.switch(self.mask_after_windows(mask, y)[..., None], y, 0)
+        return self._masked(x, mask)
 
     def mask_after_windows(self, mask: Tensor, y: Tensor) -> Tensor:
         """The mask of the layer's output, in which a step is real if its window would also fit the unpadded row.
@@ -81,17 +90,12 @@ class Temporal(Spatial):
             )
 
 
-class Lengthening(Spatial):
-    """Spreads each step over several. With a mask, a row gives what it would without its padding, and 0 after that."""
-
-    _rank = 1
+class Lengthening(OverTime):
+    """Spreads each step over several."""
 
     def _spread(self) -> tuple[int, int]:
         """The stride, and the surplus: n steps give n · stride + surplus."""
         raise NotImplementedError
-
-    def _over_real_steps(self, x: Tensor, real: Tensor) -> Tensor:
-        return super().forward(T.switch(real, x, 0))
 
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         """Spread the steps of `x` along the time axis.
@@ -105,9 +109,7 @@ class Lengthening(Spatial):
         """
         if mask is None:
             return super().forward(x)
-        x = self._checked(x)
-        y = self._over_real_steps(x, real_steps(self, mask, x)[..., None])
-        return T.switch(self.mask_after_windows(mask, y)[..., None], y, 0)
+        return self._masked(self._checked(x), mask)
 
     def mask_after_windows(self, mask: Tensor, y: Tensor) -> Tensor:
         """The mask of the layer's output, in which a step is real if the unpadded row would also give it.
