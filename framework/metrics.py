@@ -18,7 +18,9 @@ from framework.engine.types import Tensor
 __all__ = ["EpochMetric", "accuracy", "binary_accuracy", "error_rate", "f1", "precision", "recall", "top_k_accuracy"]
 
 
-def accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+def accuracy(
+    y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, ignore: int | None = None
+) -> Values:
     """1 where the best-scored class is the true one, else 0. Of equal scores, the first wins.
 
     Args:
@@ -26,6 +28,7 @@ def accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Ten
         y_pred: Scores, with the classes on the last axis, or a single logit.
         mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
         weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        ignore: An integer label whose rows or steps count for nothing.
 
     Returns:
         One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
@@ -33,11 +36,14 @@ def accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Ten
     >>> accuracy([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
     [1.0, 0.0]
     """
+    weights = targets.ignoring("accuracy", ignore, y, y_pred, weights)
     pair = targets.classes("accuracy", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(_hits(pair))
 
 
-def error_rate(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+def error_rate(
+    y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, ignore: int | None = None
+) -> Values:
     """0 where the best-scored class is the true one, else 1: the complement of `accuracy`.
 
     Args:
@@ -45,6 +51,7 @@ def error_rate(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: T
         y_pred: Scores, with the classes on the last axis, or a single logit.
         mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
         weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        ignore: An integer label whose rows or steps count for nothing.
 
     Returns:
         One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
@@ -52,6 +59,7 @@ def error_rate(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: T
     >>> error_rate([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
     [0.0, 1.0]
     """
+    weights = targets.ignoring("error_rate", ignore, y, y_pred, weights)
     pair = targets.classes("error_rate", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(1 - _hits(pair))
 

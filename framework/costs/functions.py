@@ -1,15 +1,27 @@
 """The built-in costs."""
 
+from collections.abc import Sequence
+
 import pytensor.tensor as T
 
-from framework._support.arguments import positive
+from framework._support.arguments import positive, real
 from framework.costs import targets
+from framework.costs.class_weights import summed_over_classes
 from framework.costs.targets import Values
 from framework.engine.ops.checks import check_indices
 from framework.engine.types import Tensor
 
 
-def cross_entropy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
+def cross_entropy(
+    y: Tensor,
+    y_pred: Tensor,
+    mask: Tensor | None = None,
+    weights: Tensor | None = None,
+    *,
+    label_smoothing: float = 0.0,
+    class_weights: Sequence[float] | None = None,
+    ignore: int | None = None,
+) -> Values:
     """The negative log-probability of the true class: -Σ y · log softmax(y_pred).
 
     Args:
@@ -17,20 +29,73 @@ def cross_entropy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights
         y_pred: Logits, with the classes on the last axis. If it is a softmax, the logits under it are used.
         mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
         weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        label_smoothing: The share of each target that is spread evenly over all classes. To give a Trainer this or
+            another option, use `functools.partial(cross_entropy, label_smoothing=0.1)`.
+        class_weights: A weight for each class. The figure is then a mean in which a row has its true class's weight.
+        ignore: An integer label, such as -100, whose rows or steps count for nothing.
 
     Returns:
-        One value for each example. With a mask or weights, the pair (values, weights), with a value for each weight.
+        One value for each example. With a mask, weights, class weights or an ignored label, the pair
+        (values, weights), with a value for each weight.
 
     >>> from framework import function
     >>> y, logits = T.lvector(), T.fmatrix()
     >>> function([y, logits], cross_entropy(y, logits))([0, 1], [[0.0, 0.0], [0.0, 20.0]]).round(3)
     array([0.693, 0.   ], dtype=float32)
     """
+    smoothing = real(label_smoothing, "cross_entropy: label_smoothing", least=0, most=1)
+    weights = targets.ignoring("cross_entropy", ignore, y, y_pred, weights)
     pair = targets.classes("cross_entropy", y, y_pred, mask, weights)
     surprise = -T.special.log_softmax(pair.y_pred, axis=-1)
+    terms = _of_the_targets(pair.y, surprise)
+    if smoothing:
+        share, classes = T.constant(smoothing, dtype=surprise.dtype), surprise.shape[-1].astype(surprise.dtype)
+        terms = (1 - share) * terms + share / classes * surprise
+    return summed_over_classes("cross_entropy", pair, terms, class_weights, ignore)
+
+
+def _of_the_targets(y: Tensor, terms: Tensor) -> Tensor:
     # Chosen, not multiplied: a class that is ruled out by a logit of -inf must not give 0 * inf.
-    terms = T.switch(T.neq(pair.y, 0), surprise, 0)
-    return pair.result(targets.total(terms if pair.y.dtype == "bool" else pair.y * terms, -1))
+    chosen = T.switch(T.neq(y, 0), terms, 0)
+    return chosen if y.dtype == "bool" else y * chosen
+
+
+def focal(
+    y: Tensor,
+    y_pred: Tensor,
+    mask: Tensor | None = None,
+    weights: Tensor | None = None,
+    *,
+    gamma: float = 2.0,
+    class_weights: Sequence[float] | None = None,
+    ignore: int | None = None,
+) -> Values:
+    """Cross-entropy that spares easy rows: -(1 - p)^gamma · log p, for the true class's p (Lin et al., 2017).
+
+    Args:
+        y: Integer labels, one-hot rows or probabilities.
+        y_pred: Logits, with the classes on the last axis, or a single logit. For several independent yes-or-no
+            outputs, give each its own last axis: `y_pred[..., None]`.
+        mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+        weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        gamma: How much easy rows are spared. With 0 this is `cross_entropy`.
+        class_weights: As for `cross_entropy`.
+        ignore: As for `cross_entropy`.
+
+    Returns:
+        What `cross_entropy` returns.
+
+    >>> focal([0], [[0.0, 0.0]]).eval(mode="FAST_COMPILE").astype(float).round(3).tolist()
+    [0.173]
+    """
+    pair = targets.classes("focal", y, y_pred, mask, targets.ignoring("focal", ignore, y, y_pred, weights))
+    log_p = T.special.log_softmax(pair.y_pred, axis=-1)
+    power = T.constant(real(gamma, "focal: gamma", least=0), dtype=log_p.dtype)
+    # Where p rounds to 1 the cost is 0, and a power below 1 would have an infinite slope.
+    doubt = T.switch(log_p < 0, -T.expm1(log_p), 1)
+    surprise = _of_the_targets(pair.y, -log_p)
+    terms = T.switch(log_p < 0, doubt**power, T.eq(power, 0)) * surprise
+    return summed_over_classes("focal", pair, terms, class_weights, ignore)
 
 
 def binary_cross_entropy(

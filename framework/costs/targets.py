@@ -1,6 +1,7 @@
 """Lining up targets, masks and weights with a model's outputs, in one way for every cost and metric."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypeAlias
 
 import pytensor.tensor as T
@@ -32,6 +33,9 @@ class Aligned:
     def labels(self) -> Tensor:
         return T.argmax(self.y, axis=-1) if self.given_labels is None else self.given_labels
 
+    def counted_outputs(self) -> Tensor:
+        return self.y_pred if self.weights is None else _where_counted(self.y_pred, self.weights)
+
     def result(self, values: Tensor) -> Values:
         """`values` averaged down to one for each weight, or for each example; with the weights, if there are any."""
         kept = 1 if self.weights is None else self.weights.ndim
@@ -42,7 +46,7 @@ class Aligned:
 
 def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
     """Targets of the outputs' shape and dtype. A last axis of size 1 may be missing from either."""
-    y, y_pred = T.as_tensor_variable(y), _outputs(name, y_pred)
+    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
     if y.ndim == y_pred.ndim + 1 and y.type.shape[-1] in (1, None):
         y = _fitted(y, y_pred[..., None], y.ndim, _mismatch(name, y, y_pred))[..., 0]
     elif y.ndim == y_pred.ndim - 1 and y_pred.type.shape[-1] in (1, None):
@@ -56,7 +60,7 @@ def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights
 
 def binary(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
     """Targets in [0, 1] beside one logit each."""
-    pair = entrywise(name, y, binary_logits(_outputs(name, y_pred), name), mask, weights)
+    pair = entrywise(name, y, binary_logits(outputs(name, y_pred), name), mask, weights)
     # A target outside the range is reported as a bad index, with its row; a NaN is left to the Trainer's guard.
     outside = T.switch((pair.y < 0) | (pair.y > 1), pair.y, 0)
     zero = check_indices(outside, 2, f"{name}: the label")
@@ -70,7 +74,7 @@ def classes(
 
     A single logit z stands for the two classes (0, z).
     """
-    y, y_pred = T.as_tensor_variable(y), _outputs(name, y_pred)
+    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
     if is_single(y_pred):
         pair = binary(name, y, y_pred[..., None] if y_pred.ndim == 1 else y_pred, mask, weights)
         one = check_indices(pair.y, 2, f"{name}: the label").astype(pair.y.dtype) if ranking_only else pair.y
@@ -87,6 +91,25 @@ def classes(
     size = scores.type.shape[-1] or scores.shape[-1]
     labels = check_indices(pair.y, size, f"{name}: the label")
     return Aligned(T.eq(labels[..., None], T.arange(size)), pair.y_pred, pair.weights, labels)
+
+
+def ignoring(name: str, label: int | None, y: Tensor, y_pred: Tensor, weights: Tensor | None) -> Tensor | None:
+    """`weights`, with 0 wherever `y` holds `label`."""
+    if label is None:
+        return weights
+    if isinstance(label, bool) or not isinstance(label, Integral):
+        raise TypeError(f"{name}: ignore must be an integer label, not {label!r}.")
+    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
+    if y.ndim > 1 and y.ndim >= y_pred.ndim:
+        if y.type.shape[-1] != 1:
+            raise ValueError(f"{name}: ignore needs integer labels, and the targets have shape {y.type.shape}.")
+        y = y[..., 0]
+    counted = T.neq(y.astype("int64") if y.dtype.startswith("uint") else y, int(label))
+    if weights is None:
+        return counted
+    weights = T.as_tensor_variable(weights)
+    ndim = max(weights.ndim, counted.ndim)
+    return T.switch(spread(counted, ndim), spread(weights, ndim), 0)
 
 
 def is_single(y_pred: Tensor) -> bool:
@@ -106,7 +129,7 @@ def spread(weights: Tensor, ndim: int) -> Tensor:
     return T.shape_padright(weights, ndim - weights.ndim)
 
 
-def _outputs(name: str, y_pred: Tensor) -> Tensor:
+def outputs(name: str, y_pred: Tensor) -> Tensor:
     if isinstance(y_pred, tuple | dict):
         raise TypeError(f"{name} takes one output, and the model gave {len(y_pred)}. Override Model.costs().")
     y_pred = T.as_tensor_variable(y_pred)
@@ -154,8 +177,11 @@ def _masked(name: str, y: Tensor, y_pred: Tensor, axes: int, mask: Tensor | None
         real, given = (spread(factor, ndim) for factor in factors)
         joined = real * T.switch(T.neq(real, 0), given, 0)
     # Padding may hold anything, and 0 * NaN is NaN: so it is replaced before any arithmetic or check.
-    y, y_pred = (T.switch(spread(T.neq(joined, 0), x.ndim), x, T.zeros((), x.dtype)) for x in (y, y_pred))
-    return Aligned(y, y_pred, joined)
+    return Aligned(_where_counted(y, joined), _where_counted(y_pred, joined), joined)
+
+
+def _where_counted(x: Tensor, weights: Tensor) -> Tensor:
+    return T.switch(spread(T.neq(weights, 0), x.ndim), x, T.zeros((), x.dtype))
 
 
 def _is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:

@@ -7,20 +7,29 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.graph.replace import graph_replace
 
+from framework.costs.class_weights import ClassWeights
 from framework.datasets import Dataset, MemoryStore
-from framework.engine.types import Tensor
+from framework.engine.types import Shared, Tensor
 from framework.trainers.pitfalls import feeding
 
 
 class SampleWeights:
-    """The mean of the training data's field "weights", over all entries and over those that "mask" leaves in."""
+    """The mean of the training data's field "weights", over all entries and over those that "mask" leaves in.
+
+    Likewise the mean of each cost's class weights, over the field "y".
+    """
 
     def __init__(self) -> None:
         self._mean, self._masked_mean = (pytensor.shared(np.array(1.0), name="mean weight") for _ in range(2))
         self._measured: Dataset | None = None
+        self._class_means: dict[ClassWeights, Shared] = {}
+        self._labelled: Dataset | None = None
 
     def measure(self, data: Dataset) -> None:
         """Rows in memory are read each time, since `replace` may have changed them."""
+        if data is not self._labelled or isinstance(data.store, MemoryStore):
+            self._labelled = data if data.size is not None and "y" in data.fields else None
+            self._measure_classes()
         if data.size is None or "weights" not in data.fields:
             self._measured = None
         elif data is not self._measured or isinstance(data.store, MemoryStore):
@@ -39,8 +48,25 @@ class SampleWeights:
             self._masked_mean.set_value(_masked_mean(weights, data["mask"]) if "mask" in data else weights.mean())
             self._measured = data
 
+    def _measure_classes(self) -> None:
+        if (data := self._labelled) is not None:
+            for class_weights, mean in self._class_means.items():
+                mean.set_value(class_weights.mean(*(data[name] for name in ("y", "mask") if name in data)))
+
+    def _with_mean_class_weights(self, total_weight: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+        means = {}
+        for own in feeding([total_weight]) if self._labelled is not None else ():
+            class_weights = getattr(own.tag, "class_weights", None)
+            if class_weights and batch.get("y") in feeding([own]):
+                if class_weights not in self._class_means:
+                    self._class_means[class_weights] = pytensor.shared(np.array(1.0), name="mean class weight")
+                    self._measure_classes()
+                means[own] = T.ones_like(own) * self._class_means[class_weights].astype(own.dtype)
+        return graph_replace(total_weight, means) if means else total_weight
+
     def expected(self, total_weight: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         """A batch's total weight, if each of its rows had the mean weight. A stream has no known mean."""
+        total_weight = self._with_mean_class_weights(total_weight, batch)
         sources = feeding([total_weight])
         if self._measured is None or batch.get("weights") not in sources:
             return total_weight

@@ -4,7 +4,8 @@ import numpy as np
 import pytensor
 import pytensor.tensor as T
 import pytest
-from scipy.special import expit, log_softmax
+from scipy import stats
+from scipy.special import expit, log_softmax, softmax
 
 from framework import Sequential, costs, function, metrics
 from framework import layers as L
@@ -39,6 +40,10 @@ CASES = [
     (mse, TARGETS, lambda y, z: ((z - y) ** 2).mean(-1)),
     (mae, TARGETS, lambda y, z: abs(z - y).mean(-1)),
     (huber, TARGETS, huber_formula),
+    (costs.focal, LABELS, lambda y, z: -picked((1 - softmax(z, -1)) ** 2 * log_softmax(z, -1), y)),
+    (partial(costs.focal, gamma=0), LABELS, lambda y, z: -picked(log_softmax(z, -1), y)),
+    (costs.poisson, np.floor(TARGETS * 6), lambda y, z: -stats.poisson.logpmf(y, np.exp(z)).mean(-1)),
+    (partial(costs.quantile, q=0.2), TARGETS, lambda y, z: np.maximum(0.2 * (y - z), 0.8 * (z - y)).mean(-1)),
     (partial(huber, delta=0.3), TARGETS, partial(huber_formula, delta=0.3)),
 ]
 EVERY = [cross_entropy, binary_cross_entropy, mse, mae, huber, hinge]
@@ -56,7 +61,8 @@ def run(outputs):
 
 
 def test_every_cost_has_a_case():
-    assert {getattr(cost, "func", cost).__name__ for cost, _, _ in CASES} | {"gaussian_kl"} == set(costs.__all__)
+    tested_apart = {"gaussian_kl", "gaussian_nll"}
+    assert {getattr(cost, "func", cost).__name__ for cost, _, _ in CASES} | tested_apart == set(costs.__all__)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
