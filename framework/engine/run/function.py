@@ -19,7 +19,12 @@ class Function:
     """A compiled graph. Call it with a value for each input, by position or by name."""
 
     def __init__(
-        self, inputs: list[In], outputs: list[Variable], arrange: Callable[..., Any], name: str | None
+        self,
+        inputs: list[In],
+        outputs: list[Variable],
+        arrange: Callable[..., Any],
+        name: str | None,
+        runner: Callable[..., Runner] = Runner,
     ) -> None:
         self.name, self._arrange = name, arrange
         self._inputs = [spec for spec in inputs if not spec.shared]
@@ -29,7 +34,7 @@ class Function:
         # An input with an update carries its new value to the next call, as its default.
         self._carried = {i: spec.update for i, spec in enumerate(self._inputs) if spec.update is not None}
         updates = {spec.variable: spec.update for spec in inputs if spec.shared and spec.update is not None}
-        self._runner = Runner([spec.variable for spec in self._inputs], [*self._carried.values(), *outputs], updates)
+        self._runner = runner([spec.variable for spec in self._inputs], [*self._carried.values(), *outputs], updates)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._runner(self._arguments(args, kwargs))
@@ -96,6 +101,20 @@ def function(
     >>> float(add([1, 2])), float(add(x=[4])), float(total.get_value())
     (2.0, 4.0, 7.0)
     """
+    checked = prepare(inputs, outputs, updates, givens, allow_input_downcast, on_unused_input, no_default_updates)
+    return Function(*checked, name)
+
+
+def prepare(
+    inputs: Sequence[Variable | In],
+    outputs: Any,
+    updates: Updates | None,
+    givens: Any,
+    allow_input_downcast: bool | None,
+    on_unused_input: str,
+    no_default_updates: bool | list[Shared],
+) -> tuple[list[In], list[Variable], Callable[..., Any]]:
+    """The first three arguments of a `Function`, from those of `function`."""
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input is 'raise', 'warn' or 'ignore', not {on_unused_input!r}.")
     listed, arrange = _listed(outputs)
@@ -109,7 +128,7 @@ def function(
     )
     results = [*cloned, *(spec.update for spec in specs if spec.update is not None)]
     _check_inputs([spec.variable for spec in specs if not spec.shared], results, on_unused_input)
-    return Function(specs, cloned, arrange, name)
+    return specs, cloned, arrange
 
 
 def _listed(outputs: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
@@ -142,4 +161,4 @@ def _check_inputs(inputs: list[Variable], results: list[Variable], on_unused_inp
             )
             if on_unused_input == "raise":
                 raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)

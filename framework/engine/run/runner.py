@@ -35,6 +35,8 @@ class Runner:
     With `narrow`, float64 is computed as float32.
     """
 
+    graph_type: Callable[..., Graph] = Graph
+
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -48,11 +50,11 @@ class Runner:
         self._shapes_seen = shapes_seen
         results = [*outputs, *updates.values()]
         early = _computed_first(results)
-        self._first = Graph(inputs, early) if early else None
+        self._first = self.graph_type(inputs, early) if early else None
         stand_ins = [variable.type() for variable in early]
         if early:
             results = clone_replace(results, dict(zip(early, stand_ins, strict=True)))
-        self._graph = Graph([*inputs, *stand_ins], results)
+        self._graph = self.graph_type([*inputs, *stand_ins], results)
         self._on_xla = all(map(is_dense_array, [*self._graph.sources, *results]))
         # A variable made by hand may change its shape, which would take another executable.
         self._has_fixed_shapes = self._on_xla and all(
