@@ -2,6 +2,7 @@
 
 from framework.layers.activations import Activation
 from framework.layers.attention import MultiHeadAttention
+from framework.layers.cache import Cache
 from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.core.layer import Layer
 from framework.layers.core.variables import tied
@@ -9,6 +10,7 @@ from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
+from framework.layers.positions import PositionEmbedding
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
 from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
@@ -37,6 +39,7 @@ __all__ = [
     "AveragePool2D",
     "BatchNorm",
     "Bidirectional",
+    "Cache",
     "Cell",
     "Conv1D",
     "Conv2D",
@@ -64,6 +67,7 @@ __all__ = [
     "NormalizeContrast",
     "PReLU",
     "Parallel",
+    "PositionEmbedding",
     "RNNCell",
     "RandomCrop",
     "RandomFlip",

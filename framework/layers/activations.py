@@ -9,7 +9,7 @@ import pytensor.tensor as T
 from framework.engine.types import Tensor
 from framework.layers.core.layer import Layer
 
-__all__ = ["elu", "gelu", "leaky_relu", "linear", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
+__all__ = ["elu", "gelu", "gelu_tanh", "leaky_relu", "linear", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
 
 ActivationLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 
@@ -73,6 +73,18 @@ def gelu(x: Tensor) -> Tensor:
     [0.0, 0.841]
     """
     return 0.5 * x * (1 + T.erf(x * math.sqrt(0.5)))
+
+
+def gelu_tanh(x: Tensor) -> Tensor:
+    """The form of `gelu` that GPT-2 uses: x / 2 · (1 + tanh(√(2 / π) · (x + 0.044715 x³))).
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> gelu_tanh(T.constant([0.0, 1.0])).eval(mode="FAST_COMPILE").round(4).tolist()
+    [0.0, 0.8412]
+    """
+    return 0.5 * x * (1 + T.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 def sigmoid(x: Tensor) -> Tensor:

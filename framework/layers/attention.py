@@ -1,18 +1,24 @@
 """Multi-head attention."""
 
 import math
+import operator
+from functools import reduce
 
 import numpy as np
 import pytensor.tensor as T
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.special import softmax
 
-from framework._support.arguments import count, fraction
+from framework._support.arguments import count, fraction, positive
+from framework.engine.ops.buffers import write_at
+from framework.engine.ops.checks import check_indices
 from framework.engine.ops.recurrent.recurrence import where_real
 from framework.engine.types import Tensor
+from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import Dense
-from framework.layers.inputs import real_steps, require_shape
+from framework.layers.inputs import real_steps, require_shape, sizes_agree
 from framework.layers.noise import Dropout
 
 
@@ -25,18 +31,30 @@ class MultiHeadAttention(Layer):
         causal: Whether to hide later keys from each query. The last query is aligned with the last key.
         dropout: The probability that training drops an attention weight.
         bias: Whether the projections `query`, `value` and `output` have biases.
+        scale: The factor on Q Kᵀ, in place of 1 / √head_size.
 
     >>> MultiHeadAttention(4, causal=True)(T.tensor3(shape=(None, 10, 32))).type.shape
     (None, 10, 32)
     """
 
+    scale: float | None = None
+
     def __init__(
-        self, heads: int, head_size: int | None = None, *, causal: bool = False, dropout: float = 0.0, bias: bool = True
+        self,
+        heads: int,
+        head_size: int | None = None,
+        *,
+        causal: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+        scale: float | None = None,
     ) -> None:
         self.heads = count(heads, "MultiHeadAttention: heads")
         self.head_size = None if head_size is None else count(head_size, "MultiHeadAttention: head_size")
         self.dropout = Dropout(dropout) if fraction(dropout, "MultiHeadAttention: dropout") else None
         self.causal, self.bias = causal, bias
+        if scale is not None:
+            self.scale = positive(scale, "MultiHeadAttention: scale")
 
     def build(self, x: Tensor) -> None:
         """Make the dense layers `query`, `key`, `value` and `output`.
@@ -63,7 +81,14 @@ class MultiHeadAttention(Layer):
         return x.type.shape[-1]
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, *, memory: Tensor | None = None, return_weights: bool = False
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        memory: Tensor | None = None,
+        return_weights: bool = False,
+        pairs: Tensor | None = None,
+        cache: Cache | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Let each step of `x` attend to `x` itself, or to `memory`.
 
@@ -72,6 +97,10 @@ class MultiHeadAttention(Layer):
             mask: (batch, time), with 1 for the real steps of the sequence that gives the keys.
             memory: (batch, time, features), which gives the keys and the values. By default `x` gives them.
             return_weights: Whether to return the attention weights too.
+            pairs: 1 where a query may see a key and 0 where not, as (queries, keys), (batch, queries, keys) or
+                (batch, heads, queries, keys). What `mask` and `causal` hide stays hidden.
+            cache: Holds the keys and values of the earlier pieces, to which causal self-attention adds those of `x`.
+                There are then `cache.length` keys.
 
         Returns:
             The output, in the shape of `x`. With `return_weights`, the pair (output, weights), with the weights as
@@ -80,14 +109,21 @@ class MultiHeadAttention(Layer):
         source = x if memory is None else T.as_tensor(memory)
         self._width(x, "x")
         self._width(source, "memory")
+        mask = real_in(mask, cache) if memory is None else mask
         real = None if mask is None else real_steps(self, mask, source)
         if real is not None:  # a weight of 0 would not hide a NaN in the padding
             source = where_real(real, source, 0)
         queries = self._by_head(self.query(source if memory is None else x))
         keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+        real_keys, first_query = real, None
+        if cache is not None and memory is None:
+            keys, values, real_keys, first_query = self._remembered(cache, keys, values, real)
+        elif cache is not None:
+            self._note_memory(cache)
 
-        scale = np.asarray(1 / math.sqrt(self.query.units // self.heads), queries.dtype)
-        weights = self._weights((queries * scale) @ keys.mT, real)
+        scale = np.asarray(self.scale or 1 / math.sqrt(self.query.units // self.heads), queries.dtype)
+        scores = (queries * scale) @ keys.mT
+        weights = _weights(scores, self._visible(scores, real_keys, pairs, first_query))
         mixed = (weights if self.dropout is None else self.dropout(weights)) @ values
         joined = mixed.swapaxes(1, 2).reshape((x.shape[0], x.shape[1], self.query.units))
         output = self.output(T.specify_shape(joined, (*x.type.shape[:2], self.query.units)))
@@ -99,15 +135,60 @@ class MultiHeadAttention(Layer):
         sizes = (self.heads, self.query.units // self.heads)
         return T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes)).swapaxes(1, 2)
 
-    def _weights(self, scores: Tensor, real: Tensor | None) -> Tensor:
-        visible = None if real is None else real[:, None, None, :]
+    def _remembered(self, cache: Cache, keys: Tensor, values: Tensor, real: Tensor | None) -> tuple[Tensor, ...]:
+        """The keys, values and mask of all steps so far, in buffers of the cache's length; and where this piece is."""
+        if not self.causal:
+            raise ValueError(
+                f"{describe(self)} is not causal, so each new step changes the earlier ones, and it can use no cache. "
+                "Make it with causal=True."
+            )
+        rows, steps = keys.shape[0], keys.shape[2]
+        empty = T.zeros((rows, self.heads, cache.length, self.query.units // self.heads), keys.dtype)
+        initial = [empty, empty, T.zeros((rows, cache.length), "bool"), T.zeros((), "int64")]
+        all_keys, all_values, all_real, first = cache.read(self, initial)
+        problem = f"{describe(self)} has read more steps than its cache holds. Give the Cache a greater length."
+        start = CheckAndRaise(ValueError, problem)(first, first + steps <= cache.length)
+        state = (
+            write_at(all_keys, keys, start, axis=2),
+            write_at(all_values, values, start, axis=2),
+            write_at(all_real, T.ones((rows, steps), "bool") if real is None else real, start, axis=1),
+        )
+        cache.write(self, [*state, first + steps])
+        return (*state, first)
+
+    def _note_memory(self, cache: Cache) -> None:
+        """Each piece sees all of a memory, so there is nothing to keep."""
+        if self.causal:
+            raise ValueError(f"{describe(self)} is causal and has a memory, which a cache cannot align with a piece.")
+        cache.write(self, cache.read(self, []))
+
+    def _visible(
+        self, scores: Tensor, real: Tensor | None, pairs: Tensor | None, first_query: Tensor | None
+    ) -> Tensor | None:
+        """Which keys each query sees, or None for all of them."""
+        conditions = [] if real is None else [real[:, None, None, :]]
         if self.causal:
             queries, keys = scores.shape[2], scores.shape[3]
-            past = T.arange(keys) <= (T.arange(queries) + keys - queries)[:, None]
-            visible = past if visible is None else visible & past
-        if visible is None:
-            return softmax(scores, axis=-1)
-        # Finite, so that a query with nothing to see gets weights of 0 and not NaN.
-        hidden = np.finfo(scores.dtype).min / 2
-        weights = softmax(T.switch(visible, scores, T.constant(hidden, dtype=scores.dtype)), axis=-1)
-        return weights * visible.any(axis=-1, keepdims=True)
+            places = T.arange(queries) + keys - queries if first_query is None else T.arange(queries) + first_query
+            conditions.append(T.arange(keys) <= places[:, None])
+        if pairs is not None:
+            conditions.append(self._checked_pairs(T.as_tensor(pairs), scores))
+        return reduce(operator.and_, conditions) if conditions else None
+
+    def _checked_pairs(self, pairs: Tensor, scores: Tensor) -> Tensor:
+        needed = "pairs as (queries, keys), (batch, queries, keys) or (batch, heads, queries, keys)"
+        fits = 2 <= pairs.ndim <= 4 and sizes_agree(pairs.type.shape[-2:], scores.type.shape[-2:])
+        require_shape(self, pairs, fits, needed, f"Its scores have the shape {scores.type.shape}.")
+        if pairs.dtype != "bool":  # a mask that is meant to be added, of 0 and -inf, would have the opposite effect
+            pairs = T.neq(check_indices(pairs, 2, f"{describe(self)}: the entry of pairs"), 0)
+        pairs = T.specify_shape(pairs, (*[None] * (pairs.ndim - 2), scores.shape[2], scores.shape[3]))
+        return pairs[:, None] if pairs.ndim == 3 else pairs
+
+
+def _weights(scores: Tensor, visible: Tensor | None) -> Tensor:
+    if visible is None:
+        return softmax(scores, axis=-1)
+    # Finite, so that a query with nothing to see gets weights of 0 and not NaN.
+    hidden = np.finfo(scores.dtype).min / 2
+    weights = softmax(T.switch(visible, scores, T.constant(hidden, dtype=scores.dtype)), axis=-1)
+    return weights * visible.any(axis=-1, keepdims=True)

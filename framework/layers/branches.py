@@ -12,6 +12,7 @@ import pytensor.tensor as T
 from pytensor.graph.basic import equal_computations
 
 from framework.engine.types import Tensor
+from framework.layers.cache import Cache
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in
 from framework.layers.inputs import is_over, sizes_agree, with_finite_padding, without_padding
@@ -39,19 +40,20 @@ class Masked(NamedTuple):
 _known: ContextVar[list[Masked] | None] = ContextVar("known_masks", default=None)
 
 
-def apply_branch(branch: Branch, x: Any, mask: Tensor | None) -> Any:
+def apply_branch(branch: Branch, x: Any, mask: Tensor | None, cache: Cache | None = None) -> Any:
     """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask, as it then is."""
-    return handed_on(through(branch, x, mask))
+    return handed_on(through(branch, x, mask, cache))
 
 
-def through(branch: Branch, x: Any, mask: Tensor | None) -> Masked:
+def through(branch: Branch, x: Any, mask: Tensor | None, cache: Cache | None = None) -> Masked:
     """Like `apply_branch`, with the mask of the output."""
     steps = steps_of(branch)
     current = _find(x, mask)
     if current is None:
         current = Masked(x if mask is None else _cleared(x, mask, steps), mask, mask is not None)
     for step in steps:
-        current = Masked(step(current.x), None, False) if mask is None else _apply(step, current)
+        named = {"cache": cache} if cache is not None and takes_cache(step) else {}
+        current = Masked(step(current.x, **named), None, False) if mask is None else _apply(step, current, named)
     return current
 
 
@@ -88,6 +90,10 @@ def takes_mask(step: Callable[..., Any]) -> bool:
     return "mask" in inspect.signature(step.forward if isinstance(step, Layer) else step).parameters
 
 
+def takes_cache(step: Callable[..., Any]) -> bool:
+    return isinstance(step, Layer) and "cache" in inspect.signature(step.forward).parameters
+
+
 def has_padding(x: Any, mask: Tensor | None) -> bool:
     """Whether the mask is over the steps of `x`, as far as the shapes and the containers around it tell."""
     known = _find(x, mask)
@@ -109,13 +115,13 @@ def _applying_to(given: Masked) -> Iterator[list[Masked]]:
         _known.reset(token)
 
 
-def _apply(step: Callable[..., Any], given: Masked) -> Masked:
+def _apply(step: Callable[..., Any], given: Masked, named: dict[str, Any]) -> Masked:
     x, mask = given.x, given.mask
     is_padded = given.is_padded and is_over(mask, x)
     # A decoder lengthens a sequence that it has made itself, of which the input's mask says nothing.
     gets_mask = takes_mask(step) and (is_padded or not isinstance(step, Lengthening))
     with _applying_to(given) as known:
-        y = step(x, mask=mask) if gets_mask else step(x)
+        y = step(x, mask=mask, **named) if gets_mask else step(x, **named)
     if gets_mask and isinstance(step, OverTime):
         return Masked(y, step.mask_after_windows(mask, y), True)
     if inner := [result for result in known[1:] if result.x is y]:

@@ -19,6 +19,7 @@ from framework.layers.branches import (
     through,
     warn_if_padding_is_read,
 )
+from framework.layers.cache import Cache
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import sizes_agree
@@ -92,14 +93,15 @@ class Residual(Layer):
         self.body, self.shortcut = _checked(body, "Residual: body"), _checked(shortcut, "Residual: shortcut")
         self.activation = resolve(activation)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, cache: Cache | None = None) -> Tensor:
         """The activation of the sum of the body's and the shortcut's outputs, which must have one shape.
 
         Args:
             x: The input of both the body and the shortcut.
             mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
+            cache: It is given to each layer that has a `cache` argument.
         """
-        results = [through(self.body, x, mask), through(self.shortcut, x, mask)]
+        results = [through(self.body, x, mask, cache), through(self.shortcut, x, mask, cache)]
         change, kept = (result.x for result in results)
         _require_same_shapes(self, [change, kept], "Keep the shape in the body, or give a shortcut= that changes it.")
         return merged(self.activation(change + kept), results)
@@ -125,14 +127,15 @@ class Parallel(Layer):
             raise ValueError(f"Parallel: merge must be a function or one of {', '.join(_MERGES)}, not {merge!r}.")
         self.branches, self.merge = [_checked(branch, "Parallel: each branch") for branch in branches], merge
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Any:
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, cache: Cache | None = None) -> Any:
         """The branches' outputs, merged.
 
         Args:
             x: The input of every branch.
             mask: (batch, time), with 0 for padding. It is given to each layer or function that has a `mask` argument.
+            cache: It is given to each layer that has a `cache` argument.
         """
-        results = [through(branch, x, mask) for branch in self.branches]
+        results = [through(branch, x, mask, cache) for branch in self.branches]
         return merged(self._merge([result.x for result in results]), results)
 
     def _merge(self, outputs: list[Tensor]) -> Any:

@@ -12,6 +12,7 @@ from framework._support.files import PathLike
 from framework.datasets import Dataset
 from framework.datasets.schema import updated
 from framework.engine.types import Tensor
+from framework.layers.cache import Cache
 from framework.layers.containers import apply_branch
 from framework.layers.core.layer import Layer
 from framework.layers.core.passes import current
@@ -258,11 +259,12 @@ class Sequential(Model):
             raise TypeError(f"Sequential: item {len(self.layers)} is {layer!r}, not a layer. {hint}.")
         self.layers.append(layer)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, cache: Cache | None = None) -> Tensor:
         """Apply the layers in turn.
 
         Args:
             x: The first layer's input.
             mask: (batch, time), with 1 for real steps and 0 for padding.
+            cache: It is given to each layer that has a `cache` argument.
         """
-        return apply_branch(self.layers, x, mask)
+        return apply_branch(self.layers, x, mask, cache)

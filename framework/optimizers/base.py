@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
         l2: Add the gradient of l2 · sum(w²).
         clip_value: Limit the size of each entry of the gradients to this.
         clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
+        rate_factors: A dict from a path pattern, a layer or a param to a factor on its learning rate.
         weight_decay: After the rule, subtract rate · weight_decay · w.
         max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
         accumulate: Update once in this many batches, from their mean gradient.
@@ -54,6 +55,7 @@ class Options(TypedDict, total=False):
     l2: Amounts
     clip_value: float | None
     clip_norm: float | None
+    rate_factors: Amounts
     weight_decay: Amounts
     max_norm: Amounts
     accumulate: int
@@ -66,8 +68,8 @@ class Optimizer(ABC):
     """The base of the optimizers. A subclass writes `rule`, the change of one param, and gets the options below.
 
     The options act in this order: `accumulate`, `skip_below`, `l1` and `l2`, `clip_value`, `clip_norm`, then the rule,
-    then `weight_decay`, `max_norm` and `average`. `l1`, `l2`, `weight_decay` and `max_norm` each take a number, or a
-    dict from a path pattern, a layer or a param to a number.
+    then `weight_decay`, `max_norm` and `average`. `l1`, `l2`, `rate_factors`, `weight_decay` and `max_norm` each take a
+    number, or a dict from a path pattern, a layer or a param to a number, in which the last match wins.
 
     Args:
         learning_rate: A number, or a schedule: a function of the number of updates made so far.
@@ -75,6 +77,7 @@ class Optimizer(ABC):
         l2: Add the gradient of l2 · sum(w²).
         clip_value: Limit the size of each entry of the gradients to this.
         clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
+        rate_factors: A dict from a path pattern, a layer or a param to a factor on its learning rate.
         weight_decay: After the rule, subtract rate · weight_decay · w.
         max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
         accumulate: Update once in this many batches, from their mean gradient.
@@ -106,9 +109,11 @@ class Optimizer(ABC):
         skip_below: float | None = None,
         average: float | None = None,
         average_state: bool | None = None,
+        rate_factors: Amounts = None,
     ) -> None:
         self._named: dict[str, Shared] = {}
         self._l1, self._l2 = PerParam(l1, "l1", _at_least_zero), PerParam(l2, "l2", _at_least_zero)
+        self._rate_factors = PerParam(rate_factors, "rate_factors", _at_least_zero)
         self._weight_decay = PerParam(weight_decay, "weight_decay", _at_least_zero)
         self._max_norm = PerParam(max_norm, "max_norm", positive, least_axes=2)
         self.clip_value = None if clip_value is None else positive(clip_value, "clip_value")
@@ -248,6 +253,11 @@ class Optimizer(ABC):
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
+        if isinstance(rate, Mapping):
+            raise TypeError(
+                "learning_rate is one number or schedule. For a rate for each part, add factors on it, as in "
+                "Adam(1e-4, rate_factors={'head': 10})."
+            )
         if self._named and (callable(rate) or self._schedule is not None):
             raise ValueError(
                 "A schedule is part of the compiled step, so it can't be put in or replaced now. "
@@ -282,6 +292,8 @@ class Optimizer(ABC):
         given = {"class": type(self).__name__, "learning_rate": self._first_rate}
         given |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
         given |= {name: getattr(self, f"_{name}").setting() for name in ("l1", "l2", "weight_decay", "max_norm")}
+        if (factors := self._rate_factors.setting()) is not None:  # earlier checkpoints have no such entry
+            given["rate_factors"] = factors
         return {name: _described(value) for name, value in given.items()}
 
     def reset(self) -> None:
@@ -311,7 +323,7 @@ class Optimizer(ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_accumulator" in state:  # a pickle of the first release
             state |= {"_accumulators": list(filter(None, [state.pop("_accumulator")])), "average_state": None}
-        vars(self).update(state)
+        vars(self).update({"_rate_factors": PerParam(None, "rate_factors", _at_least_zero)} | state)
         for shared, average in self._averages.items():
             load_together(shared, average)
 
@@ -399,12 +411,15 @@ class Optimizer(ABC):
 
     def _changes(self, grads: dict[Shared, Tensor]) -> tuple[dict[Shared, Tensor], Updates]:
         decays, limits = self._weight_decay.resolve(self._named), self._max_norm.resolve(self._named)
+        factors = self._rate_factors.resolve(self._named, neutral=1)
         rate, steps = self._symbolic_rate(), self._steps + 1
         deltas, state = {}, [(self._steps, steps)]
         for param, grad in grads.items():
             # PyTensor gives a Python float the dtype floatX, and one float64 constant would widen the whole step.
             with pytensor.config.change_flags(floatX=param.dtype):
                 own_rate, step, slots = T.cast(rate, param.dtype), T.cast(steps, param.dtype), self._slots[param]
+                if param in factors:
+                    own_rate *= factors[param]
                 delta, values = self.rule(param, grad, dict(slots), own_rate, step)
                 if values.keys() != slots.keys():
                     raise ValueError(

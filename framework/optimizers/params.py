@@ -70,10 +70,10 @@ class PerParam:
         self._entries = [(choice, check(amount, f"{name}[{choice!r}]")) for choice, amount in entries]
         self._labels = [self._label(choice) for choice, _ in self._entries]
 
-    def resolve(self, named: Mapping[str, Shared]) -> dict[Shared, float]:
-        """The params that get an amount other than zero."""
+    def resolve(self, named: Mapping[str, Shared], neutral: float = 0) -> dict[Shared, float]:
+        """The params that get an amount other than `neutral`, which has no effect."""
         amounts: dict[Shared, float] = {}
-        entries = [("", self._everywhere)] if self._everywhere else self._entries
+        entries = [("", self._everywhere)] if self._everywhere is not None else self._entries
         for index, (choice, amount) in enumerate(entries):
             chosen = select(named, choice, self._name)
             fitting = [param for param in chosen.values() if param.ndim >= self._least_axes]
@@ -85,7 +85,7 @@ class PerParam:
             amounts.update(dict.fromkeys(fitting, amount))
             if not isinstance(choice, str | re.Pattern):
                 self._labels[index] = ", ".join(chosen)
-        return {param: amount for param, amount in amounts.items() if amount}
+        return {param: amount for param, amount in amounts.items() if amount != neutral}
 
     def setting(self) -> float | list[list[str | float]] | None:
         """The setting as JSON. A layer or a variable goes by its params' paths once these are known."""

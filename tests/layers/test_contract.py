@@ -53,6 +53,7 @@ CASES = [
     Case(L.Upsample2D(2), IMAGE, (12, 10, 4)),
     Case(L.SubpixelUpsample2D(2), IMAGE, (12, 10, 1)),
     Case(L.Embedding(7, 3), (5,), (5, 3), tokens=True),
+    Case(L.PositionEmbedding(6), STEPS, STEPS),
     Case(L.MultiHeadAttention(2, causal=True, dropout=0.2), STEPS, STEPS),
     Case(L.RNN(3, return_sequences=True), STEPS, (5, 3)),
     Case(L.GRU(3, reverse=True), STEPS, (3,)),

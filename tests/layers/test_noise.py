@@ -2,7 +2,7 @@ import numpy as np
 import pytensor.tensor as T
 import pytest
 
-from framework import function
+from framework import Model, function
 from framework.layers import Dropout, GaussianNoise
 
 X = np.ones((40, 20, 30), "float32")
@@ -43,3 +43,17 @@ def test_bad_arguments():
             Dropout(probability)
     with pytest.raises(ValueError, match="shared_axes"):
         Dropout(shared_axes=2)(T.matrix())
+
+
+def test_categorical_draws_follow_the_softmax_of_each_row():
+    class Choose(Model):
+        def forward(self, x):
+            return self.rng.categorical(x)
+
+    chances = np.array([[0.7, 0.2, 0.1, 0.0], [0.0, 0.05, 0.45, 0.5]])
+    with np.errstate(divide="ignore"):
+        logits = np.tile(np.log(chances) + 5, (8000, 1, 1))
+    draws = Choose().predict(logits, batch_size=8000)
+    shares = (draws[..., None] == np.arange(4)).mean(axis=0)
+    np.testing.assert_allclose(shares, chances, atol=0.02)
+    assert not shares[chances == 0].any()

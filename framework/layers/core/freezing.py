@@ -4,15 +4,25 @@ from typing import Any
 
 from framework._support.selection import select
 from framework.engine.types import Shared
-from framework.layers.core.tree import Node, core, describe, layers_in, own_variables, variables_in
+from framework.layers.core.tree import Node, core, describe, is_param, layers_in, own_variables, variables_in
 
 
 def frozen_variables(root: Node) -> set[Shared]:
     frozen: set[Shared] = set()
     for layer, choice, freeze in _rules(root):
         variables = chosen_variables(layer, choice)
-        frozen = frozen | variables if freeze else frozen - variables
+        frozen = frozen | variables if freeze else frozen - variables - _state_beside(layer, variables)
     return frozen
+
+
+def _state_beside(root: Node, params: set[Shared]) -> set[Shared]:
+    """The state of the layers that own one of these params: once a layer trains again, its statistics move again."""
+    owners = [layer for layer in layers_in(root).values() if not params.isdisjoint(core(layer).params)]
+    return {variable for layer in owners for variable in _own_state(layer)}
+
+
+def _own_state(layer: Node) -> set[Shared]:
+    return {variable for variable in own_variables(layer) if not is_param(variable)} - set(core(layer).params)
 
 
 def frozen_layers(root: Node) -> list[Node]:
@@ -44,6 +54,6 @@ def chosen_variables(layer: Node, choice: Any) -> set[Shared]:
 
 
 def is_frozen(layer: Node, frozen: set[Shared]) -> bool:
-    """A layer is frozen when all of its own params are or, if it has none, all of its state."""
-    variables = core(layer).params or own_variables(layer)
-    return bool(variables) and frozen.issuperset(variables)
+    """A layer is frozen when all of its own params are, or all of its state: what it holds still, it must also use."""
+    groups = [set(core(layer).params), _own_state(layer), set(own_variables(layer))]
+    return any(group and group <= frozen for group in groups)

@@ -312,7 +312,7 @@ class Layer(Node, metaclass=_Assembled):
 
     @property
     def rng(self) -> Rng:
-        """Noise: `normal(shape)`, `uniform(shape)` and `bernoulli(p, shape)`."""
+        """Noise: `normal(shape)`, `uniform(shape)`, `bernoulli(p, shape)` and `categorical(logits)`."""
         return attributes(self).get("rng") or Rng(self)
 
     @rng.setter

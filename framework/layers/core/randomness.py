@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+import pytensor.tensor as T
+
 from framework.engine.ops import noise
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import passes
@@ -32,6 +34,13 @@ class Rng:
         draws = self._draw(noise.uniform, shape)
         return (draws < p).astype(draws.dtype)
 
+    def categorical(self, logits: Tensor) -> Tensor:
+        """For each row, an index into the last axis, with the probabilities softmax(logits). -inf is never drawn."""
+        logits = T.as_tensor(logits)
+        if not logits.ndim:
+            raise ValueError(f"{describe(self._layer)}: categorical needs logits with the choices on the last axis.")
+        return chosen_by(self._draw(noise.uniform, logits.shape), logits)
+
     def _draw(self, distribution: Callable[..., Tensor], shape: noise.Shape) -> Tensor:
         layer, active = self._layer, passes.current.get()
         if active is None:
@@ -46,6 +55,11 @@ class Rng:
         if not draws_so_far:  # so it follows the layer into whichever model holds it now
             key.set_value(noise.new_key((origin.seed, origin.path, use)))
         return distribution(active.draw(layer, key), shape, origin.dtype)
+
+
+def chosen_by(uniform: Tensor, logits: Tensor) -> Tensor:
+    """A categorical draw, from a uniform number for each logit: the largest once Gumbel noise is added."""
+    return T.argmax(logits - T.log(-T.log(uniform)), axis=-1)
 
 
 def _key(layer: Node, use: str) -> Shared:

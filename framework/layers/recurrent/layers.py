@@ -10,6 +10,7 @@ from framework.engine.ops.recurrent.recurrence import recur
 from framework.engine.ops.recurrent.steps import item_of
 from framework.engine.types import Shared, Tensor
 from framework.layers.activations import ActivationLike
+from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
@@ -44,7 +45,13 @@ class Recurrent(Layer):
         self.return_sequences, self.return_state, self.reverse = return_sequences, return_state, reverse
 
     def forward(
-        self, x: Tensor, mask: Tensor | None = None, *, initial_state: StateLike = None, context: Sequence[Tensor] = ()
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        initial_state: StateLike = None,
+        context: Sequence[Tensor] = (),
+        cache: Cache | None = None,
     ) -> Tensor | tuple[Tensor, ...]:
         """Read the sequence, step by step.
 
@@ -54,6 +61,7 @@ class Recurrent(Layer):
             initial_state: A tuple with a tensor for each part of the state, or the tensor alone where there is one. By
                 default it is the cell's `initial_state(x)`.
             context: Tensors that every step gets whole, as in `cell(x, state, *context)`.
+            cache: Carries the state from each piece of a sequence to the next.
 
         Returns:
             Each row's last real output, or with `return_sequences` all outputs as (batch, time, ...). With
@@ -61,7 +69,11 @@ class Recurrent(Layer):
         """
         require_shape(self, x, x.ndim >= 2, "sequences (batch, time, features)")
         context = context if isinstance(context, list | tuple) else [context]
-        state = self._start(x, initial_state)
+        state, mask = self._start(x, initial_state), real_in(mask, cache)
+        if cache is not None:
+            if self.reverse:
+                raise ValueError(f"{describe(self)} reads backwards, so it cannot go on from a cache.")
+            state = cache.read(self, state)
         xs = x.swapaxes(0, 1)
         real = None if mask is None else real_steps(self, mask, x).T
 
@@ -77,6 +89,8 @@ class Recurrent(Layer):
             outputs, last, final = gated(kind, xs.astype(self.dtype), real, state, weights, reverse=self.reverse)
         else:
             outputs, last, final = recur(step, xs, real, state, reverse=self.reverse)
+        if cache is not None:
+            cache.write(self, final)
         output = outputs.swapaxes(0, 1) if self.return_sequences else last
         return (output, *final) if self.return_state else output
 
