@@ -5,6 +5,7 @@ from framework.costs.conversions import as_floatX, one_hot
 from framework.datasets import Dataset
 from framework.engine.run.function import function
 from framework.engine.run.processes import distribute
+from framework.generation import generate
 from framework.layers import Layer
 from framework.model import Ensemble, Model, Sequential
 from framework.trainers import Objective, Trainer
@@ -20,6 +21,7 @@ __all__ = [
     "as_floatX",
     "distribute",
     "function",
+    "generate",
     "one_hot",
 ]
 

@@ -289,7 +289,7 @@ class Optimizer(ABC):
 
     def settings(self) -> dict[str, Any]:
         """The class and what it was made with (its public attributes), as JSON. Checkpoints compare these."""
-        given = {"class": type(self).__name__, "learning_rate": self._first_rate}
+        given: dict[str, Any] = {"class": type(self).__name__, "learning_rate": self._first_rate}
         given |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
         given |= {name: getattr(self, f"_{name}").setting() for name in ("l1", "l2", "weight_decay", "max_norm")}
         if (factors := self._rate_factors.setting()) is not None:  # earlier checkpoints have no such entry

@@ -1,0 +1,183 @@
+"""The two ways in which a model gives the next token's logits: from a cache, or by reading the whole text again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pytensor.tensor as T
+
+from framework import layers
+from framework.costs.logits import class_logits
+from framework.engine.ops.recurrent.steps import dependents, substitute
+from framework.engine.ops.repeat import placeholder_for, repeat
+from framework.engine.types import Tensor
+from framework.layers import Cache, Layer
+from framework.layers.branches import steps_of, takes_cache, takes_mask
+from framework.layers.cache import State
+from framework.layers.core import applying
+from framework.layers.core.nests import tensors
+from framework.layers.core.passes import PassResult
+from framework.layers.core.tree import describe, layers_in
+from framework.layers.recurrent.cells import checked_state
+from framework.layers.spatial.base import OverTime
+from framework.model import Sequential
+
+# A prompt is read in pieces of this many tokens, so that prompts of all lengths share a program.
+_PIECE = 32
+# By exact type: a subclass may compute something else.
+_STEP_BY_STEP = {
+    layers.Activation,
+    layers.BatchNorm,
+    layers.Dense,
+    layers.Dropout,
+    layers.Embedding,
+    layers.GaussianNoise,
+    layers.Highway,
+    layers.LayerNorm,
+    layers.Maxout,
+    layers.PReLU,
+}
+_OVER_TIME = (layers.MultiHeadAttention, layers.PositionEmbedding, layers.Recurrent, OverTime)
+
+
+class Text(NamedTuple):
+    """The tokens so far, padded at the end, and how many each row has."""
+
+    tokens: Tensor
+    lengths: Tensor
+
+    def last(self) -> Tensor:
+        return self.tokens[T.arange(self.tokens.shape[0]), self.lengths - 1]
+
+
+def can_use_cache(step: Any) -> bool:
+    """A `forward` that names `cache` is taken at its word. A built-in container is as good as what it holds."""
+    forward = getattr(type(step), "forward", None)
+    if forward is Sequential.forward:
+        return all(map(can_use_cache, step.layers))
+    if forward is layers.Residual.forward:
+        return all(map(can_use_cache, [*steps_of(step.body), *steps_of(step.shortcut)]))
+    if forward is layers.Parallel.forward:
+        inside = [one for branch in step.branches for one in steps_of(branch)]
+        return isinstance(step.merge, str) and all(map(can_use_cache, inside))
+    if forward is layers.MultiHeadAttention.forward:
+        return step.causal
+    if forward is layers.Recurrent.forward:
+        return not step.reverse
+    return type(step) in _STEP_BY_STEP or takes_cache(step)
+
+
+class Rereading:
+    """Runs the model on the whole text at each step, which is right for any language model."""
+
+    def __init__(self, model: Layer, named: dict[str, Any], text: Text) -> None:
+        mask = (T.arange(text.tokens.shape[1]) < text.lengths[:, None]).astype("int32")
+        logits = _logits(model, _pass(model, text.tokens, mask, named))
+        if logits.ndim == 2 and not takes_mask(model):
+            raise TypeError(
+                f"{describe(model)} gives logits for its last step alone, so it must be told where each row ends. "
+                "Give its forward an argument named mask, or return logits for every step."
+            )
+        self.logits = logits if logits.ndim == 2 else logits[T.arange(logits.shape[0]), text.lengths - 1]
+
+    def state(self, prompts: Text, token: Tensor, goes_on: Tensor) -> dict[Tensor, tuple[Tensor, Tensor]]:
+        return {}
+
+
+class Caching:
+    """Runs the model on the newest token alone. One graph of it serves for the prompt's pieces too."""
+
+    def __init__(self, model: Layer, named: dict[str, Any], width: Tensor) -> None:
+        self._piece, self._mask = T.lmatrix("tokens"), T.imatrix("mask")
+        self._cache = _LoopCache(width + _PIECE, self._mask)
+        result = _pass(model, self._piece, self._mask, named | {"cache": self._cache})
+        self._cache.require_use(model, result, self._piece)
+        logits = _logits(model, result)
+        self.logits = logits if logits.ndim == 2 else logits[:, -1]
+
+    def state(self, prompts: Text, token: Tensor, goes_on: Tensor) -> dict[Tensor, tuple[Tensor, Tensor]]:
+        """What the loop carries for the model: the cache, and the next piece, which is `token`."""
+        after_prompts = self._read_all_but_last(prompts)
+        state = {part: (after_prompts[part], new) for part, new in self._cache.written.items()}
+        state[self._piece] = prompts.last()[:, None], token[:, None]
+        state[self._mask] = T.ones_like(prompts.lengths)[:, None], goes_on[:, None]
+        return state
+
+    def _read_all_but_last(self, prompts: Text) -> dict[Tensor, Tensor]:
+        """No logits are needed here, so the model's last layers are not computed."""
+
+        def piece_from(start: Tensor) -> tuple[Tensor, Tensor]:
+            columns = start + T.arange(_PIECE)
+            tokens = prompts.tokens[:, T.minimum(columns, prompts.tokens.shape[1] - 1)]
+            return tokens, (columns < prompts.lengths[:, None] - 1).astype("int32")
+
+        start, zero = T.lscalar(), T.constant(0, dtype="int64")
+        first = dict(zip([self._piece, self._mask], piece_from(zero), strict=True))
+        state = dict(zip(first, zip(first.values(), piece_from(start + _PIECE), strict=True), strict=True))
+        for part, initial in self._cache.initial.items():
+            (first[part],) = substitute([initial], first)
+            state[part] = first[part], self._cache.written[part]
+        return repeat(start < prompts.lengths.max() - 1, {start: (zero, start + _PIECE), **state})
+
+
+class _LoopCache(Cache):
+    """Hands out the placeholders of a loop's state, and notes the first and the next value of each."""
+
+    def __init__(self, length: Tensor, mask: Tensor) -> None:
+        super().__init__(length, mask)
+        self.initial: dict[Tensor, Tensor] = {}
+        self.written: dict[Tensor, Tensor] = {}
+        self._unwritten: dict[int, tuple[Layer, State]] = {}
+        self._users: list[Layer] = []
+
+    def read(self, layer: Layer, initial: Sequence[Tensor]) -> State:
+        if id(layer) in self._unwritten:
+            raise ValueError(f"{describe(layer)} reads the cache twice with no write between. Read all parts at once.")
+        starts = [T.as_tensor(part) for part in initial]
+        state = tuple(map(placeholder_for, starts))
+        self.initial.update(zip(state, starts, strict=True))
+        self._unwritten[id(layer)] = layer, state
+        self._users.append(layer)
+        return state
+
+    def write(self, layer: Layer, state: Sequence[Tensor]) -> None:
+        if id(layer) not in self._unwritten:
+            raise ValueError(f"{describe(layer)} writes to the cache without reading it. Call cache.read first.")
+        _, parts = self._unwritten.pop(id(layer))
+        self.written.update(zip(parts, checked_state(layer, state, parts, "what it writes to the cache"), strict=True))
+
+    def require_use(self, model: Layer, result: PassResult, piece: Tensor) -> None:
+        """A layer that looks over time and is left without the cache would see each token as the only one."""
+        for layer, _ in self._unwritten.values():
+            raise ValueError(f"{describe(layer)} reads the cache and never writes to it. Call cache.write too.")
+        served = {id(inner) for user in self._users for inner in layers_in(user).values()}
+        from_text = dependents(tensors(result.layer_outputs), [piece])
+        for path, layer in layers_in(model).items():
+            reads_text = not from_text.isdisjoint(tensors(result.layer_outputs.get(path)))
+            if isinstance(layer, _OVER_TIME) and reads_text and id(layer) not in served:
+                remedy = "Pass it cache=cache" if takes_cache(layer) else "Keep its last inputs with cache.write"
+                raise ValueError(
+                    f"{describe(layer)} looks at earlier steps, but does not get the cache that {describe(model)} "
+                    f"takes. {remedy}, or generate with cache=False."
+                )
+
+
+def _pass(model: Layer, tokens: Tensor, mask: Tensor, named: dict[str, Any]) -> PassResult:
+    given = named | {"mask": mask} if takes_mask(model) else named
+    result = applying.trace(model, "forward", (tokens,), given, training=False, learning=False)
+    if result.updates:
+        changed = ", ".join(str(variable) for variable, _ in result.updates)
+        raise ValueError(
+            f"{describe(model)} changes {changed} in testing mode, which generate cannot carry from token to token. "
+            "Keep such state in the cache, and draw noise only if self.training."
+        )
+    return result
+
+
+def _logits(model: Layer, result: PassResult) -> Tensor:
+    output = result.output
+    if not (isinstance(output, Tensor) and output.ndim in (2, 3) and output.dtype.startswith("float")):
+        raise TypeError(
+            f"To generate, {describe(model)} must return logits as (batch, time, vocabulary) or (batch, vocabulary), "
+            f"not {getattr(output, 'type', type(output).__name__)}."
+        )
+    return class_logits(output, "generate")

@@ -1,0 +1,149 @@
+import numpy as np
+import pytensor.tensor as T
+import pytest
+
+from framework import Layer, Model, Sequential, generate
+from framework import layers as L
+from framework.engine.compile import program
+from framework.generation.reading import can_use_cache
+
+TOKENS = 11
+RNG = np.random.default_rng(0)
+PROMPTS = [RNG.integers(TOKENS, size=length) for length in (1, 37, 5)]
+
+
+class RunningSum(Layer):
+    def forward(self, x, cache=None):
+        if cache is None:
+            return T.sin(T.cumsum(x, axis=1))
+        (before,) = cache.read(self, [T.zeros_like(x[:, 0])])
+        sums = before[:, None] + T.cumsum(x * cache.mask[..., None], axis=1)
+        cache.write(self, [sums[:, -1]])
+        return T.sin(sums)
+
+
+class Translator(Model):
+    def __init__(self):
+        super().__init__(seed=0)
+        self.embed, self.sums, self.out = L.Embedding(TOKENS, 8), RunningSum(), L.Dense(TOKENS)
+        self.encoder, self.decoder = L.GRU(8, return_sequences=True), L.GRU(8, return_sequences=True)
+        self.attention = L.MultiHeadAttention(2)
+
+    def forward(self, x, source, cache=None):
+        memory = self.encoder(source)
+        h = self.decoder(self.embed(x), initial_state=memory[:, -1], cache=cache)
+        return self.out(self.sums(h, cache=cache) + 0.02 * self.attention(h, memory=memory, cache=cache))
+
+
+def chain(*middle, activation=None):
+    return Sequential([L.Embedding(TOKENS, 8), *middle, L.Dense(TOKENS, activation)])
+
+
+MODELS = {
+    "attention": (chain(L.PositionEmbedding(48), L.Residual(L.MultiHeadAttention(2, causal=True))), True),
+    "the last output of an LSTM, as probabilities": (chain(L.LSTM(8), activation="softmax"), True),
+    "causal convolution": (chain(L.Conv1D(8, 3, "tanh", padding="causal")), False),
+    "own layers and a second input": (Translator(), True),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_greedy_tokens_are_those_that_predict_ranks_first(name):
+    (model, is_cached), steps, rng = MODELS[name], 9, np.random.default_rng(1)
+    inputs = {"source": rng.normal(size=(3, 4, 2))} if isinstance(model, Translator) else {}
+    model.build(np.zeros((3, 2), int), **inputs)
+    for param in model.params:
+        param.set_value(rng.normal(size=param.type.shape).astype("float32"))
+    texts = generate(model, PROMPTS, steps, temperature=0, inputs=inputs)
+    assert can_use_cache(model) == is_cached
+    assert len({token for text in texts for token in text[-steps:]}) > 2
+
+    padded = np.stack([np.pad(text, (0, 46 - len(text))) for text in texts])
+    for step in range(steps):
+        lengths = np.array([len(prompt) + step for prompt in PROMPTS])
+        logits = model.predict(padded, **(inputs or {"mask": np.arange(46) < lengths[:, None]}))
+        last = logits if logits.ndim == 2 else logits[np.arange(3), lengths - 1]
+        np.testing.assert_array_equal(padded[np.arange(3), lengths], last.argmax(axis=1))
+    assert [text[:-steps].tolist() for text in texts] == [prompt.tolist() for prompt in PROMPTS]
+
+
+CHANCES = np.array([0.05, 0.4, 0.1, 0.25, 0.2, 0.0])
+
+
+def dice():
+    with np.errstate(divide="ignore"):
+        return Sequential([L.Embedding(6, 6, W=np.tile(np.log(CHANCES), (6, 1)))])
+
+
+def test_draws_follow_the_settings_and_all_share_one_program():
+    model, prompts = dice(), np.zeros((100, 1), int)
+    for settings, weights in [
+        ({}, CHANCES),
+        ({"temperature": 0.5}, CHANCES**2),
+        ({"top_k": 2}, CHANCES * (CHANCES > 0.22)),
+        ({"top_k": 100}, CHANCES),
+        ({"top_p": 0.8}, CHANCES * (CHANCES > 0.15)),
+        ({"top_k": 3, "top_p": 0.7}, CHANCES * (CHANCES > 0.22)),
+        ({"top_p": 1e-6}, CHANCES == 0.4),
+        ({"temperature": 0, "top_k": 3}, CHANCES == 0.4),
+    ]:
+        draws = generate(model, prompts, 100, seed=0, **settings)[:, 1:]
+        shares = np.bincount(draws.ravel(), minlength=6) / draws.size
+        np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.02)
+        np.testing.assert_array_equal(shares > 0, weights > 0)
+
+    first = generate(model, prompts, 20, seed=1)
+    np.testing.assert_array_equal(generate(model, prompts, 30, seed=1)[:, :21], first)
+    assert len(set(map(bytes, first))) == 100
+    assert (generate(model, np.zeros((100, 50), int), 20, seed=2)[:, -20:] != first[:, 1:]).any()
+    assert (generate(model, prompts, 20) != generate(model, prompts, 20)).any()
+    assert len(program.recent) == 1
+
+
+def counter():
+    return Sequential([L.Embedding(5, 5, W=np.roll(np.eye(5), 1, axis=1))])
+
+
+def test_the_forms_of_prompts_the_end_token_and_an_edited_model():
+    model = counter()
+
+    def greedy(*arguments, **options):
+        return generate(model, *arguments, temperature=0, **options).tolist()
+
+    assert greedy([[3], [0]], 4, end=0) == [[3, 4, 0, 0, 0], [0, 1, 2, 3, 4]]
+    assert greedy([[-1, 1], [2, 99]], 2, mask=[[0, 1], [1, 0]]) == [[-1, 1, 2, 3], [2, 99, 3, 4]]
+    assert greedy([1, 2], 3, end=[4, 0]) == [1, 2, 3, 4, 4]
+    assert greedy([[3], [0]], 0) == [[3], [0]]
+    model.layers.append(L.Dense(5, W=np.roll(np.eye(5), 1, axis=1)))
+    assert greedy([[3], [0]], 2) == [[3, 0, 2], [0, 2, 4]]
+
+
+class Forgetful(Model):
+    def __init__(self):
+        self.embed, self.gru = L.Embedding(5, 5), L.GRU(5)
+
+    def forward(self, x, cache=None):
+        return self.gru(self.embed(x))
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "options", "message"),
+    [
+        (chain(L.PositionEmbedding(4)), [1, 2], {}, "2 tokens and 3 steps go past the context .* 4 tokens"),
+        (counter(), [[1], []], {}, "prompt 1 is empty"),
+        (counter(), "Once upon", {}, "Encode text first"),
+        (counter(), [0.5], {}, "whole token numbers"),
+        (counter(), [[1, 2]], {"mask": [[1]]}, "the mask has the shape"),
+        (counter(), [[1, 2], [1, 7]], {}, "token 7 in row 1"),
+        (counter(), [1], {"end": 5}, "the end token 5"),
+        (counter(), [1], {"temperature": -1}, "temperature must be at least 0"),
+        (counter(), [1], {"top_k": 0}, "top_k must be at least 1"),
+        (counter(), [1], {"top_p": 1.5}, "top_p must be at most 1"),
+        (Sequential([L.Embedding(5, 5, W=np.nan)]), [1], {"top_k": 2}, "not finite"),
+        (Forgetful(), [1], {}, r"gru \(GRU\) looks at earlier steps"),
+        (Forgetful(), [1], {"cache": False}, "an argument named mask"),
+    ],
+)
+def test_mistakes_are_named(model, tokens, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        generate(model, tokens, 3, **options)
