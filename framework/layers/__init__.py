@@ -8,6 +8,7 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
+from framework.layers.group_normalization import GroupNorm, RMSNorm
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
 from framework.layers.positions import PositionEmbedding
@@ -27,6 +28,7 @@ from framework.layers.spatial.pooling import (
     MaxPool2D,
 )
 from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
+from framework.layers.spatial.volumes import AveragePool3D, Conv3D, MaxPool3D
 from framework.layers.units import Highway, Maxout, PReLU
 
 __all__ = [
@@ -37,12 +39,14 @@ __all__ = [
     "Activation",
     "AveragePool1D",
     "AveragePool2D",
+    "AveragePool3D",
     "BatchNorm",
     "Bidirectional",
     "Cache",
     "Cell",
     "Conv1D",
     "Conv2D",
+    "Conv3D",
     "ConvTranspose1D",
     "ConvTranspose2D",
     "Dense",
@@ -53,6 +57,7 @@ __all__ = [
     "GaussianNoise",
     "GlobalAveragePool",
     "GlobalMaxPool",
+    "GroupNorm",
     "Highway",
     "LSTMCell",
     "Lambda",
@@ -60,6 +65,7 @@ __all__ = [
     "LayerNorm",
     "MaxPool1D",
     "MaxPool2D",
+    "MaxPool3D",
     "Maxout",
     "MinMax",
     "MultiHeadAttention",
@@ -68,6 +74,7 @@ __all__ = [
     "PReLU",
     "Parallel",
     "PositionEmbedding",
+    "RMSNorm",
     "RNNCell",
     "RandomCrop",
     "RandomFlip",

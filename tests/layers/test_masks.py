@@ -37,6 +37,7 @@ ALONE = [
     L.GlobalAveragePool(),
     L.GlobalMaxPool(),
     L.BatchNorm(),
+    L.GroupNorm(1),
     L.MultiHeadAttention(2, causal=True),
     L.RNN(2, return_sequences=True),
     L.GRU(2, reverse=True),
@@ -181,6 +182,8 @@ def test_taking_the_first_step_needs_no_mask():
 BY_CLASS = [costs.cross_entropy, costs.hinge, metrics.accuracy, metrics.error_rate, metrics.top_k_accuracy(1)]
 BY_CLASS += [metrics.precision.sums, metrics.recall.sums, metrics.f1.sums]
 BY_ENTRY = [costs.mse, costs.mae, costs.huber, costs.binary_cross_entropy, metrics.binary_accuracy]
+BY_CLASS += [costs.focal, costs.gaussian_nll]
+BY_ENTRY += [costs.quantile, costs.poisson]
 
 
 def test_every_cost_and_metric_that_takes_a_mask_has_a_case():

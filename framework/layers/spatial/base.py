@@ -11,7 +11,11 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import floating, real_steps, require_shape
 
-_AXES = {1: "(batch, time, channels)", 2: "(batch, height, width, channels)"}
+_AXES = {
+    1: "(batch, time, channels)",
+    2: "(batch, height, width, channels)",
+    3: "(batch, depth, height, width, channels)",
+}
 
 
 class Spatial(Layer):
