@@ -112,7 +112,9 @@ class Dataset:
                 dates: Columns of dates with their formats, such as {"day": "%d/%m/%Y"}. ISO dates need none.
                 skip: The lines to leave out, counted from 1; for a frame or Parquet, the rows, counted from 0.
                 missing: What a missing input becomes: a number or its column's "mean". "drop" leaves out its row.
-                unknown: With "ignore", a category that `like` never saw gets all zeros in "x".
+                    "flag" is "mean", with a further column at the end of "x" that is 1 where a number was missing.
+                unknown: With "ignore" or "warn", a category that `like` never saw gets all zeros in "x".
+                max_categories: Take any text among the inputs for categories, and keep only so many of a column's.
                 dtype: The dtype of the floats, "float32" or "float64".
                 mem_size: As for `Dataset`. A larger table is encoded into a temporary file.
 

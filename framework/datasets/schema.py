@@ -34,7 +34,7 @@ def check_schema(schema: Schema | None, expected: Schema | None, what: str) -> N
     """Refuse data whose numbers mean something other than the training data's did."""
     if schema is None or expected is None:
         return
-    for key in ("columns", "categories", "classes"):
+    for key in ("columns", "categories", "classes", "flagged"):
         if key in schema and key in expected and schema[key] != expected[key]:
             raise ValueError(
                 f"{what} has the {key} {brief(schema[key])}, but the training data has {brief(expected[key])}, "
@@ -64,14 +64,34 @@ def in_training_order(values: Any, schema: Schema | None, field: str = "x") -> A
     trained = _trained_columns(schema, field)
     if not names or not trained or names == trained:
         return values
-    if sorted(names) == sorted(trained) and len(set(names)) == len(names):
+    is_frame = field in schema.get("frames", {})
+    if is_frame and len(names) < len(trained):
+        raise missing_columns("The frame", [name for name in trained if name not in names], names)
+    if len(set(names)) == len(names) and (sorted(names) == sorted(trained) or (is_frame and set(trained) < set(names))):
         return values.select(trained) if hasattr(type(values), "column_names") else values[trained]
-    if field in schema.get("frames", {}):
+    if is_frame:
         problem = f"The frame has the columns {brief(names)}, but the training data had {brief(trained)}."
         if _are_misplaced(names, trained):
             raise ValueError(f"{problem} Name them alike or, to match them by position, pass an array.")
         warnings.warn(f"{problem} They are matched by position. Pass an array to confirm that.", stacklevel=2)
     return values
+
+
+def missing_columns(label: str, missing: list[str], names: list[str]) -> ValueError:
+    return ValueError(
+        f"{label} lacks the column{'s' * (len(missing) > 1)} {brief(missing)[1:].removesuffix(']')}, which the "
+        f"training data had. It has {brief(names)}. Add or rename what is missing."
+    )
+
+
+def table_schema(schema: Schema | None) -> Schema | None:
+    """The schema by which to read a table, if the training data was one, or had a frame of numbers as its "x"."""
+    if schema and "columns" in schema:
+        return schema
+    if not (columns := _trained_columns(schema or {}, "x")):
+        return None
+    plan = {"columns": columns, "target": None, "separate": [], "dropped": [], "dtype": "float64"}
+    return plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}, "dates": {}}
 
 
 def with_frames_in_order(fields: dict[str, Any], like: Schema | None) -> tuple[dict[str, Any], Schema]:

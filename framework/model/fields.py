@@ -27,6 +27,13 @@ def wanted(function: Callable[..., Any], fields: Collection[str], *, skip: int =
     return names
 
 
+def named_by(function: Callable[..., Any], fields: Collection[str]) -> list[str]:
+    """The fields that `function` can take, whatever else it needs."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return [name for name in fields if takes_all or name in parameters]
+
+
 def chosen(function: Callable[..., Any], fields: Mapping[str, Any], *, skip: int = 0) -> dict[str, Any]:
     return {name: fields[name] for name in wanted(function, fields, skip=skip)}
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from framework._support.arguments import count
+from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.datasets import Dataset
 from framework.datasets.schema import updated
@@ -18,7 +19,7 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.passes import current
 from framework.layers.core.tree import core, describe
 from framework.layers.core.variables import adopt
-from framework.model import fields, prediction, saving
+from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
 from framework.model.summary import summarise
@@ -148,7 +149,8 @@ class Model(Layer):
         """The model's output as NumPy arrays, for any number of rows.
 
         Args:
-            *inputs: Arrays, a dict of them, or a Dataset. Plain numbers reach the method as they are.
+            *inputs: Arrays, a dict of them, or a Dataset. Plain numbers reach the method as they are. A model that was
+                trained on a table also takes a frame, or the path of a file, whose columns it matches by name.
             batch_size: How many rows to compute at once.
             training: Whether to keep the noise on. No weights or statistics change.
             layer: An inner layer whose output to give, or its path.
@@ -165,6 +167,71 @@ class Model(Layer):
             if shortcut and (output := shortcut(x)) is not None:
                 return output
         return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))
+
+    def predict_proba(self, *inputs: Any, batch_size: int = 256, method: str = "forward", **named: Any) -> np.ndarray:
+        """A classifier's probabilities, with a column for each class. One logit stands for two classes.
+
+        Args:
+            *inputs: As for `predict`.
+            batch_size: As for `predict`.
+            method: As for `predict`. It gives logits, or ends in a softmax or a sigmoid.
+            **named: As for `predict`.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(1, W=0.0)]).predict_proba([[1.0]]).tolist()
+        [[0.5, 0.5]]
+        """
+        return prediction.predict(self, inputs, named, prediction.Request(batch_size, False, None, method, True))
+
+    def predict_labels(self, *inputs: Any, batch_size: int = 256, method: str = "forward", **named: Any) -> np.ndarray:
+        """A classifier's likeliest class for each row: its name in `schema["classes"]`, or else its number.
+
+        Args:
+            *inputs: As for `predict`.
+            batch_size: As for `predict`.
+            method: As for `predict_proba`.
+            **named: As for `predict`.
+
+        >>> from framework.layers import Dense
+        >>> model = Sequential([Dense(1, W=1.0)]).build(Dataset([[0.0], [1.0]], ["no", "yes"]))
+        >>> model.predict_labels([[2.0], [-2.0]]).tolist()
+        ['yes', 'no']
+        """
+        request = prediction.Request(batch_size, False, None, method, True)
+        return classes.labels(self, prediction.predict(self, inputs, named, request))
+
+    def export_onnx(
+        self,
+        path: PathLike,
+        *example: Any,
+        raw_columns: bool = False,
+        labels: bool = False,
+        method: str = "forward",
+        **named: Any,
+    ) -> None:
+        """Write the model, in testing mode, as an ONNX file whose inputs are named as the arguments of `forward`.
+
+        If ONNX Runtime is installed, the file is first held to `predict`. After an error, nothing has been written.
+
+        Args:
+            path: The file. One that is there already is replaced whole or not at all.
+            *example: Inputs as for `predict`, for their shapes and for the check. By default, values are made up in the
+                shapes that the model was built for.
+            raw_columns: Take each column of the training table as an input, and prepare it inside the file.
+            labels: Give what `predict_labels` and `predict_proba` give, as "label" and "probabilities".
+            method: The name of the method to export.
+            **named: Inputs by name. Plain values become part of the file.
+
+        >>> import onnxruntime
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(1, W=2.0)]).export_onnx("net.onnx", np.ones((1, 2)))
+        >>> onnxruntime.InferenceSession("net.onnx").run(None, {"x": [[1, 2], [3, 4]]})[0].tolist()
+        [[6.0], [14.0]]
+        """
+        require("onnx", "Exporting a model")
+        from framework.model import exporting
+
+        exporting.export(self, path, example, named, exporting.Options(method, raw_columns, labels))
 
     def save(self, path: PathLike) -> None:
         """Write the params and the state as a safetensors file.

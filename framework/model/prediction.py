@@ -1,6 +1,6 @@
 """Running a model's method on arrays, a batch at a time, with few compiled shapes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from framework.layers.core.passes import PassResult
 from framework.layers.core.staleness import Traced
 from framework.layers.core.tree import core, describe, layers_in, variables_in
 from framework.layers.preparation.fitted import dataset_batches
+from framework.model import classes, tables
 from framework.model.arguments import Arguments
 
 
@@ -34,6 +35,7 @@ class Request(NamedTuple):
     training: bool
     layer: Layer | str | None
     method: str
+    probabilities: bool = False
 
 
 def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], request: Request) -> Any:
@@ -46,7 +48,7 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
     batches: list[list[np.ndarray]] = []
     sizes: list[int] = []
     done = 0
-    for part in _parts(model, inputs, batch_size):
+    for part in parts(model, request.method, inputs, batch_size):
         arguments = Arguments(getattr(model, request.method), part, named, model.dtype)
         predictor, row_count = _predictor(model, arguments, request), arguments.rows()
         for start in range(0, max(row_count, 1), batch_size):
@@ -55,12 +57,16 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
             batches.append(predictor.run(batch, sizes[-1], done, batch_size))
             done += sizes[-1]
     is_plain = len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named
-    if is_plain and len(batches) == 1 and (shortcut := predictor.shortcut(inputs[0], batch_size)):
-        core(model).traces.shortcuts[inputs[0].shape, inputs[0].dtype, *request] = shortcut
+    may_repeat = is_plain and len(batches) == 1 and not request.probabilities
+    if may_repeat and (shortcut := predictor.shortcut(inputs[0], batch_size)):
+        options = request.batch_size, request.training, request.layer, request.method
+        core(model).traces.shortcuts[inputs[0].shape, inputs[0].dtype, *options] = shortcut
     return predictor.arranged(_joined(batches, sizes))
 
 
-def _parts(model: Layer, inputs: tuple[Any, ...], batch_size: int) -> Iterator[tuple[Any, ...]]:
+def parts(
+    model: Layer, method: str, inputs: tuple[Any, ...], batch_size: int
+) -> Generator[tuple[Any, ...], None, None]:
     """The inputs whole, or a Dataset's a batch at a time."""
     schema = getattr(model, "schema", None)
     if len(inputs) == 1 and isinstance(dataset := inputs[0], Dataset):
@@ -68,9 +74,11 @@ def _parts(model: Layer, inputs: tuple[Any, ...], batch_size: int) -> Iterator[t
         with closing(dataset_batches(dataset, list(dataset.fields), batch_size)) as batches:
             for batch, _ in batches:
                 yield (batch | dataset.static,)
+    elif len(inputs) == 1 and tables.is_table(inputs[0], schema):
+        yield (tables.read(inputs[0], tables.input_schema(model, method)),)
     elif schema and "columns" in schema and any(hasattr(x, "columns") for x in inputs):
         raise TypeError(
-            "This model knows its columns. Have them matched by name: Dataset.from_frame(frame, like=model)."
+            "This model knows its columns. To have them matched, pass the frame first and other inputs by name."
         )
     else:
         yield (in_training_order(inputs[0], schema), *inputs[1:]) if inputs else ()
@@ -78,7 +86,7 @@ def _parts(model: Layer, inputs: tuple[Any, ...], batch_size: int) -> Iterator[t
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
     predictors = core(model).traces.predictors
-    key = (request.method, request.training, request.layer, arguments.signature)
+    key = (request.method, request.training, request.layer, request.probabilities, arguments.signature)
     if key not in predictors or not predictors[key].traced.is_current():
         with BUILDING:
             earlier = predictors.get(key)
@@ -96,6 +104,8 @@ class Predictor:
             args, kwargs = arguments.symbolic()
             result = applying.trace(model, request.method, args, kwargs, training=request.training, learning=False)
             self._nest = result.output if request.layer is None else _output_of(model, result, request.layer)
+            if request.probabilities:
+                self._nest = classes.probabilities(model, self._nest)
             self._outputs = [T.as_tensor(output) for output in tensors(self._nest)]
             if not self._outputs:
                 raise TypeError(f"{describe(model)}.{request.method} gave {self._nest!r}, in which there is no tensor.")
@@ -176,4 +186,4 @@ def _joined(batches: list[list[np.ndarray]], sizes: list[int]) -> list[np.ndarra
             f"An output has no row per example (the shapes are {[output.shape for output in batches[0]]}), so batches "
             f"cannot be joined. Put the batch axis first, or pass batch_size={sum(sizes)} to run all at once."
         )
-    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]

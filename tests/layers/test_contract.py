@@ -1,10 +1,13 @@
 """What every exported layer must do. A new layer needs a line in CASES."""
 
 import copy
+import inspect
 import pickle
 from typing import NamedTuple
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytensor
 import pytensor.tensor as T
 import pytest
@@ -165,3 +168,23 @@ def test_rows_are_known_to_stay_apart_in_testing(case):
     """So that predict needs only a few sizes of batch."""
     x = T.tensor(dtype="int64" if case.tokens else "float32", shape=(None, *case.given))
     assert stay_apart([x], [Host(case).trace(x).output])
+
+
+class MaskedHost(Host):
+    def forward(self, x, mask):
+        return self.layer(x, mask=mask)
+
+
+@every_layer
+def test_onnx_runtime_gives_what_predict_gives(case, tmp_path):
+    """With a mask, for a sequence layer that takes one. The export's own check adds other sizes on the free axes."""
+    is_masked = case.given == STEPS and "mask" in inspect.signature(case.layer.forward).parameters
+    rng, model = np.random.default_rng(0), (MaskedHost if is_masked else Host)(case)
+    inputs = {"x": example(case, "float32", rng).get_value()}
+    if is_masked:
+        inputs["mask"] = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0], [0, 0, 1, 1, 1]], "float32")
+    disturb(model.build(inputs), rng)
+    model.export_onnx(path := str(tmp_path / "model.onnx"), inputs)
+    onnx.checker.check_model(path, full_check=True)
+    (served,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    np.testing.assert_allclose(served, model.predict(inputs), rtol=1e-4, atol=1e-4, equal_nan=False, strict=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 EXACT_IN_FLOAT64 = 2**53  # Integers below this are.
-_MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
+MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # Each groups thousands somewhere.
 _GROUPING = {".": f"[{_SPACES},]", ",": f"[{_SPACES}.]"}  # For each decimal mark.
 NUMBER = {
@@ -57,7 +57,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def says_missing(text: pa.Array) -> np.ndarray:
-    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)))
+    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)))
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:

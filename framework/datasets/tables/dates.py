@@ -9,11 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from framework.datasets.tables import cells
-from framework.datasets.tables.table import Column
+from framework.datasets.tables.table import SECONDS_A_DAY, TICKS_A_SECOND, Column
 
 ISO = "iso"  # Stands for the forms that can be read in only one way. Any other format is one of `strptime`'s.
-_SECONDS_A_DAY = 86400
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_FIRST = r"^\d{4}(-\d\d-|/\d\d/)\d\d([T ]\d\d:\d\d.*)?$"
 _DAY_FIRST = r"^(\d\d?)\.(\d\d?)\.(\d{4})( \d\d:\d\d.*)?$"  # No country writes the month first with points.
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -34,7 +32,7 @@ def as_days(column: Column, form: str) -> cells.Numbers:
     if has_date_type(column.cells):
         times = column.cells if pa.types.is_timestamp(column.cells.type) else column.cells.cast(pa.timestamp("ms"))
         ticks = np.asarray(times.cast(pa.int64()).cast(pa.float64(), safe=False))
-        days = ticks / _TICKS_A_SECOND[times.type.unit] / _SECONDS_A_DAY
+        days = ticks / TICKS_A_SECOND[times.type.unit] / SECONDS_A_DAY
         return cells.Numbers(days, np.isnan(days), False)
     coded = cells.as_text(column.cells).dictionary_encode()
     words, positions = coded.dictionary.to_pylist(), coded.indices.to_numpy()
@@ -65,4 +63,4 @@ def _days(word: str, form: str) -> float:
 
 
 def _since_1970(time: datetime) -> float:
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / _SECONDS_A_DAY
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / SECONDS_A_DAY

@@ -12,7 +12,7 @@ import numpy as np
 from framework.datasets.schema import Schema, brief, schema_of
 from framework.datasets.sources.files import Spool, memory_budget
 from framework.datasets.tables import cells, dates
-from framework.datasets.tables.categories import Coder
+from framework.datasets.tables.categories import Coder, note_lookalikes, note_unknown
 from framework.datasets.tables.decimal_mark import Notation, detect_notation, note_doubtful_thousands
 from framework.datasets.tables.options import TableOptions, Target, check_options, listed
 from framework.datasets.tables.survey import survey
@@ -23,6 +23,9 @@ from framework.datasets.tables.totals import Totals
 _VERSION = 2
 _PIECE_NUMBERS = 1 << 18  # Of "x" at a time. One-hot columns make it far larger than the cells that it comes from.
 _MOST_WARNINGS = 10
+
+# The numbers or codes of some rows by column, and under None the gaps of the flagged columns.
+_Values = dict[str | None, np.ndarray]
 
 
 def encode_table(table: Table, target: Target, options: TableOptions) -> tuple[dict[str, np.ndarray], Schema]:
@@ -63,7 +66,8 @@ def _learn(table: Table, target: Target, dropped: list[str], options: TableOptio
     categorical |= {name for name in plan["columns"] if name in table.categorical and name not in formats}
     not_numbers = {*dropped, *categorical, *formats}
     notation = detect_notation(table, [name for name in table.names if name not in not_numbers], None)
-    schema = survey(table, plan, categorical, formats, options.get("missing"), notation.decimal)
+    missing, max_categories = options.get("missing"), options.get("max_categories")
+    schema = survey(table, plan, categorical, formats, missing, notation.decimal, max_categories)
     if notation.is_notable:
         schema["notation"] = {"delimiter": table.delimiter, "decimal": notation.decimal}
     return schema | {"version": _VERSION}, notation
@@ -86,10 +90,12 @@ def _collect(table: Table, pieces: Iterator[dict[str, np.ndarray]], mem_size: fl
 def _check_like(schema: Schema, options: TableOptions) -> None:
     if "columns" not in schema:
         raise ValueError("like= must come from a table, but its schema names no columns.")
-    if given := [name for name in ("categorical", "separate", "dates", "dtype") if name in options]:
+    if given := [name for name in ("categorical", "separate", "dates", "dtype", "max_categories") if name in options]:
         raise ValueError(f"like= already settles {given[0]}=. Leave it out.")
     if options.get("missing") == "mean" and not (schema["fill"] or "missing" in schema):
         raise ValueError("missing='mean' needs the training data's means. Read that with missing='mean' too.")
+    if options.get("missing") == "flag" and "flagged" not in schema:
+        raise ValueError("missing='flag' adds columns that the training data lacks. Read that with missing='flag' too.")
 
 
 def _check_unnamed(table: Table, dropped: list[str]) -> None:
@@ -152,14 +158,19 @@ class _Encoder:
         self.fills = self.missing != "drop" and (
             self.missing is not None or bool(schema["fill"]) or "missing" in schema
         )
+        self.unknown, self.pooled = options.get("unknown", "error"), set(schema.get("pooled", ()))
+        self.flagged = schema.get("flagged", [])
         self.coders = {
-            name: Coder(categories, name in self.inputs, options.get("unknown") == "ignore", "version" in schema)
+            name: Coder(categories, name in self.inputs, self._takes_unknown(name), "version" in schema)
             for name in found
             if (categories := _categories(schema, name)) is not None
         }
         self.totals = Totals(table)  # Under like= there is no survey to notice them.
         widths = [len(_categories(schema, name) or ()) or schema["widths"].get(name, 1) for name in schema["columns"]]
-        self.starts = np.cumsum([0, *widths]).tolist()  # Of each column in "x", and then its width.
+        self.starts = np.cumsum([0, *widths]).tolist()  # Of each column in "x", and then of the flags.
+
+    def _takes_unknown(self, name: str) -> bool:
+        return self.unknown != "error" or name in self.pooled
 
     def pieces(self) -> Iterator[dict[str, np.ndarray]]:
         for chunk in self.table.chunks(list(self.found.values())):
@@ -175,6 +186,8 @@ class _Encoder:
     def note_doubts(self) -> None:
         """Once all is read: warn of the rows and cells whose meaning may have been mistaken."""
         table = self.table
+        complete = {name: coder for name, coder in self.coders.items() if name not in self.pooled}
+        (note_unknown if self.unknown == "warn" else note_lookalikes)(table, complete)
         self.totals.note_doubts()
         if table.first_empty_row and (self.fills or self.has_like or len(table.names) == 1):
             table.note(
@@ -191,14 +204,21 @@ class _Encoder:
                     f"categorical=[{name!r}] when reading the training data; if not, leave such cells empty.",
                 )
 
-    def _values(self, chunk: dict[str, Column]) -> dict[str, np.ndarray]:
+    def _values(self, chunk: dict[str, Column]) -> _Values:
         """Each column's numbers or codes, for the rows that are kept."""
-        values, incomplete = {}, np.False_
+        values: _Values = {}
+        empty, incomplete = {}, np.False_
         for name, column in chunk.items():
-            values[name], gaps = self._codes(name, column) if name in self.coders else self._numbers(name, column)
+            if name in self.coders:
+                values[name], gaps = self._codes(name, column)
+            else:
+                read = self._read(name, column)
+                (values[name], gaps), empty[name] = self._numbers(name, column, read), read.missing
             if self.missing != "drop" and gaps.any():
                 self._refuse_gaps(name, column, gaps)
             incomplete = incomplete | gaps
+        if self.flagged:
+            values[None] = np.column_stack([empty[name] for name in self.flagged])
         return {name: column[~incomplete] for name, column in values.items()}
 
     def _refuse_gaps(self, name: str, column: Column, gaps: np.ndarray) -> None:
@@ -209,7 +229,7 @@ class _Encoder:
             problem += f". If it is a category, pass categorical=[{name!r}] when reading the training data"
         column.refuse(gaps, f"{problem}.")
 
-    def _fields(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _fields(self, values: _Values) -> dict[str, np.ndarray]:
         schema, targets = self.schema, listed(self.schema["target"])
         fields = {"x": self._inputs(values)} if schema["columns"] else {}
         fields |= {name: values[name] for name in schema["separate"]}
@@ -219,20 +239,21 @@ class _Encoder:
             fields["y"] = values[targets[0]] if isinstance(schema["target"], str) else y
         return fields
 
-    def _inputs(self, values: dict[str, np.ndarray]) -> np.ndarray:
+    def _inputs(self, values: _Values) -> np.ndarray:
         """The field "x", in which categories are one-hot."""
         rows = len(values[self.schema["columns"][0]])
-        x = np.zeros((rows, self.starts[-1]), self.schema["dtype"], order="F")
+        x = np.zeros((rows, self.starts[-1] + len(self.flagged)), self.schema["dtype"], order="F")
         for name, (start, stop) in zip(self.schema["columns"], itertools.pairwise(self.starts), strict=True):
             if name in self.coders:
                 known = np.flatnonzero(values[name] >= 0)
                 x[known, start + values[name][known]] = 1
             else:
                 x[:, start:stop] = values[name].reshape(rows, stop - start)
+        if self.flagged:
+            x[:, self.starts[-1] :] = values[None]
         return x
 
-    def _numbers(self, name: str, column: Column) -> tuple[np.ndarray, np.ndarray]:
-        """The values in their final dtype, and which are missing and not filled."""
+    def _read(self, name: str, column: Column) -> cells.Numbers:
         if date := self.schema.get("dates", {}).get(name):
             read = dates.as_days(column, date["format"])
             read = cells.Numbers(read.values - date["origin"], read.missing, False)
@@ -249,6 +270,10 @@ class _Encoder:
             raise column.table.error(column.places[0], column.name, problem)
         problem = "is not a finite number. Mend the cell or, if the decimal mark was misread, pass decimal=."
         column.refuse(read.invalid, problem)
+        return read
+
+    def _numbers(self, name: str, column: Column, read: cells.Numbers) -> tuple[np.ndarray, np.ndarray]:
+        """The values in their final dtype, and which are missing and not filled."""
         values, gaps, dtype = read.values, read.missing, self.schema["dtype"]
         if (fill := self._fill(name)) is not None:
             values, gaps = np.where(np.isnan(values), fill, values), np.zeros_like(gaps)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Literal, TypedDict
 
+from framework._support.arguments import count
 from framework.datasets.schema import Like, schema_of
 
 Target = str | Sequence[str] | None
@@ -19,8 +20,9 @@ class TableOptions(TypedDict, total=False):
     separate: Sequence[str]
     dates: Mapping[str, str]
     skip: Sequence[int]
-    missing: float | Literal["mean", "drop"] | None
-    unknown: Literal["error", "ignore"]
+    missing: float | Literal["mean", "flag", "drop"] | None
+    unknown: Literal["error", "ignore", "warn"]
+    max_categories: int
     dtype: Literal["float32", "float64"]
     mem_size: float | None
 
@@ -30,16 +32,17 @@ def check_options(options: TableOptions) -> None:
     if strange := [name for name in options if name not in known]:
         raise TypeError(f"There is no option {strange[0]!r}. Tables take: {', '.join(known)}.")
     missing = options.get("missing")
-    if missing not in (None, "mean", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
-        raise ValueError(f"missing is a number, 'mean' or 'drop', not {missing!r}.")
+    if missing not in (None, "mean", "flag", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
+        raise ValueError(f"missing is a number, 'mean' or 'drop', or 'flag', not {missing!r}.")
+    count(options.get("max_categories", 1), "max_categories")
     dates, skip = options.get("dates", {}), options.get("skip", ())
     if not (isinstance(dates, Mapping) and all(isinstance(form, str) and "%" in form for form in dates.values())):
         raise ValueError(f"dates gives columns their formats, as in {{'day': '%d/%m/%Y'}}, not {dates!r}.")
     if not (isinstance(skip, Collection) and all(isinstance(place, Integral) and place >= 0 for place in skip)):
         raise ValueError(f"skip is a list of line or row numbers, as errors give them, not {skip!r}.")
-    for name, choices in (("unknown", ("error", "ignore")), ("dtype", ("float32", "float64"))):
+    for name, choices in (("unknown", ("error", "ignore", "warn")), ("dtype", ("float32", "float64"))):
         if options.get(name, choices[0]) not in choices:
-            raise ValueError(f"{name} is {choices[0]!r} or {choices[1]!r}, not {options.get(name)!r}.")
+            raise ValueError(f"{name} is {' or '.join(map(repr, choices))}, not {options.get(name)!r}.")
 
 
 def listed(names: Target) -> list[str]:

@@ -1,6 +1,7 @@
 """One pass over a table that learns its schema: which columns are numbers, and the categories of the others."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -26,6 +27,8 @@ class _Tally:
     name: str
     declared: bool  # As categorical.
     date_format: str | None = None
+    is_pooled: bool = False  # Whether only its commonest categories are to be kept, so that all must be counted.
+    is_text: bool = False
     earliest: float = math.inf
     numbers: int = 0
     total: float = 0.0
@@ -36,10 +39,12 @@ class _Tally:
     has_gaps: bool = False
     first_number: tuple[str, int] | None = None  # With its line or row.
     categories: dict[str, int] = field(default_factory=dict)  # Each with the line or row where it first came.
+    counts: Counter[str] = field(default_factory=Counter)  # Of the categories.
     merged: dict[str, str] = field(default_factory=dict)  # For each dtype that would merge some values, which.
 
     def add(self, column: Column, decimal: str, is_label: bool, totals: Totals) -> None:
         values = column.cells
+        self.is_text |= cells.is_text(values)
         if self.declared:
             text = cells.as_text(values)
             empty = cells.matches(text, "^$")
@@ -123,11 +128,20 @@ class _Tally:
         text, places = cells.as_text(column.cells).filter(chosen), column.places[chosen]
         self.words += len(text)
         self.all_start_as_numbers &= bool(cells.matches(text, _STARTS_AS_NUMBER).all())
-        if self.declared or len(self.categories) <= _MOST_CATEGORIES:
+        if self.declared or self.is_pooled or len(self.categories) <= _MOST_CATEGORIES:
             coded = text.dictionary_encode()
-            firsts = places[np.unique(coded.indices.to_numpy(), return_index=True)[1]]
-            for word, place in zip(coded.dictionary.to_pylist(), firsts, strict=True):
-                self.categories.setdefault(cells.canonical(word), place)
+            _, firsts, counts = np.unique(coded.indices.to_numpy(), return_index=True, return_counts=True)
+            words = map(cells.canonical, coded.dictionary.to_pylist())
+            for word, place, count in zip(words, places[firsts], counts, strict=True):
+                self.categories.setdefault(word, place)
+                self.counts[word] += count
+
+    def commonest(self, most: int) -> list[str]:
+        """All the categories if there are no more than `most`; else the commonest of those that come again."""
+        if len(self.counts) <= most:
+            return list(self.counts)
+        repeated = [word for word, count in self.counts.items() if count > 1]
+        return sorted(repeated, key=lambda word: (-self.counts[word], word))[:most]
 
     def check_is_categorical(self, table: Table, is_target: bool) -> None:
         """Text is taken for categories only where it can hardly be anything else."""
@@ -162,25 +176,39 @@ def survey(
     date_formats: Mapping[str, str],
     missing: float | str | None,
     decimal: str,
+    max_categories: int | None,
 ) -> Schema:
     """Complete `plan`, which gives each column its role, with what the cells show."""
     targets, inputs = set(listed(plan["target"])), set(plan["columns"])
-    tallies, totals = _count(table, plan, categorical, date_formats, decimal)
+    pooled = inputs if max_categories else set()
+    tallies, totals = _count(table, plan, categorical, pooled, date_formats, decimal)
     if (place := totals.certain()) is not None:
         table.skipped = [*table.skipped, place]
         notice = f"{table.unit} {place} is a row of totals, and was left out. Pass skip={table.skipped} to confirm it."
         table.note("totals", notice)
-        tallies, totals = _count(table, plan, categorical, date_formats, decimal)
+        tallies, totals = _count(table, plan, categorical, pooled, date_formats, decimal)
+    if mixed := {name: tally for name, tally in tallies.items() if name in pooled and tally.words and tally.numbers}:
+        tallies, totals = _count(table, plan, {*categorical, *mixed}, pooled, date_formats, decimal)
     totals.note_doubts()
     schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}, "dates": {}}
     if missing not in (None, "drop"):
         schema["missing"] = missing if isinstance(missing, str) else float(missing or 0)
+    if missing == "flag":
+        schema["flagged"] = []
     for name, tally in tallies.items():
         filled = missing not in (None, "drop") and name not in targets
         origin = math.floor(tally.earliest) if tally.date_format and tally.numbers else 0
         if tally.date_format:
             schema["dates"][name] = {"format": tally.date_format, "origin": origin}
-        if tally.words:
+        is_empty_text = tally.is_text and not (tally.words or tally.numbers or tally.date_format)
+        if max_categories and name in pooled and (tally.words or is_empty_text):
+            kept = tally.commonest(max_categories)
+            schema["categories"][name] = in_order([*kept, *([""] if filled and tally.has_gaps else [])])
+            if len(kept) < len(tally.counts):
+                schema.setdefault("pooled", []).append(name)
+            if name not in categorical:
+                _note_doubtful_categories(table, mixed.get(name, tally), len(tally.counts), kept)
+        elif tally.words:
             if not tally.declared:
                 tally.check_is_categorical(table, name in targets)
             _note_twins(table, tally)
@@ -193,10 +221,14 @@ def survey(
                 schema["categories"][name] = in_order([*tally.categories, *gap])
         elif tally.width:
             schema["widths"][name] = tally.width
-        elif filled and missing != "mean":
+        elif filled and not isinstance(missing, str):
             schema["fill"][name] = float(missing or 0)
         elif filled and tally.numbers:
             schema["fill"][name] = float(tally.total / tally.numbers - origin)
+        elif filled and missing == "flag":
+            schema["fill"][name] = 0.0
+        if missing == "flag" and tally.has_gaps and name in inputs and name in schema["fill"]:
+            schema["flagged"].append(name)
         fill = float(schema["fill"].get(name, 0))
         whole = (fill.is_integer() and abs(fill) < cells.EXACT_IN_FLOAT64) or not tally.has_gaps
         if not tally.words and tally.integers and whole and name not in inputs:
@@ -212,16 +244,36 @@ def survey(
 
 
 def _count(
-    table: Table, plan: Schema, categorical: Collection[str], date_formats: Mapping[str, str], decimal: str
+    table: Table,
+    plan: Schema,
+    categorical: Collection[str],
+    pooled: Collection[str],
+    date_formats: Mapping[str, str],
+    decimal: str,
 ) -> tuple[dict[str, _Tally], Totals]:
     names = [*plan["columns"], *plan["separate"], *listed(plan["target"])]
-    tallies = {name: _Tally(name, name in categorical, date_formats.get(name)) for name in names}
+    tallies = {name: _Tally(name, name in categorical, date_formats.get(name), name in pooled) for name in names}
     totals = Totals(table)
     for chunk in table.chunks(names):
         for name, tally in tallies.items():
             if len(chunk[name].cells):
                 tally.add(chunk[name], decimal, name == plan["target"], totals)
     return tallies, totals
+
+
+def _note_doubtful_categories(table: Table, tally: _Tally, count: int, kept: list[str]) -> None:
+    """Of text that `max_categories` has made categories of, but that is likely to be something else."""
+    if not tally.words:
+        return
+    word, place = next(iter(tally.categories.items()))
+    if (tally.numbers > tally.words or tally.all_start_as_numbers) and count > _FEW_CATEGORIES:
+        problem = f"is read as {count} categories, because {word!r} in {table.unit} {place} is no number or plain date"
+    elif not kept:
+        problem = "adds nothing, because none of its values comes twice"
+    else:
+        return
+    remedy = f"Convert it, leave it out, or pass categorical=[{tally.name!r}]"
+    table.note(f"categories {tally.name}", f"column {tally.name!r} {problem}. {remedy}.")
 
 
 def _note_merged(table: Table, tally: _Tally, dtype: str) -> None:

@@ -12,6 +12,8 @@ import pyarrow as pa
 from framework.datasets.schema import brief
 
 MOST_COLUMNS = 100_000
+SECONDS_A_DAY = 86400
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CHUNK_CELLS = 1 << 20
 _LEAST_ROWS = 1024
 
@@ -132,7 +134,10 @@ def chunk_rows(names: Sequence[str]) -> int:
 
 
 def plain(values: Any) -> pa.Array:
-    """Arrow's or pandas' values as one Arrow array, without dictionary encoding and with one type for all text."""
+    """Arrow's or pandas' values as one Arrow array, without dictionary encoding and with one type for all text.
+
+    Durations and times of day become days.
+    """
     try:
         cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
@@ -145,5 +150,8 @@ def plain(values: Any) -> pa.Array:
     if getattr(cells.type, "extension_name", "") == "pandas.interval":  # The categories that pandas.cut makes.
         ends = cells.storage.to_pylist()
         cells = pa.array([end and f"{end['left']} to {end['right']}" for end in ends], pa.string())
+    if pa.types.is_duration(cells.type) or pa.types.is_time(cells.type):
+        ticks = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()).cast(pa.float64(), safe=False)
+        cells = pa.array(np.asarray(ticks) / TICKS_A_SECOND[cells.type.unit] / SECONDS_A_DAY)
     is_text = cells.type in (pa.large_string(), pa.string_view(), pa.null())
     return cells.cast(pa.string()) if is_text else cells

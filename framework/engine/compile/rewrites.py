@@ -112,11 +112,18 @@ def _pytensor_rewriter() -> Any:
     return corrected(JAX.excluding(*_LEFT_OUT)).optimizer
 
 
-def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
-    """An optimised copy of a graph."""
+def simplified(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
+    """A copy of a graph after PyTensor's own rewrites, with none of the engine's. ONNX files are written from it."""
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
     with pytensor.config.change_flags(traceback__limit=0):  # a new node takes the traceback of the one it replaces
         _pytensor_rewriter().rewrite(graph)
+    return graph
+
+
+def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
+    """An optimised copy of a graph."""
+    graph = simplified(inputs, outputs)
+    with pytensor.config.change_flags(traceback__limit=0):
         if _after:
             in2out(*_after).rewrite(graph)
     return graph

@@ -152,6 +152,7 @@ class Pass:
             node = waiting.pop().owner
             if node is not None and node not in self._settled:
                 self._settled.add(node)
+                node.tag.layer_path = self._stack[-1].path  # so that an error about the node can name its layer
                 waiting += node.inputs
                 if updated:
                     # In place, so that whoever holds one of these variables sees the change.

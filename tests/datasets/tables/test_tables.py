@@ -270,7 +270,7 @@ def test_a_column_of_lists_gives_several_numbers():
         ([1.0, np.inf], "row 1, column 'a'.*finite"),
         ([[1, 2], [3]], "row 1, column 'a'.*list of 2"),
         ([[[1]], [[2]]], "flat lists"),
-        (pd.to_timedelta([1, 2], "D"), r"duration.*drop=\['a'\]"),
+        ([b"raw", b"bytes"], r"binary.*drop=\['a'\]"),
     ],
 )
 def test_a_frames_bad_cells_are_named(column, message):

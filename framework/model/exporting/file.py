@@ -1,0 +1,179 @@
+"""From a model to a checked ONNX file."""
+
+import importlib.util
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import pytensor.tensor as T
+
+import framework.export.forms  # noqa: F401
+from framework._support.files import PathLike, replacing
+from framework.datasets.schema import Schema
+from framework.engine.compile import rows
+from framework.engine.compile.graph import float_type, with_default_updates
+from framework.engine.ops.noise import is_key
+from framework.engine.types import Tensor
+from framework.export.builder import INT64, TEXT, Builder, Value
+from framework.export.columns import fields_from_columns
+from framework.export.translation import NoForm, Translation
+from framework.layers.core.layer import Layer
+from framework.layers.core.nests import tensors
+from framework.layers.core.passes import PassResult
+from framework.layers.core.tree import core, describe, layers_in
+from framework.model import classes, prediction, tables
+from framework.model.exporting.axes import FreeAxes
+from framework.model.exporting.blame import explained
+from framework.model.exporting.call import MOST_ROWS, Call
+
+Arrays = dict[str, np.ndarray]
+
+
+class Options(NamedTuple):
+    """The options of `Model.export_onnx`."""
+
+    method: str
+    raw_columns: bool
+    labels: bool
+
+
+def export(model: Layer, path: PathLike, example: tuple[Any, ...], named: dict[str, Any], options: Options) -> None:
+    schema = tables.input_schema(model, options.method) if options.raw_columns else None
+    if schema:
+        example = (_example_table(example, schema),)
+    call = Call(model, options.method, (tables.read(example[0], schema),) if schema else example, named)
+    call.trace({name: (None, *array.shape[1:]) for name, array in call.arrays.items()})  # This builds a new model.
+    with _keeping_summary(model):
+        file = _File(call, options, schema)
+        content = file.content()
+        if importlib.util.find_spec("onnxruntime"):
+            from framework.export.checking import check
+
+            check(content, file.cases(example))
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _example_table(example: tuple[Any, ...], schema: Schema) -> Any:
+    if len(example) > 1 or (example and not tables.is_table(example[0], schema)):
+        raise TypeError("With raw_columns=True, the example is a frame or the path of a table. It may be left out.")
+    return example[0] if example else tables.reader().made_up(schema)
+
+
+@contextmanager
+def _keeping_summary(model: Layer) -> Iterator[None]:
+    """Each pass notes its shapes for `summary`, which should not show those that an export has tried."""
+    noted = [(core(layer), core(layer).output_shapes) for layer in layers_in(model).values()]
+    try:
+        yield
+    finally:
+        for own, shapes in noted:
+            own.output_shapes = shapes
+
+
+class _File:
+    """One export. With a `schema`, the fields that come from a table are made of its raw columns."""
+
+    def __init__(self, call: Call, options: Options, schema: Schema | None) -> None:
+        self.call, self.model, self.options, self.schema = call, call.model, options, schema
+        self.prepared = ["x"] * bool(schema["columns"]) + schema["separate"] if schema else []
+        self.axes = FreeAxes(call, fixed=self.prepared)
+        columns = [*schema["columns"], *schema["separate"]] if schema else []
+        self.input_names = [*columns, *(name for name in call.arrays if name not in self.prepared)]
+
+    def content(self) -> bytes:
+        inputs, result = self.call.trace(self.axes.shapes(dict.fromkeys(self.axes.other_sizes)))
+        with float_type(self.model.dtype):
+            output = classes.probabilities(self.model, result.output) if self.options.labels else result.output
+            outputs = {name: T.as_tensor(variable) for name, variable in self._by_name(output).items()}
+            builder = Builder([*self.input_names, *outputs, self._apart("label")])
+            values = self._translated(builder, inputs, list(outputs.values()))
+            self._check_is_stateless(result)
+            has_rows = rows.stay_apart(list(inputs.values()), list(outputs.values()))
+        for (name, variable), value in zip(outputs.items(), values, strict=True):
+            shape = ("batch", *variable.type.shape[1:]) if has_rows else variable.type.shape
+            if self.options.labels:
+                builder.output(self._apart("label"), _label(value, classes.names_of(self.model)), shape[:-1])
+            builder.output(name, value, shape)
+        if (size := builder.constant_bytes()) >= onnx.checker.MAXIMUM_PROTOBUF:
+            raise ValueError(f"{describe(self.model)} has {size} bytes of weights, but an ONNX file holds only 2 GB.")
+        written = builder.finish(type(self.model).__name__)
+        if schema := getattr(self.model, "schema", None):
+            onnx.helper.set_model_props(written, {"schema": json.dumps(schema)})
+        content = written.SerializeToString()
+        onnx.checker.check_model(content, full_check=True)
+        return content
+
+    def cases(self, example: tuple[Any, ...]) -> Iterator[tuple[Arrays, Arrays]]:
+        """Inputs with what the model gives for them: the example, and then other sizes on all the free axes."""
+        columns = tables.reader().first_rows(example[0], self.schema, MOST_ROWS) if self.schema else {}
+        yield self._case(self.call.arrays, columns)
+        count = len(next(iter(self.call.arrays.values())))
+        other = count - 1 if count > 1 else 2
+        resized = {name: _resized(array, other, 0) for name, array in self.call.arrays.items()}
+        for (name, axis), size in self.axes.other_sizes.items():
+            resized[name] = _resized(resized[name], size, axis)
+        yield self._case(resized, {name: _resized(array, other, 0) for name, array in columns.items()})
+
+    def _case(self, arrays: Arrays, columns: Arrays) -> tuple[Arrays, Arrays]:
+        request = prediction.Request(MOST_ROWS, False, None, self.options.method, self.options.labels)
+        expected = prediction.predict(self.model, *self.call.with_inputs(arrays), request)
+        return {name: arrays[name] for name in arrays if name not in self.prepared} | columns, self._by_name(expected)
+
+    def _translated(self, builder: Builder, inputs: dict[str, Tensor], outputs: list[Tensor]) -> list[Value]:
+        values = (
+            fields_from_columns(builder, self.schema, tables.reader().spellings(self.schema)) if self.schema else {}
+        )
+        for name, array in self.call.arrays.items():
+            if name not in self.prepared:
+                shape = [self.axes.names.get((name, axis), size) for axis, size in enumerate(array.shape)]
+                values[name] = builder.input(name, array.dtype, shape)
+        translation = Translation(builder, narrow=self.model.dtype == "float32")
+        try:
+            return translation.run(list(inputs.values()), outputs, [values[name] for name in inputs])
+        except NoForm as error:
+            raise explained(error, self.model, outputs) from None
+
+    def _check_is_stateless(self, result: PassResult) -> None:
+        updates = with_default_updates(tensors(result.output), dict(result.updates))
+        if changed := [variable for variable in updates if not is_key(variable)]:
+            raise NotImplementedError(
+                f"{describe(self.model)} changes {changed[0]} when it predicts, but an ONNX file has no state. Update "
+                "it only if self.training, or take it as an input and give its new value as an output."
+            )
+
+    def _by_name(self, output: Any) -> dict[str, Any]:
+        found = {"probabilities": output} if self.options.labels else dict(_leaves(output, None))
+        if not found:
+            raise TypeError(f"{describe(self.model)}.{self.options.method} gives no tensor, so no file can be made.")
+        return {self._apart(name): value for name, value in found.items()}
+
+    def _apart(self, name: str) -> str:
+        """ONNX does not let an output have an input's name."""
+        return self._apart(f"output_{name}") if name in self.input_names else name
+
+
+def _leaves(nest: Any, name: str | None) -> Iterator[tuple[str, Any]]:
+    """The tensors or arrays of an output, named by their keys and positions."""
+    if isinstance(nest, Tensor | np.ndarray):
+        yield name or "output", nest
+    elif isinstance(nest, Mapping) or hasattr(nest, "_asdict"):
+        for key, part in (nest if isinstance(nest, Mapping) else nest._asdict()).items():
+            yield from _leaves(part, f"{name}_{key}" if name else str(key))
+    elif isinstance(nest, list | tuple):
+        for index, part in enumerate(nest):
+            yield from _leaves(part, f"{name or 'output'}_{index}")
+
+
+def _label(probabilities: Value, names: np.ndarray | None) -> Value:
+    best = probabilities.then("ArgMax", axis=-1, keepdims=0, dtype=INT64)
+    if names is None:
+        return best
+    return best.builder.constant(names, TEXT if names.dtype.kind == "U" else None).take(best)
+
+
+def _resized(array: np.ndarray, size: int, axis: int) -> np.ndarray:
+    return array.take(np.arange(size), axis, mode="wrap")
