@@ -86,7 +86,7 @@ def assign(
 ) -> LoadReport:
     """Set each variable to the array of its name. Everything is checked before anything is changed."""
     report = compare(variables, arrays, source=source, strict=strict)
-    values = [arrays[name].astype(variables[name].dtype) for name in report.loaded]
+    values = [arrays[name].astype(variables[name].dtype, order="C") for name in report.loaded]
     for name, value in zip(report.loaded, values, strict=True):
         variables[name].set_value(value, borrow=True)
         for follower in _followers.get(variables[name], ()):

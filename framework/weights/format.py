@@ -57,10 +57,13 @@ def read(path: PathLike, *kinds: str) -> tuple[str, dict[str, np.ndarray], dict[
     except (safetensors.SafetensorError, TypeError) as error:
         raise DamagedFileError(
             f"{path} is damaged, cut short or not a safetensors file ({error}). "
-            "For .npz, HDF5 and pickle files, see framework.weights.import_weights."
+            "For files of NumPy, PyTorch, Keras and Theano, see framework.weights.import_weights."
         ) from None
     if kind not in kinds:
-        raise DamagedFileError(f"{path} is not a {kinds[0]} file of this library. It holds: {', '.join(names[:20])}.")
+        raise DamagedFileError(
+            f"{path} is not a {kinds[0]} file of this library. It holds: {', '.join(names[:20])}. "
+            "For another library's weights, see framework.weights.import_weights."
+        )
     version, text = metadata.get("version", ""), metadata.get("header", "")
     if version.isdecimal() and int(version) > VERSIONS[kind]:
         raise ValueError(

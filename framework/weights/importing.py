@@ -1,18 +1,20 @@
 """Importing another library's weights into a model, by name."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from framework._support.files import PathLike
 from framework.engine.types import Shared
-from framework.weights.assignment import LoadReport, assign
-from framework.weights.foreign import read_arrays
+from framework.weights.assignment import LoadReport, assign, compare
+from framework.weights.foreign import read_file
+from framework.weights.keras_files import Arrays
+from framework.weights.layouts import Plan, Rename, planned
 
-Rename = Mapping[str, str | None] | Callable[[str], str | None]
+_BLOCK = 1 << 16
 
 
 class _HasVariables(Protocol):
@@ -49,6 +51,8 @@ def import_weights(
     channels_first: bool | Collection[str] = False,
     flattened: Mapping[str, Sequence[int]] | None = None,
     strict: bool = True,
+    layout: Literal["torch", "keras"] | None = None,
+    in_order: bool | None = None,
 ) -> ImportReport:
     """Set a built model's variables from another library's weights, by name. An error leaves the model unchanged.
 
@@ -56,7 +60,7 @@ def import_weights(
         model: A built model or layer.
         source: A dict of arrays, or a file that `read_arrays` reads. `~` is expanded.
         rename: A dict or a function that gives the model's path for a name in the source, or None to leave that array
-            out. A name that the dict lacks is its own path.
+            out. A name that the dict lacks is its own path. With `layout`, a dict may also rename whole layers.
         flip_kernels: The paths of the kernels whose spatial axes are reversed, as Theano's convolution did. True means
             every variable with three axes or more.
         channels_first: The paths of the kernels to turn from (outputs, inputs, *spatial) to (*spatial, inputs,
@@ -64,6 +68,10 @@ def import_weights(
         flattened: For each matrix that took flattened channels-first maps, the (channels, *spatial) of those maps. Its
             rows are put in channels-last order.
         strict: Whether an array or a variable without a match is an error. If not, it is skipped and reported.
+        layout: "torch" or "keras": the library whose names, axes and gate orders the arrays have. They are converted
+            for each built-in layer.
+        in_order: With `layout`, whether layers are paired in order rather than by name. By default they are if both
+            models are plain chains, and `rename` moves nothing.
 
     Returns:
         An `ImportReport`.
@@ -73,12 +81,22 @@ def import_weights(
     >>> model = Sequential([Dense(2, bias=False)]).build(np.zeros((1, 3)))
     >>> import_weights(model, {"arr_0": np.ones((3, 2))}, rename={"arr_0": "layers.0.W"}).loaded
     ('layers.0.W',)
+    >>> print(import_weights(model, {"0.weight": np.ones((2, 3))}, layout="torch"))
+    layers.0.W  from 0.weight: (3, 2) float64, mean size 1, largest 1, transposed
+    Loaded 1, skipped 0.
     """
     title = "The dict of arrays" if isinstance(source, Mapping) else str(source)
-    found = {name: np.asarray(a) for name, a in source.items()} if isinstance(source, Mapping) else read_arrays(source)
+    _check_layout(layout, in_order, bool(channels_first or flip_kernels))
+    found, is_ordered = _arrays_of(source)
     variables = model.named_variables()
-    origins = _origins(list(found), rename, title)
-    arrays = {path: found[name] for path, name in origins.items()}
+    if layout is None:
+        plan = Plan()
+        for path, name in _origins(list(found), rename, title).items():
+            plan.add(path, found[name], name)
+    else:
+        plan = planned(model, found, layout, rename, in_order=in_order, is_ordered=is_ordered, strict=strict)
+        _check_fit(variables, plan, title, strict)
+    arrays = plan.arrays
     turned = _kernels(channels_first, arrays, variables, "channels_first")
     flipped = _kernels(flip_kernels, arrays, variables, "flip_kernels")
     for path in turned:
@@ -90,16 +108,40 @@ def import_weights(
         vectors = [path for path in arrays if path in variables and variables[path].ndim == 1]
         arrays |= {path: arrays[path].ravel() for path in vectors if arrays[path].size in arrays[path].shape}
     if flattened is None:
-        _refuse_flattened([path for path in variables if path in arrays], turned, arrays)
+        kernels = _kernels(True, arrays, variables, "layout") if layout == "torch" else turned
+        _refuse_flattened([path for path in variables if path in arrays], kernels, arrays)
     for path, maps in (flattened or {}).items():
         arrays[path] = _rows_channels_last(path, arrays.get(path), tuple(maps))
     report = assign(variables, arrays, source=title, strict=strict)
     changes = {"channels last": turned, "flipped": flipped, "rows reordered": flattened or {}}
-    details = {
-        path: _describe(origins[path], arrays[path], [change for change, paths in changes.items() if path in paths])
-        for path in report.loaded
-    }
-    return ImportReport(report.loaded, report.skipped, details)
+    details = {}
+    for path in report.loaded:
+        done = [plan.changes[path], *(change for change, paths in changes.items() if path in paths)]
+        details[path] = _describe(plan.origins[path], arrays[path], list(filter(None, done)))
+    return ImportReport(report.loaded, {**report.skipped, **plan.needless}, details)
+
+
+def _check_layout(layout: str | None, in_order: bool | None, turns_kernels: bool) -> None:
+    if layout not in ("torch", "keras", None):
+        raise ValueError(f"import_weights: layout is 'torch', 'keras' or None, not {layout!r}.")
+    if layout is None and in_order is not None:
+        raise ValueError("import_weights: in_order pairs layers, so it needs layout='torch' or 'keras'.")
+    if layout is not None and turns_kernels:
+        raise ValueError(f"layout={layout!r} turns the kernels itself. Leave out channels_first and flip_kernels.")
+
+
+def _arrays_of(source: PathLike | Mapping[str, np.ndarray]) -> Arrays:
+    if isinstance(source, Mapping):
+        return Arrays({name: np.asarray(array) for name, array in source.items()}, True)
+    return read_file(source)
+
+
+def _check_fit(variables: dict[str, Shared], plan: Plan, title: str, strict: bool) -> None:
+    try:
+        compare(variables, plan.arrays, source=title, strict=strict)
+    except ValueError as error:
+        remedy = "To pair layers of other names, give rename={'theirs': 'ours'} or in_order=True."
+        raise ValueError(f"{error}\n{remedy}") from None
 
 
 def _origins(names: list[str], rename: Rename | None, title: str) -> dict[str, str]:
@@ -156,8 +198,12 @@ def _rows_channels_last(path: str, matrix: np.ndarray | None, maps: tuple[int, .
 
 
 def _describe(name: str, array: np.ndarray, changes: list[str]) -> str:
-    sizes = np.abs(array).astype("float64")
-    finite = sizes[np.isfinite(sizes)]
-    magnitude = f"mean size {finite.mean() if finite.size else 0:.3g}, largest {finite.max(initial=0):.3g}"
-    faults = [f"{sizes.size - finite.size} NOT FINITE"] if finite.size < sizes.size else []
+    entries = array.ravel(order="K")
+    finite, total, largest = 0, 0.0, 0.0
+    for start in range(0, entries.size, _BLOCK):  # so that a large array is not copied whole
+        sizes = np.abs(entries[start : start + _BLOCK]).astype("float64")
+        sizes = sizes[np.isfinite(sizes)]
+        finite, total, largest = finite + sizes.size, total + sizes.sum(), sizes.max(initial=largest)
+    magnitude = f"mean size {total / max(finite, 1):.3g}, largest {largest:.3g}"
+    faults = [f"{array.size - finite} NOT FINITE"] if finite < array.size else []
     return ", ".join([f"from {name}: {array.shape} {array.dtype}", magnitude, *changes, *faults])

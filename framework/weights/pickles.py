@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def unpickle(data: bytes, source: str) -> list[Any]:
     objects: list[Any] = []
     try:
         while not objects or stream.tell() < len(data):
-            objects.append(_Unpickler(stream).load())
+            objects.append(SafeUnpickler(stream).load())
     except EOFError:
         raise ValueError(f"{source} ends before its pickle does: it is truncated, or is not a pickle.") from None
     except Exception as error:  # Damaged input can make the pickle machine raise nearly anything.
@@ -147,13 +147,13 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 _RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
-class _Unpickler(pickle._Unpickler):
+class SafeUnpickler(pickle._Unpickler):
     """The Python unpickler, since the C one lets no subclass check BUILD, and allocates whatever size it is told."""
 
     stack: list[Any]
     read: Callable[[int], bytes]
 
-    def __init__(self, stream: io.BytesIO) -> None:
+    def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream, encoding="latin-1")
         self._unfilled: dict[int, np.ndarray] = {}
 

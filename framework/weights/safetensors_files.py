@@ -1,0 +1,78 @@
+"""Any library's safetensors file, whole or in shards."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import safetensors
+
+from framework.weights import format
+from framework.weights.dtypes import named_dtype, read_values
+
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def is_safetensors(start: bytes) -> bool:
+    """Such a file begins with the length of its header in eight bytes, and then that header, a JSON object."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A key by which `layers.2` comes before `layers.10`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    """The format keeps no order, so the arrays are sorted by name."""
+    try:
+        with safetensors.safe_open(path, framework="np") as checked:
+            is_ours = (checked.metadata() or {}).get("format", "").startswith("framework.")
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is a damaged or truncated safetensors file ({error}). Fetch it again.") from None
+    arrays = format.read(path, *format.VERSIONS)[1] if is_ours else _read_checked(path)
+    return {name: arrays[name] for name in sorted(arrays, key=natural_order)}
+
+
+def _read_checked(path: Path) -> dict[str, np.ndarray]:
+    """The library's NumPy reader lacks 8-bit floats, and maps the file, which doubles the memory in use."""
+    arrays = {}
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header.pop("__metadata__", None)
+        start = file.tell()
+        for name, entry in header.items():
+            if entry["dtype"] not in _DTYPES:
+                raise ValueError(f"{name} in {path} has the type {entry['dtype']}, which NumPy cannot hold.")
+            file.seek(start + entry["data_offsets"][0])
+            values = read_values(file, named_dtype(_DTYPES[entry["dtype"]]), math.prod(entry["shape"]))
+            arrays[name] = values.reshape(entry["shape"])
+    return arrays
+
+
+def shards_of(index: Path) -> dict[Path, list[str]]:
+    """The files that an index such as `model.safetensors.index.json` lists, each with the names that it should hold."""
+    try:
+        places = dict(json.loads(index.read_bytes())["weight_map"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{index} is neither weights nor an index of shards, which is JSON with a weight_map."
+        ) from None
+    shards: dict[Path, list[str]] = {}
+    for name, shard in places.items():
+        if not isinstance(shard, str) or Path(shard).name != shard:
+            raise ValueError(f"{index} puts {name} in {shard!r}, which is not the name of a file beside it.")
+        shards.setdefault(index.parent / shard, []).append(name)
+    if missing := [shard.name for shard in shards if not shard.is_file()]:
+        raise FileNotFoundError(f"{index} lists shards that are not beside it: {', '.join(missing)}. Fetch them too.")
+    return shards
