@@ -11,11 +11,24 @@ import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework.costs import targets
+from framework.costs.logits import is_squashed
 from framework.costs.targets import Aligned, Values
 from framework.engine.ops.checks import check_indices
 from framework.engine.types import Tensor
 
-__all__ = ["EpochMetric", "accuracy", "binary_accuracy", "error_rate", "f1", "precision", "recall", "top_k_accuracy"]
+__all__ = [
+    "EpochMetric",
+    "accuracy",
+    "auc",
+    "average_precision",
+    "binary_accuracy",
+    "error_rate",
+    "f1",
+    "precision",
+    "r2",
+    "recall",
+    "top_k_accuracy",
+]
 
 
 def accuracy(
@@ -116,7 +129,9 @@ class _TopK:
 class EpochMetric(ABC):
     """A figure that is no mean over examples: each batch gives sums, and a formula turns their totals into a number.
 
-    Its name in the history is its `__name__`, which is the class's name in lower case unless you set it.
+    Its name in the history is its `__name__`, which is the class's name in lower case unless you set it. If
+    the class sets `gathers = True`, the batches' values are joined along their first axis instead of added, so that
+    `finish` sees every row.
 
     >>> class RMSE(EpochMetric):
     ...     def sums(self, y, y_pred):
@@ -129,6 +144,7 @@ class EpochMetric(ABC):
     """
 
     __name__: str
+    gathers = False
 
     def __getattr__(self, name: str) -> str:
         if name == "__name__":
@@ -144,7 +160,7 @@ class EpochMetric(ABC):
             y_pred: The model's outputs for the batch.
 
         Returns:
-            The sums by name. Their shapes must not depend on the size of the batch.
+            The sums by name. Unless the metric `gathers`, their shapes must not depend on the size of the batch.
         """
 
     @abstractmethod
@@ -234,6 +250,141 @@ It is class 1's figure for a single logit, and else the plain mean over the clas
 
 >>> f1.finish({"hits": [3], "true": [12], "predicted": [4]})
 0.375
+"""
+
+
+def _as_rows(pair: Aligned, columns: bool) -> dict[str, Tensor]:
+    """A row for each example or step, with its weight. Without `columns`, each entry is a row of its own."""
+    y, y_pred = (x if columns else x[..., None] for x in (pair.y, pair.y_pred))
+    weights = T.ones((), y_pred.dtype) if pair.weights is None else pair.weights
+    rows = {"y": y.astype(y_pred.dtype), "y_pred": y_pred, "weights": targets.spread(weights, y_pred.ndim)}
+    return {name: T.broadcast_to(x, y_pred.shape).reshape((-1, y_pred.shape[-1])) for name, x in rows.items()}
+
+
+def _has_columns(pair: Aligned) -> bool:
+    """Whether the last axis counts outputs, and not examples or the steps that a mask is over."""
+    return bool(pair.y_pred.ndim > (1 if pair.weights is None else pair.weights.ndim))
+
+
+class _Gathering(EpochMetric):
+    """The mean of a score over the columns of the outputs. A column that has no score is left out."""
+
+    gathers = True
+
+    def __init__(self, name: str, score: Callable[[np.ndarray, np.ndarray, np.ndarray], float | None]) -> None:
+        self.__name__, self._score = name, score
+
+    def sums(
+        self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """One batch's rows, as matrices under the names "y", "y_pred" and "weights".
+
+        Args:
+            y: The targets.
+            y_pred: The model's outputs.
+            mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
+            weights: A weight for each example, step or entry: it has the leading axes of the outputs.
+        """
+        pair = targets.entrywise(self.__name__, y, y_pred, mask, weights)
+        is_over_steps = mask is not None and not _has_columns(pair)
+        return _as_rows(pair, pair.y_pred.ndim > 1 and not is_over_steps)
+
+    def finish(self, sums: Mapping[str, np.ndarray]) -> float:
+        y, y_pred, weights = (np.asarray(sums[name], np.float64).T for name in ("y", "y_pred", "weights"))
+        if np.isnan(y_pred).any() or np.isnan(y).any():
+            return float("nan")
+        if (weights < 0).any():
+            raise ValueError(f"{self.__name__} has a weight below 0. Mend the weights or the mask.")
+        columns = [(a[c > 0], b[c > 0], c[c > 0]) for a, b, c in zip(y, y_pred, weights, strict=True) if c.any()]
+        scores = [score for column in columns if (score := self._score(*column)) is not None]
+        return float(np.mean(scores)) if scores else float("nan")
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+
+class _Ranking(_Gathering):
+    """A score of how each class's rows are ranked against the rest."""
+
+    def sums(
+        self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        y, y_pred = T.as_tensor_variable(y), targets.outputs(self.__name__, y_pred)
+        if targets.is_single(y_pred) or (y.ndim == y_pred.ndim and y.type.shape[-1] != 1):
+            rows = super().sums(y, y_pred, mask, weights)
+            rows["y"] = check_indices(rows["y"], 2, f"{self.__name__}: the label")
+        else:
+            rows = _as_rows(targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True), True)
+        return rows if is_squashed(y_pred) else {"logits": rows.pop("y_pred"), **rows}
+
+    def finish(self, sums: Mapping[str, np.ndarray]) -> float:
+        y, weights = np.asarray(sums["y"]), np.asarray(sums["weights"])
+        scores = np.asarray(sums["logits"] if "logits" in sums else sums["y_pred"], np.float64)
+        is_one_of_several = y.shape[1] > 1 and (y[weights.any(axis=1)].sum(axis=1) == 1).all()
+        if is_one_of_several and "logits" in sums:
+            scores = _log_odds(scores)
+        if is_one_of_several and y.shape[1] == 2:  # the question is whether a row is of class 1
+            y, scores, weights = y[:, 1:], scores[:, 1:], weights[:, 1:]
+        return super().finish({"y": y, "y_pred": scores, "weights": weights})
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Scores in the order of each class's probability, which itself would round to 1 and so make ties."""
+    logits = logits - logits.max(axis=1, keepdims=True)
+    ordered = np.sort(logits, axis=1)  # so that rounding does not depend on the classes' order, and ties stay ties
+    with np.errstate(divide="ignore"):
+        others = np.log(np.exp(ordered).sum(axis=1, keepdims=True) - np.exp(logits))
+    is_sole_top = logits > ordered[:, -2:-1]
+    return logits - np.where(is_sole_top, np.logaddexp.reduce(ordered[:, :-1], axis=1, keepdims=True), others)
+
+
+def _by_threshold(y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of the positive rows and of the negative ones at each distinct score, from the highest down."""
+    _, place = np.unique(-scores, return_inverse=True)
+    return np.bincount(place, weights * y), np.bincount(place, weights * (1 - y))
+
+
+def _area_under_roc(y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float | None:
+    positive, negative = _by_threshold(y, scores, weights)
+    pairs = positive.sum() * negative.sum()
+    return float((np.cumsum(positive) - positive / 2) @ negative / pairs) if pairs else None
+
+
+def _average_precision(y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float | None:
+    positive, negative = _by_threshold(y, scores, weights)
+    precisions = np.cumsum(positive) / np.cumsum(positive + negative)
+    return float(precisions @ positive / positive.sum()) if positive.any() else None
+
+
+def _explained(y: np.ndarray, y_pred: np.ndarray, weights: np.ndarray) -> float:
+    error = weights @ np.square(y - y_pred)
+    if y.min() == y.max():
+        return float(error == 0)
+    return float(1 - error / (weights @ np.square(y - np.average(y, weights=weights))))
+
+
+auc = _Ranking("auc", _area_under_roc)
+"""The area under the ROC curve over a whole epoch, with ties counted as halves.
+
+With two classes it is class 1's figure. With more, or with several yes-or-no outputs, it is the plain mean of each
+one's figure against the rest, over those that occur. It is NaN if all rows have the same label.
+
+>>> auc.finish({"y": [[0], [1], [1]], "y_pred": [[0.2], [0.2], [0.9]], "weights": [[1], [1], [1]]})
+0.75
+"""
+
+average_precision = _Ranking("average_precision", _average_precision)
+"""The mean, over the positive rows of a whole epoch, of the precision at each one's score. Classes count as in `auc`.
+
+>>> average_precision.finish({"y": [[0], [1]], "y_pred": [[0.9], [0.2]], "weights": [[1], [1]]})
+0.5
+"""
+
+r2 = _Gathering("r2", _explained)
+"""R², 1 - the squared error over the targets' variance, over a whole epoch. Of several outputs, the plain mean.
+
+>>> r2.finish({"y": [[0], [2]], "y_pred": [[0], [1]], "weights": [[1], [1]]})
+0.5
 """
 
 

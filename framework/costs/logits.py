@@ -42,6 +42,11 @@ def binary_logits(y_pred: Tensor, name: str) -> Tensor:
     return scores if squashed is y_pred else graph_replace(y_pred, {squashed: scores})
 
 
+def is_squashed(y_pred: Tensor) -> bool:
+    """Whether the outputs are known to be probabilities."""
+    return _squashed(y_pred)[0] is not None
+
+
 def _squashed(x: Tensor) -> tuple[Tensor | None, bool]:
     """The softmax or sigmoid output that `x` only rearranges, if any, and whether it is clipped on the way."""
     clipped = False

@@ -2,6 +2,7 @@
 
 from framework.layers.activations import Activation
 from framework.layers.attention import MultiHeadAttention
+from framework.layers.boltzmann import RBM
 from framework.layers.cache import Cache
 from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.core.layer import Layer
@@ -34,6 +35,7 @@ from framework.layers.units import Highway, Maxout, PReLU
 __all__ = [
     "GRU",
     "LSTM",
+    "RBM",
     "RNN",
     "ZCA",
     "Activation",

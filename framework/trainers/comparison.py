@@ -87,7 +87,7 @@ def _read(run: Trainer | PathLike) -> tuple[RunState, dict[str, Any]]:
     if not folder.path.is_dir() or (checkpoint := folder.newest(None)) is None:
         raise FileNotFoundError(f"{run} is not a folder with a checkpoint. Give what a Trainer had as checkpoint=.")
     state = RunState()
-    state.restore(checkpoint.header["run"])
+    state.restore(checkpoint.header["run"], [])
     return state, checkpoint.header["settings"]
 
 

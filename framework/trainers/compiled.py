@@ -12,6 +12,7 @@ from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.interface import TrainerBase
 from framework.trainers.sample_weights import SampleWeights
 from framework.trainers.setup import BatchType, NothingToTrainError
+from framework.trainers.validation import validation_sets
 
 _Key = tuple[type, BatchType]
 
@@ -40,12 +41,14 @@ class Functions:
         trainer, is_first = self._trainer, settings != self._settings
         self._settings, self._traced = (), Traced(trainer.model)
         self._makers, self._made = {TrainingFunction: training, TestingFunction: testing}, {}
-        scored = trainer.train if trainer.valid is None else trainer.valid
-        check_schema(scored.schema, trainer.train.schema, "The dataset to score")
+        scored = [valid.data for valid in validation_sets(trainer.valid)] or [trainer.train]
+        for data in scored:
+            check_schema(data.schema, trainer.train.schema, "The dataset to score")
         with self._traced.tracing(is_first=is_first):
             with suppress(NothingToTrainError):  # raised again when a step is asked for
                 self._make_one((TrainingFunction, BatchType.of(trainer.train)))
-            self._make_one((TestingFunction, BatchType.of(scored)))
+            for batch in dict.fromkeys(map(BatchType.of, scored)):
+                self._make_one((TestingFunction, batch))
         self._settings = settings
 
     def training(self, batch: BatchType | None = None) -> TrainingFunction:

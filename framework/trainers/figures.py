@@ -18,6 +18,7 @@ from framework.trainers.pitfalls import refuse_crossed_rows, warn_of_padding
 class Figure(NamedTuple):
     sums: dict[str, Tensor]
     finish: Callable[[Mapping[str, np.ndarray]], float]
+    gathers: bool = False  # whether the batches' values are joined, and not added
 
 
 def _ratio(sums: Mapping[str, np.ndarray]) -> float:
@@ -90,7 +91,7 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
 
     def score(y: Tensor) -> Figure:
         result = called(y, output, **fields.chosen(called, batch, skip=2))
-        figure = weighted(name, result, rows) if called is function else Figure(dict(result), function.finish)
+        figure = weighted(name, result, rows) if called is function else _of_an_epoch(function, result)
         refuse_crossed_rows(name, tensors(figure.sums))
         return figure
 
@@ -102,6 +103,12 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
             with suppress(ValueError, TypeError, IndexError):
                 return score(other)
         raise
+
+
+def _of_an_epoch(metric: EpochMetric, sums: Mapping[str, Tensor]) -> Figure:
+    if metric.gathers and (scalars := [name for name, value in sums.items() if not T.as_tensor(value).ndim]):
+        raise ValueError(f"{name_of(metric)} gathers rows, but its {scalars[0]!r} is a scalar. Give one for each row.")
+    return Figure(dict(sums), metric.finish, metric.gathers)
 
 
 def _target_shapes(y: Tensor, output: Any) -> tuple[Tensor, Tensor | None]:

@@ -1,10 +1,11 @@
 """The training function and the testing function: a step's graph, run in the compiled loop over windows of batches."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,16 @@ from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
 from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import core, variables_in
+from framework.layers.core.tree import core, params_in, variables_in
 from framework.optimizers import Optimizer
 from framework.trainers import figures
+from framework.trainers.by_updates import check_updates
 from framework.trainers.figures import Figure
 from framework.trainers.interface import averaged
 from framework.trainers.pacing import StepsPerCall
 from framework.trainers.pitfalls import warn_of_ignored
 from framework.trainers.setup import Descent, ForwardPass
-from framework.trainers.state import Totals
+from framework.trainers.state import Steps, Totals
 
 
 class NotFiniteError(FloatingPointError):
@@ -60,8 +62,10 @@ class StepFunction:
         self._model, self._cost = forward.task.model, forward.cost(list(forward.terms))
         self._branches = []
         for own_figures, updates in zip(figures_by_branch, updates_by_branch, strict=True):
-            outputs = [self._cost, *(T.as_tensor(x) for figure in own_figures.values() for x in figure.sums.values())]
+            in_order = sorted(own_figures.values(), key=lambda figure: figure.gathers)
+            outputs = [self._cost, *(T.as_tensor(x) for figure in in_order for x in figure.sums.values())]
             self._branches.append(Branch(outputs, with_default_updates(outputs, updates)))
+        self._summed = 1 + sum(len(figure.sums) for figure in self.figures.values() if not figure.gathers)
         self._results = [x for branch in self._branches for x in (*branch.outputs, *branch.updates.values())]
         reached = set(graph_inputs(self._results))
         self._used = {name: variable for name, variable in self.inputs.items() if variable in reached}
@@ -70,7 +74,7 @@ class StepFunction:
         self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, narrow=narrow, finite=finite)
         self._turns = np.zeros(1, int)
         self._present: Batches | None = None  # of the window that is under way
-        warn_of_ignored(self.inputs, self._used, self._cost)
+        warn_of_ignored(self.inputs, self._used, [self._cost] if forward.terms else self._results)
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -78,13 +82,33 @@ class StepFunction:
         parts = {"cost": [self._cost], "step": self._results}
         return {name: fingerprint([], outputs).digest for name, outputs in parts.items()}
 
-    def finish(self, totals: Totals) -> dict[str, float]:
-        """The figures, from their sums."""
+    def split(self, outcome: Outcome) -> Steps:
+        """The outputs that are added up, apart from those whose rows are gathered. Any axis of epochs is kept."""
+        outputs, shapes = outcome.outputs, outcome.shapes
+        start = width = sum(map(math.prod, shapes[: self._summed]))
+        gathered = []
+        for shape in shapes[self._summed :]:
+            rows = outputs[..., start : start + math.prod(shape)]
+            gathered.append(rows.reshape(*outputs.shape[:-2], outputs.shape[-2] * shape[0], *shape[1:]).copy())
+            start += math.prod(shape)
+        return Steps(outputs[..., :width], shapes[: self._summed], gathered)
+
+    def finish(self, totals: Totals, only: Collection[str] | None = None) -> dict[str, float]:
+        """The figures, from their sums. With `only`, just those of them, which must not gather."""
         if totals.sums is None:
             return dict.fromkeys(self.figures, float("nan"))
-        sums = iter(totals.unflattened()[1:])
-        with np.errstate(all="ignore"):
-            return {name: float(f.finish({key: next(sums) for key in f.sums})) for name, f in self.figures.items()}
+        sums, gathered = iter(totals.unflattened()[1:]), iter(totals.gathered() if only is None else ())
+        found = {}
+        for name, figure in self.figures.items():
+            values = {key: next(gathered if figure.gathers else sums, None) for key in figure.sums}
+            if only is None or name in only:
+                with np.errstate(all="ignore"):
+                    found[name] = float(figure.finish(values))  # type: ignore[arg-type]
+        return found
+
+    def restorer(self) -> Callable[[], None]:
+        """A function that gives all that a step changes the values that it has now."""
+        return partial(memory.write, self.loop.state, [variable.get_value() for variable in self.loop.state])
 
     def batches(self, window: Window) -> Batches:
         data = [self.layout.data(window.data[name]) for name in self._used]
@@ -156,7 +180,10 @@ class StepFunction:
 
 
 class TrainingFunction(StepFunction):
-    """Steps that change the model. The objectives take turns, each with its own descent and updates."""
+    """Steps that change the model. The objectives take turns, each with its own descent and updates.
+
+    With no objective, a step makes only the layers' updates.
+    """
 
     def __init__(
         self, forward: ForwardPass, descents: Sequence[Descent], updates: Sequence[dict[Shared, Tensor]], layout: Layout
@@ -166,8 +193,14 @@ class TrainingFunction(StepFunction):
         self.deltas = {param: delta for descent in reversed(descents) for param, delta in descent.deltas.items()}
         watched = self.params if forward.task.layer_stats else {}
         by_branch = [forward.figures | figures.sizes(watched, descent.grads, forward.rows) for descent in descents]
-        super().__init__(forward, by_branch, updates, layout)
-        self._turns = np.repeat(np.arange(len(descents)), [descent.turns for descent in descents])
+        if not descents:
+            check_updates(forward.task.model, forward.updates)
+            self.params = {path: one for path, one in params_in(forward.task.model).items() if one in forward.updates}
+            self.deltas = {param: forward.updates[param] - param for param in self.params.values()}
+            sizes = figures.sizes(self.params if forward.task.layer_stats else {}, {}, forward.rows)
+            by_branch = [forward.figures | {name: size for name, size in sizes.items() if name.endswith(".rms")}]
+        super().__init__(forward, by_branch, updates or [forward.updates], layout)
+        self._turns = np.repeat(np.arange(len(by_branch)), [descent.turns for descent in descents] or 1)
 
 
 class TestingFunction(StepFunction):
@@ -184,15 +217,14 @@ class TestingFunction(StepFunction):
         source: str,
         *,
         is_interrupted: Callable[[], int] = lambda: 0,
-        leave_state: bool = False,
     ) -> dict[str, float] | None:
-        """None if interrupted. Then, after an error, and with `leave_state`, noise and state stay as they were."""
+        """None if interrupted. Then, and after an error, noise and state stay as they were."""
         totals, share = Totals(), (self.layout.rank, self.layout.processes)
         reading: Any = nullcontext([data])
         if isinstance(data, Dataset):
             reading = closing(data.windows(batch_size, seed=None, share=share))
         with averaged(self._optimizers), reading as windows, ExitStack() as undo:
-            undo.callback(memory.write, self.loop.state, [variable.get_value() for variable in self.loop.state])
+            undo.callback(self.restorer())
             for window in windows:
                 done = 0
                 while done < len(window.rows):
@@ -201,8 +233,7 @@ class TestingFunction(StepFunction):
                         raise outcome.error
                     if any(self._steps_per_call.finish(len(outcome.outputs), is_interrupted())):
                         return None
-                    totals.add(outcome.outputs, outcome.shapes)
+                    totals.add(self.split(outcome))
                     done += len(outcome.outputs)
-            if not leave_state:
-                undo.pop_all()
+            undo.pop_all()
         return self.finish(totals)

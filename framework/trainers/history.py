@@ -7,8 +7,22 @@ from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.trainers.curves import draw
 
-_LOWER = ("cost", "loss", "error", "error_rate", "mse", "entropy", "hinge", "huber")
-_HIGHER = ("accuracy", "precision", "recall", "f1")
+_LOWER = (
+    "cost",
+    "loss",
+    "error",
+    "error_rate",
+    "mse",
+    "entropy",
+    "hinge",
+    "huber",
+    "mae",
+    "focal",
+    "quantile",
+    "poisson",
+    "nll",
+)
+_HIGHER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
 _MISSING = float("nan")  # told by its identity from a figure that is NaN
 
 

@@ -1,7 +1,7 @@
 """What a Trainer and its callbacks know of each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from framework._support.files import PathLike
 from framework.datasets import Dataset
 from framework.engine.run import processes
 from framework.model import Model
+from framework.model.model import trained_method
 from framework.optimizers import Adam, Optimizer
 from framework.trainers.objective import Objective
 from framework.trainers.state import RunState, Stop
@@ -33,7 +34,7 @@ class TrainerBase(ABC):
     model: Model
     train: Dataset
     _: KW_ONLY
-    valid: Dataset | None = None
+    valid: Dataset | Mapping[str, Dataset] | None = None
     cost: Callable[..., Any] | None = None
     metrics: Sequence[Any] = ()
     optimizer: Optimizer | None = None
@@ -58,7 +59,7 @@ class TrainerBase(ABC):
     history = _of_the_run("history", "The `History` of figures so far.")
 
     def __post_init__(self) -> None:
-        if self.optimizer is None and self.objectives is None:
+        if self.optimizer is None and self.objectives is None and has_cost(self):
             self.optimizer = Adam()
 
     @cached_property
@@ -87,6 +88,15 @@ class TrainerBase(ABC):
             final: If False, a script that is started again trains on from its checkpoint.
         """
         self._run_state.stop = max(self._run_state.stop, Stop.END if final else Stop.PAUSE)
+
+
+def has_cost(trainer: TrainerBase) -> bool:
+    """Without one, the model trains by its layers' updates alone."""
+    return trainer.cost is not None or (isinstance(trainer.model, Model) and trained_method(trainer.model) == "costs")
+
+
+def objectives_of(trainer: TrainerBase) -> Sequence[Objective]:
+    return trainer.objectives or [Objective("cost", None, optimizer) for optimizer in optimizers_of(trainer)]
 
 
 def optimizers_of(trainer: TrainerBase) -> list[Optimizer]:

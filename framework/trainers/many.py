@@ -18,6 +18,7 @@ from framework.trainers.interface import optimizers_of
 from framework.trainers.interrupts import Interrupts, of_the_group
 from framework.trainers.run import total_steps
 from framework.trainers.trainer import Trainer
+from framework.trainers.validation import validation_sets
 
 
 def run_all(trainers: Iterable[Trainer], *, at_once: int | None = None) -> list[History]:
@@ -99,7 +100,7 @@ def _refuse_sharing(trainers: Sequence[Trainer]) -> None:
         }
         parts |= {id(part): type(part).__name__ for part in (*optimizers_of(trainer), *trainer.callbacks)}
         parts |= {id(variable): f"variable {path}" for path, variable in variables_in(trainer.model).items()}
-        for data in filter(None, (trainer.train, trainer.valid)):
+        for data in (trainer.train, *(valid.data for valid in validation_sets(trainer.valid))):
             store = data.store  # made now, and not by two threads at once
             parts |= {id(store): "stream"} if data.size is None else {}
         paths = [one.path for one in trainer.callbacks if isinstance(one, CSVLog | JSONLinesLog | KeepBest)]

@@ -80,8 +80,8 @@ def warn_of_padding(name: str, function: Callable[..., Any], batch: Mapping[str,
             )
 
 
-def warn_of_ignored(batch: Mapping[str, Tensor], used: Collection[str], cost: Tensor) -> None:
-    weighing = feeding([cost])
+def warn_of_ignored(batch: Mapping[str, Tensor], used: Collection[str], trained_by: Sequence[Tensor]) -> None:
+    weighing = feeding(trained_by)
     for name, variable in batch.items():
         if name == "weights" and variable not in weighing:
             warnings.warn("The cost does not use the field 'weights', so it has no effect on training.", stacklevel=2)

@@ -6,8 +6,10 @@ from contextlib import ExitStack, closing
 
 from framework.datasets import Window
 from framework.engine.run import processes
+from framework.optimizers.lbfgs import convergence
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
+from framework.trainers.convergence import converging
 from framework.trainers.display import Display, say
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
@@ -16,6 +18,7 @@ from framework.trainers.interrupts import Interrupts, of_the_group
 from framework.trainers.pacing import StepsPerCall
 from framework.trainers.short_epochs import ShortEpochs
 from framework.trainers.state import RunState, Stop
+from framework.trainers.validation import validation_sets
 
 Figures = dict[str, float]
 
@@ -76,7 +79,7 @@ class Run:
                 return
             state.epoch += 1
             state.start_epoch()
-            self._call_hooks("on_epoch_end")
+            self._end_epochs()
             if trainer.checkpoint_every is None:
                 self._checkpoints.save()
 
@@ -97,8 +100,14 @@ class Run:
             steps = len(epochs) * self._short_epochs.steps_per_epoch()
             self._signal, _ = self._steps_per_call.finish(steps, self._interrupts.received, state.stop)
             self._call_hooks("on_steps", [callback for callback in trainer.callbacks if not callback.every])
-            self._call_hooks("on_epoch_end")
+            self._end_epochs()
         return bool(epochs)
+
+    def _end_epochs(self) -> None:
+        if (optimizer := converging(self._trainer)) and optimizer.converged:
+            say(f"LBFGS has converged at step {self._state.step}. {convergence(optimizer)}")
+            self._trainer.stop()
+        self._call_hooks("on_epoch_end")
 
     def _start_compiling(self) -> None:
         """Have the programs for an epoch's full and short batches, and for validation's, compiled side by side."""
@@ -110,8 +119,8 @@ class Run:
             return
         self._compiled_for = training
         training.start_compiling(trainer.train, trainer.batch_size)
-        if trainer.valid is not None:
-            self._functions.testing(trainer.valid).start_compiling(trainer.valid, trainer.batch_size)
+        for valid in validation_sets(trainer.valid):
+            self._functions.testing(valid.data).start_compiling(valid.data, trainer.batch_size)
 
     def _train_epoch(self) -> bool:
         """Train to the end of the epoch, or until something halts the run. Returns whether the epoch is whole."""
@@ -145,7 +154,7 @@ class Run:
             limits.append(trainer.max_steps - state.step)
         outcome = function.run(window, start, min(limits), state.step, "the training data")
         taken = len(outcome.outputs)
-        state.totals.add(outcome.outputs, outcome.shapes)
+        state.totals.add(function.split(outcome))
         state.step, state.step_in_epoch = state.step + taken, state.step_in_epoch + taken
         if outcome.error:
             skip_or_raise(trainer, outcome.error)
@@ -155,7 +164,9 @@ class Run:
         # Those with a period come first, so that the others see what they record.
         due = [callback for callback in trainer.callbacks if callback.every and state.step % callback.every == 0]
         self._call_hooks("on_steps", [*due, *(callback for callback in trainer.callbacks if not callback.every)])
-        self._display.advance(state.step, f"epoch {state.epoch + 1}", lambda: function.finish(state.totals))
+        self._display.advance(
+            state.step, f"epoch {state.epoch + 1}", lambda: function.finish(state.totals, only=["cost"])
+        )
         if trainer.checkpoint_every and state.step % trainer.checkpoint_every == 0:
             self._checkpoints.save()
         return taken
@@ -168,25 +179,32 @@ class Run:
                 f"Every step of epoch {state.epoch + 1} was skipped as not finite. Mend the data, or lower the rate."
             )
         figures = self._functions.training().finish(state.totals)
-        scores: dict[str, float] | None = {}
-        if trainer.valid is not None:
-            scores = self._functions.testing(trainer.valid).score(
-                trainer.valid,
-                trainer.batch_size,
-                "the validation data",
-                is_interrupted=lambda: self._interrupts.received,
-                leave_state=not is_whole,
-            )
-        if scores is None:
+        if (scores := self._validate(leave_state=not is_whole)) is None:
             self._agree()
             return False
         self._add_entry(figures, scores, [optimizer.current_rate() for optimizer in optimizers_of(trainer)], is_whole)
         return True
 
+    def _validate(self, leave_state: bool) -> Figures | None:
+        """None if interrupted. Then, after an error, and with `leave_state`, noise and state stay as they were."""
+        scores: Figures = {}
+        with ExitStack() as undo:
+            for valid in validation_sets(self._trainer.valid):
+                testing = self._functions.testing(valid.data)
+                undo.callback(testing.restorer())
+                own = testing.score(
+                    valid.data, self._trainer.batch_size, valid.title, is_interrupted=lambda: self._interrupts.received
+                )
+                if own is None:
+                    return None
+                scores |= valid.named(own)
+            if not leave_state:
+                undo.pop_all()
+        return scores
+
     def _add_entry(self, train: Figures, valid: Figures, rates: list[float], is_whole: bool = True) -> None:
         state, epochs = self._state, self._trainer.epochs
-        figures = {f"train_{name}": value for name, value in train.items()}
-        figures |= {f"valid_{name}": value for name, value in valid.items()}
+        figures = {f"train_{name}": value for name, value in train.items()} | valid
         rate_names = ["learning_rate"] if len(rates) == 1 else [f"learning_rate_{i}" for i in range(len(rates))]
         state.history.record(state.step, figures | dict(zip(rate_names, rates, strict=True)))
         of_all = f"/{epochs}" if epochs else ""

@@ -20,6 +20,7 @@ from framework.layers.core.nests import tensors
 from framework.layers.core.passes import PassResult
 from framework.layers.core.tree import describe, is_param, join, layers_in, needs_build
 from framework.model import Model, fields
+from framework.model.model import trained_method
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names
@@ -61,7 +62,7 @@ class ForwardPass:
             return applying.trace(model, method, (), given, training=training, learning=training)
 
         self.rows = next(iter(self.inputs.values())).shape[0].astype(model.dtype)
-        if task.cost is None:
+        if trained_method(model) == "costs":
             result = trace("costs")
             self.terms = _named_terms(model, result.output, self.rows)
             # Metrics get a pass of their own, whose updates are dropped, so that none is made twice.
@@ -69,11 +70,11 @@ class ForwardPass:
         else:
             result = trace("forward")
             output = result.output
-            self.terms = {"cost": figures.scored(task.cost, batch, output, self.rows)}
+            self.terms = {} if task.cost is None else {"cost": figures.scored(task.cost, batch, output, self.rows)}
         self.updates = dict(result.updates)
         self._importance = _importance(model, self.terms)
 
-        self.figures = {"cost": figures.weighted_sum(self.terms, self._importance)}
+        self.figures = {"cost": figures.weighted_sum(self.terms, self._importance)} if self.terms else {}
         for name, term in self.terms.items() if list(self.terms) != ["cost"] else ():
             self._add(name, term)
         for metric in task.metrics:
@@ -93,7 +94,7 @@ class ForwardPass:
         for name in names:
             total, weight = self.terms[name].sums["total"], self.divisors[name]
             parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
-        return sum(parts[1:], parts[0])
+        return sum(parts[1:], parts[0]) if parts else T.zeros_like(self.rows)
 
     def _add(self, name: str, figure: Figure) -> None:
         if name in self.figures:

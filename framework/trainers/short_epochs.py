@@ -11,9 +11,11 @@ from framework.engine.run.loop import Outcome
 from framework.layers.core.tree import core
 from framework.optimizers.base import Optimizer, rate_after
 from framework.trainers.compiled import Functions
+from framework.trainers.convergence import converging
 from framework.trainers.functions import StepFunction
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of, periods_of
 from framework.trainers.state import Totals, sum_in_order
+from framework.trainers.validation import validation_sets
 
 # The program for many epochs is one more to compile, which the Python between this many epochs outweighs.
 _WORTH_COMPILING = 500
@@ -21,7 +23,7 @@ _WORTH_COMPILING = 500
 
 class Epoch(NamedTuple):
     train: dict[str, float]
-    valid: dict[str, float]
+    valid: dict[str, float]  # under their names in the history
     rates: list[float]
 
 
@@ -53,25 +55,31 @@ class ShortEpochs:
         trainer, training = self._trainer, self._functions.training()
         parts = list(self._parts(training, trainer.train, count, trainer.seed if trainer.shuffle else None))
         functions: list[StepFunction] = [training] * len(parts)
-        training_parts = len(parts)
-        if trainer.valid is not None:
-            testing = self._functions.testing(trainer.valid)
-            parts += self._parts(testing, trainer.valid, count, None)
-            functions += [testing] * (len(parts) - training_parts)
+        sets, ends = validation_sets(trainer.valid), [len(parts)]
+        for valid in sets:
+            testing = self._functions.testing(valid.data)
+            parts += self._parts(testing, valid.data, count, None)
+            functions += [testing] * (len(parts) - ends[-1])
+            ends.append(len(parts))
         optimizers = optimizers_of(trainer)
         if self._loop is None or self._loop[0] != functions:
             counters = [optimizer.named_state()["steps"] for optimizer in optimizers]
-            self._loop = functions, EpochsLoop([function.loop for function in functions], counters)
+            until = one.named_state()["converged"] if (one := converging(trainer)) else None
+            self._loop = functions, EpochsLoop([function.loop for function in functions], counters, until)
         with core(trainer.model).traces.updating:
             taken = self._loop[1].run(parts, self._capacity())
         if taken is None:
             self._wait_until = trainer.epoch + count
             return []
         outcomes, updates = taken
-        train = _figures(training, outcomes[:training_parts])
-        valid = _figures(functions[-1], outcomes[training_parts:]) or [{}] * len(train)
-        rates = np.transpose([*map(_rates, optimizers, updates)]).tolist()
-        return [*map(Epoch, train, valid, rates)]
+        epochs = [Epoch(figures, {}, []) for figures in _figures(training, outcomes[: ends[0]])]
+        for valid, start, end in zip(sets, ends, ends[1:], strict=False):
+            for epoch, figures in zip(epochs, _figures(functions[start], outcomes[start:end]), strict=True):
+                epoch.valid.update(valid.named(figures))
+        for rates in map(_rates, optimizers, updates):
+            for epoch, rate in zip(epochs, rates, strict=True):
+                epoch.rates.append(rate)
+        return epochs
 
     def _is_possible(self) -> bool:
         trainer = self._trainer
@@ -83,7 +91,7 @@ class ShortEpochs:
         return in_memory and self._functions.training().layout.count == 1
 
     def _datasets(self) -> list[Dataset]:
-        return [data for data in (self._trainer.train, self._trainer.valid) if data is not None]
+        return [self._trainer.train, *(valid.data for valid in validation_sets(self._trainer.valid))]
 
     def _capacity(self) -> int:
         return EpochsLoop.capacity(sum(map(len, self._datasets())))
@@ -116,7 +124,10 @@ def _rates(optimizer: Optimizer, updates: np.ndarray) -> list[float]:
 
 
 def _figures(function: StepFunction, outcomes: Sequence[Outcome]) -> list[dict[str, float]]:
-    if not outcomes:
-        return []
-    sums = sum_in_order(np.concatenate([outcome.outputs for outcome in outcomes], axis=1))
-    return [function.finish(Totals(one, outcomes[-1].shapes)) for one in sums]
+    """The figures of each epoch."""
+    parts = [function.split(outcome) for outcome in outcomes]
+    sums = sum_in_order(np.concatenate([part.sums for part in parts], axis=1))
+    return [
+        function.finish(Totals(one, parts[-1].shapes, [[rows[epoch] for rows in part.gathered] for part in parts]))
+        for epoch, one in enumerate(sums)
+    ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,17 +25,31 @@ def sum_in_order(steps: np.ndarray) -> np.ndarray:
         return np.cumsum(steps, axis=-2)[..., -1, :]
 
 
+class Steps(NamedTuple):
+    """What some steps gave: the flattened sums of each, and the rows of all for each output that is gathered."""
+
+    sums: np.ndarray
+    shapes: Any
+    gathered: list[np.ndarray]
+
+
 @dataclass
 class Totals:
     """The flattened outputs of steps, added in order, so that it makes no difference how they were cut into calls."""
 
     sums: np.ndarray | None = None
     shapes: Any = ()
+    pieces: Sequence[list[np.ndarray]] = ()  # the gathered rows of each call
 
-    def add(self, outputs: np.ndarray, shapes: Any) -> None:
-        if len(outputs):
-            steps = outputs if self.sums is None else np.concatenate([self.sums[None], outputs])
-            self.sums, self.shapes = steps[0] if len(steps) == 1 else sum_in_order(steps), shapes
+    def add(self, taken: Steps) -> None:
+        if len(taken.sums):
+            steps = taken.sums if self.sums is None else np.concatenate([self.sums[None], taken.sums])
+            self.sums, self.shapes = steps[0] if len(steps) == 1 else sum_in_order(steps), taken.shapes
+            if taken.gathered:
+                self.pieces = [*self.pieces, taken.gathered]
+
+    def gathered(self) -> list[np.ndarray]:
+        return [np.concatenate(rows) for rows in zip(*self.pieces, strict=True)]
 
     def unflattened(self) -> list[np.ndarray]:
         assert self.sums is not None
@@ -68,10 +82,10 @@ class RunState:
         histories = [entries_of(self.history, starts[0]), entries_of(self.history.by_step, starts[1])]
         return vars(self) | {"totals": [sums, self.totals.shapes], "history": histories}
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        """Take up what `as_json` gave. The history stays the same object."""
+    def restore(self, saved: dict[str, Any], gathered: list[np.ndarray]) -> None:
+        """Take up what `as_json` and `totals.gathered` gave. The history stays the same object."""
         for history, entries in zip((self.history, self.history.by_step), saved["history"], strict=True):
             replace_entries(history, 0, entries)
         sums, shapes = saved["totals"]
-        totals = Totals(None if sums is None else np.array(sums), shapes)
+        totals = Totals(None if sums is None else np.array(sums), shapes, [gathered] if gathered else ())
         vars(self).update(saved, history=self.history, totals=totals, stop=Stop(saved["stop"]))

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -20,14 +20,16 @@ from framework.model.model import trained_method
 from framework.optimizers import Optimizer
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
+from framework.trainers.convergence import warn_of_small_batches
 from framework.trainers.display import say
 from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.history import History
-from framework.trainers.interface import Callback, TrainerBase, optimizers_of
+from framework.trainers.interface import Callback, TrainerBase, has_cost, objectives_of, optimizers_of
 from framework.trainers.objective import Objective
 from framework.trainers.run import Run, skip_or_raise
 from framework.trainers.setup import BatchType, ForwardPass, Task, build_deltas, gather_params, merge_updates
 from framework.trainers.state import Totals
+from framework.trainers.validation import validation_sets
 
 
 class Trainer(TrainerBase):
@@ -36,8 +38,9 @@ class Trainer(TrainerBase):
     Args:
         model: The model. It is built on first use.
         train: The training data.
-        valid: Data that is scored after each epoch.
-        cost: A function of `(y, y_pred)` and of any other fields that it names. Leave it out if the model has `costs`.
+        valid: Data that is scored after each epoch, or a dict of several datasets by name.
+        cost: A function of `(y, y_pred)` and of any other fields that it names. Leave it out if the model has `costs`,
+            or trains by its layers' updates alone.
         metrics: Functions like `cost`, or `EpochMetric`s, which are only recorded.
         optimizer: Adam at 1e-3 by default.
         objectives: In place of `optimizer`: several, which take turns.
@@ -73,6 +76,8 @@ class Trainer(TrainerBase):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
+        if not has_cost(self):
+            self.setup()  # only a pass shows whether the model has updates, or its cost was forgotten
 
     @cached_property
     def __functions(self) -> Functions:
@@ -114,7 +119,7 @@ class Trainer(TrainerBase):
             return
         self._check()
         self.__prepare_model()
-        objectives = self.objectives or [Objective("cost", None, one) for one in optimizers_of(self)]
+        objectives = objectives_of(self)
         layout = Layout(self.devices)
 
         def training_function(batch: BatchType) -> TrainingFunction:
@@ -147,9 +152,9 @@ class Trainer(TrainerBase):
     @property
     def figure_names(self) -> list[str]:
         """The costs, metrics and stats that each epoch adds to the history, such as "valid_cost"."""
-        valid = {} if self.valid is None else self.__functions.testing(self.valid).figures
+        sets = validation_sets(self.valid)
         return [
-            *(f"valid_{name}" for name in valid),
+            *(f"{valid.name}_{name}" for valid in sets for name in self.__functions.testing(valid.data).figures),
             *(f"train_{name}" for name in self.__functions.training().figures),
         ]
 
@@ -179,6 +184,7 @@ class Trainer(TrainerBase):
             )
         self.__functions.training()
         self.__tell_of_ignored_settings()
+        warn_of_small_batches(self)
         self.__run()
         return self.history
 
@@ -220,7 +226,7 @@ class Trainer(TrainerBase):
         if outcome.error:
             skip_or_raise(self, outcome.error)
         self.step += 1
-        totals.add(outcome.outputs, outcome.shapes)
+        totals.add(function.split(outcome))
         return function.finish(totals)
 
     def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
@@ -274,7 +280,10 @@ class Trainer(TrainerBase):
     def _check(self) -> None:
         _expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
         _expect(self.train, Dataset, "train", "a Dataset. Wrap arrays in Dataset(x, y)")
-        _expect(self.valid, Dataset | None, "valid", "a Dataset. Wrap arrays in Dataset(x, y)")
+        for valid in validation_sets(self.valid):
+            _expect(valid.data, Dataset, "valid", "a Dataset, or a dict of them. Wrap arrays in Dataset(x, y)")
+        if isinstance(self.valid, Mapping) and not (self.valid and all(isinstance(name, str) for name in self.valid)):
+            raise ValueError(f"Trainer: valid needs a name for each of one or more datasets, not {list(self.valid)}.")
         _expect(self.optimizer, Optimizer | None, "optimizer", "an object such as Adam(1e-3)")
         for name, kind in (("metrics", object), ("callbacks", Callback), ("objectives", Objective)):
             _expect(getattr(self, name) or (), list | tuple, name, "a list")
@@ -283,12 +292,14 @@ class Trainer(TrainerBase):
         for function in (self.cost, *self.metrics):
             if not (function is None or callable(function) or hasattr(function, "sums")):
                 raise TypeError(f"A cost or metric is a function, not {function!r}. See framework.costs and .metrics.")
-        has_cost, model_has_costs = self.cost is not None, trained_method(self.model) == "costs"
-        if not (has_cost or model_has_costs):
-            raise ValueError(f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method.")
-        if has_cost and model_has_costs:
+        if optimizers_of(self) and not has_cost(self):
+            raise ValueError(
+                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method. To train by "
+                "the layers' updates alone, leave out the optimizer too."
+            )
+        if self.cost is not None and trained_method(self.model) == "costs":
             raise ValueError(f"Pass cost=, or give {describe(self.model)} a costs method, not both.")
-        if (self.optimizer is not None) == bool(self.objectives):
+        if has_cost(self) and (self.optimizer is not None) == bool(self.objectives):
             raise ValueError("Pass either optimizer= or a list of objectives=, each of which has its own optimizer.")
         if len(set(map(id, optimizers_of(self)))) < len(optimizers_of(self)):
             raise ValueError("Two objectives share an optimizer, and so would share its state. Give each its own.")

@@ -41,6 +41,7 @@ CASES = [
     Case(L.Conv3D(2, 2, "tanh", stride=(1, 2, 1)), (3, *IMAGE), (2, 3, 4, 2)),
     Case(L.MaxPool3D(2), (3, *IMAGE), (1, 3, 2, 4)),
     Case(L.AveragePool3D(2, padding="same"), (3, *IMAGE), (2, 3, 3, 4)),
+    Case(L.RBM(3, visible="gaussian", chains=2, momentum=0.5), ROW, (3,)),
     Case(L.Flatten(), IMAGE, (120,)),
     Case(L.Reshape((-1, 2)), STEPS, (10, 2)),
     Case(L.Lambda(L.activations.softplus), ROW, ROW),

@@ -184,11 +184,16 @@ BY_CLASS += [metrics.precision.sums, metrics.recall.sums, metrics.f1.sums]
 BY_ENTRY = [costs.mse, costs.mae, costs.huber, costs.binary_cross_entropy, metrics.binary_accuracy]
 BY_CLASS += [costs.focal, costs.gaussian_nll]
 BY_ENTRY += [costs.quantile, costs.poisson]
+GATHERED = [metrics.auc.sums, metrics.average_precision.sums, metrics.r2.sums]  # in trainers/test_whole_metrics.py
 
 
 def test_every_cost_and_metric_that_takes_a_mask_has_a_case():
     exported = [getattr(module, name) for module in (costs, metrics) for name in module.__all__]
-    assert with_mask(filter(callable, (getattr(item, "sums", item) for item in exported))) <= {*BY_CLASS, *BY_ENTRY}
+    assert with_mask(filter(callable, (getattr(item, "sums", item) for item in exported))) <= {
+        *BY_CLASS,
+        *BY_ENTRY,
+        *GATHERED,
+    }
 
 
 def test_padding_changes_no_cost_or_metric():

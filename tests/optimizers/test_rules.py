@@ -129,7 +129,11 @@ def assert_matches(found, expected):
 
 
 def test_every_optimizer_has_a_case():
-    assert {kind.__name__ for kind, _, _ in CASES} == set(optimizers.__all__) - {"Optimizer", "Options"}
+    assert {kind.__name__ for kind, _, _ in CASES} == set(optimizers.__all__) - {
+        "Optimizer",
+        "Options",
+        "LBFGS",
+    }  # which has a file of its own
 
 
 def test_each_step_follows_the_formula(bank):

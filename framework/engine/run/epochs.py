@@ -28,15 +28,17 @@ class EpochsLoop:
     Args:
         loops: In the order in which an epoch runs them.
         watched: Variables whose value at the end of each epoch is wanted.
+        until: A boolean variable. The epoch that leaves it true is the call's last.
     """
 
-    def __init__(self, loops: Sequence[Loop], watched: Sequence[Shared]) -> None:
+    def __init__(self, loops: Sequence[Loop], watched: Sequence[Shared], until: Shared | None = None) -> None:
         self._loops, self._watched = loops, watched
         self._state = list(dict.fromkeys(variable for loop in loops for variable in loop.state))
         self._variables = list(dict.fromkeys([*self._state, *(v for loop in loops for v in loop.variables), *watched]))
         wiring = [tuple(map(self._variables.index, group)) for group in (watched, *(loop.variables for loop in loops))]
+        self._until = None if until is None else self._state.index(until)
         identities = [loop.identity for loop in loops]
-        identity = ("epochs", *identities, *wiring) if all(identities) else None
+        identity = ("epochs", self._until, *identities, *wiring) if all(identities) else None
         self._program = Program(self._epochs, identity, is_training=True)
 
     @staticmethod
@@ -56,7 +58,8 @@ class EpochsLoop:
         counts = np.array([epochs, *(turns.shape[1] for _, turns in parts)], "int32")
         before = memory.read_all(self._variables)
         data = [field for batches, _ in parts for field in batches.data]
-        state, results, watched, finite, shapes = self._program(counts, *plans, *before, *data)
+        taken, state, results, watched, finite, shapes = self._program(counts, *plans, *before, *data)
+        epochs = int(memory.to_host(taken))
         results = [memory.to_host(rows)[:epochs, :steps] for rows, steps in zip(results, counts[1:], strict=True)]
         is_whole = [rows.shape[1] for rows in results] == counts[1:].tolist()
         is_good = all(rows[..., 0].all() and np.isfinite(rows[..., 1]).all() for rows in results)
@@ -83,15 +86,19 @@ class EpochsLoop:
                 shapes.append(own)
             return [values[variable] for variable in self._state], (results, [*map(values.get, self._watched)]), shapes
 
-        def advance(index: Value, carried: Any) -> Any:
-            state, record, _ = epoch(index, carried[0])
-            return state, jax.tree.map(lambda records, new: records.at[index].set(new), carried[1], record)
+        def advance(carried: Any) -> Any:
+            index, state, records = carried
+            state, record, _ = epoch(index, state)
+            return index + 1, state, jax.tree.map(lambda kept, new: kept.at[index].set(new), records, record)
+
+        def goes_on(carried: Any) -> Value:
+            index, state, _ = carried
+            is_due = index < jnp.minimum(counts[0], epochs)
+            return is_due if self._until is None else is_due & ((index == 0) | ~state[self._until])
 
         opening = [first[variable] for variable in self._state]
         _, record, shapes = epoch.eval_shape(np.int32(0), opening)
         epochs = min(len(plans[0]), max(_MOST_RESULTS // sum(rows.size for rows in record[0]), 1))
         empty = jax.tree.map(lambda one: jnp.zeros((epochs, *one.shape), one.dtype), record)
-        last, (results, watched) = jax.lax.fori_loop(
-            np.int32(0), jnp.minimum(counts[0], epochs), advance, (opening, empty)
-        )
-        return last, results, watched, stayed_finite(opening, last), shapes
+        taken, last, (results, watched) = jax.lax.while_loop(goes_on, advance, (np.int32(0), opening, empty))
+        return taken, last, results, watched, stayed_finite(opening, last), shapes

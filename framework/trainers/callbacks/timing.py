@@ -4,6 +4,7 @@ import time
 
 from framework._support.arguments import count, positive
 from framework.trainers.interface import Callback, TrainerBase
+from framework.trainers.validation import validation_sets
 
 
 class TimeLimit(Callback):
@@ -49,6 +50,5 @@ class ValidateEvery(Callback):
             raise ValueError("ValidateEvery needs validation data. Pass valid= to the Trainer.")
 
     def on_steps(self, trainer: TrainerBase) -> None:
-        assert trainer.valid is not None
-        scores = trainer.evaluate(trainer.valid)
-        trainer.history.by_step.record(trainer.step, {f"valid_{name}": value for name, value in scores.items()})
+        for valid in validation_sets(trainer.valid):
+            trainer.history.by_step.record(trainer.step, valid.named(trainer.evaluate(valid.data)))

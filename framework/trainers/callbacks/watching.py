@@ -299,6 +299,11 @@ class ReduceOnPlateau(Watcher):
         self.factor = positive(fraction(factor, "ReduceOnPlateau: factor"), "ReduceOnPlateau: factor")
         self.min_rate = real(min_rate, "ReduceOnPlateau: min_rate", least=0)
 
+    def on_run_start(self, trainer: TrainerBase) -> None:
+        if not optimizers_of(trainer):
+            raise ValueError("ReduceOnPlateau lowers an optimizer's rate, and a Trainer with no cost has no optimizer.")
+        super().on_run_start(trainer)
+
     def _stalled(self, trainer: TrainerBase) -> None:
         if self.waited >= self.patience:
             self.waited = 0

@@ -13,7 +13,8 @@ from framework.layers.core.randomness import named_keys
 from framework.layers.core.tree import attributes, layers_in, own_seed
 from framework.trainers.compiled import Functions
 from framework.trainers.figures import name_of
-from framework.trainers.interface import Callback, TrainerBase, optimizers_of
+from framework.trainers.interface import Callback, TrainerBase, objectives_of, optimizers_of
+from framework.trainers.validation import validation_sets
 
 
 def variables_by_group(
@@ -31,8 +32,9 @@ def variables_by_group(
 def fingerprints(trainer: TrainerBase, functions: Functions) -> dict[str, str]:
     """These decide whether a script computes what the one that saved a checkpoint did."""
     found = functions.training().digests | {"data": trainer.train.checksum()}
-    if trainer.valid is not None:
-        found |= {"scoring": functions.testing(trainer.valid).digests["step"], "valid": trainer.valid.checksum()}
+    if sets := [valid.data for valid in validation_sets(trainer.valid)]:
+        found["scoring"] = " ".join(functions.testing(data).digests["step"] for data in sets)
+        found["valid"] = " ".join(data.checksum() for data in sets)
     return found
 
 
@@ -46,13 +48,11 @@ def settings(trainer: TrainerBase, functions: Functions) -> dict[str, Any]:
         "figures": list(function.figures),
         "shuffling": trainer.train.shuffling(trainer.batch_size) if trainer.shuffle else None,
         "frozen": [path for path, param in trainer.model.named_params().items() if param in frozen] or None,
-        "valid": None if trainer.valid is None else trainer.valid.fingerprint(),
+        "valid": " ".join(valid.data.fingerprint() for valid in validation_sets(trainer.valid)) or None,
     }
-    roles = [{"cost": one.cost, "turns": one.turns} for one in trainer.objectives or ()] or [
-        {"cost": "cost", "turns": 1}
-    ]
-    for index, (optimizer, role) in enumerate(zip(optimizers_of(trainer), roles, strict=True)):
-        found |= {f"optimizer.{index}.{name}": value for name, value in (optimizer.settings() | role).items()}
+    for index, objective in enumerate(objectives_of(trainer)):
+        own = objective.optimizer.settings() | {"cost": objective.cost, "turns": objective.turns}
+        found |= {f"optimizer.{index}.{name}": value for name, value in own.items()}
     return json.loads(json.dumps(found))
 
 

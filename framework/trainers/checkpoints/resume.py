@@ -94,6 +94,7 @@ class Checkpoints:
             return
         groups = contents.variables_by_group(trainer, self._functions)
         arrays = {f"{group}/{name}": array for group in groups for name, array in values_of(groups[group]).items()}
+        arrays |= {f"gathered/{index}": rows for index, rows in enumerate(state.totals.gathered())}
         callbacks = contents.named_callbacks(trainer).items()
         header = saving.header_of(trainer.model) | {
             "script": self._script,
@@ -180,7 +181,8 @@ class Checkpoints:
             raise ValueError(f"{path} is a checkpoint of a run on other training data. {fix}")
         for group in ("model", "noise", "other"):
             assign({name: groups[group][name] for name in saved[group]}, saved[group], source=str(path))
-        self._state.restore(header["run"] | {"stop": Stop.NO})
+        gathered = [saved["gathered"][str(index)] for index in range(len(saved["gathered"]))]
+        self._state.restore(header["run"] | {"stop": Stop.NO}, gathered)
         return saved
 
     def _restore_optimizers(

@@ -1,0 +1,100 @@
+"""Limited-memory BFGS."""
+
+import warnings
+from collections.abc import Mapping
+
+import pytensor.tensor as T
+from pytensor.tensor.random.type import RandomType
+
+from framework._support.arguments import count, real
+from framework.engine.compile.graph import shared_in
+from framework.engine.ops.noise import is_key
+from framework.engine.ops.quasi_newton import PATIENCE, Memory, iteration
+from framework.engine.types import Shared, Tensor
+from framework.optimizers.base import Optimizer, Rate, State, Step
+from framework.optimizers.constraints import like, penalized
+from framework.optimizers.params import Amounts
+from framework.optimizers.state import Batch, Updates, variable, widest_dtype
+
+
+class LBFGS(Optimizer):
+    """L-BFGS (Liu and Nocedal, 1989), for a smooth cost with no noise, on all of the data in one batch.
+
+    A step is one iteration, with a strong Wolfe line search. A Trainer ends its run once `converged` is true. In a
+    hand-written function, pass the cost: `updates(params, grads, cost=cost)`.
+
+    Args:
+        learning_rate: The length that each search tries first, as a multiple of the quasi-Newton step.
+        history: How many past steps estimate the curvature. Each takes twice the params' memory.
+        tolerance: It has converged when no entry of the gradient is larger than this.
+        l2: Add l2 · sum(w²) to the cost: a number, or a dict as for the other optimizers.
+
+    >>> from framework import Dataset, Sequential, Trainer, costs, layers
+    >>> model, optimizer = Sequential([layers.Dense(1)]), LBFGS()
+    >>> data = Dataset([[1.0], [2.0], [3.0]], [3.0, 5.0, 7.0])
+    >>> history = Trainer(model, data, cost=costs.mse, optimizer=optimizer, epochs=100, progress=False).run()
+    >>> optimizer.converged, model.predict([[10.0]]).round(3).tolist()
+    (True, [[21.0]])
+    """
+
+    def __init__(
+        self, learning_rate: Rate = 1.0, *, history: int = 20, tolerance: float = 1e-9, l2: Amounts = None
+    ) -> None:
+        super().__init__(learning_rate, l2=l2)
+        self.history = count(history, "LBFGS: history")
+        self.tolerance = real(tolerance, "LBFGS: tolerance", least=0)
+        self._memory: Memory | None = None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gradient is within `tolerance`, or rounding leaves no way further down."""
+        return self._memory is not None and bool(self._memory.converged.get_value(borrow=True))
+
+    def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        raise TypeError("LBFGS moves all params together, and has no rule for one. Call updates() or deltas().")
+
+    def named_state(self) -> dict[str, Shared]:
+        return super().named_state() | {shared.name: shared for shared in self._memory or ()}
+
+    def reset(self) -> None:
+        super().reset()
+        for shared, value in zip(self._memory, self._empty_memory(), strict=True) if self._memory else ():
+            shared.set_value(value)
+
+    def _empty_memory(self) -> Memory:
+        size = sum(param.get_value(borrow=True).size for param in self._named.values())
+        return Memory.empty(self.history, size, widest_dtype(self._named))
+
+    def _step(
+        self, batch: Batch, conditions: list[Tensor], followed: Mapping[Shared, Tensor]
+    ) -> tuple[dict[Shared, Tensor], Updates]:
+        if conditions or self.average or self.clip_norm or self.clip_value or self.skip_below is not None:
+            raise ValueError("LBFGS searches along the true gradient of one batch, so it takes no option but l2.")
+        if batch.cost is None or batch.cost.ndim:
+            raise ValueError("LBFGS evaluates the scalar cost: pass it, as in updates(params, grads, cost=cost).")
+        if any(is_key(shared) or isinstance(shared.type, RandomType) for shared in shared_in([batch.cost])):
+            warnings.warn(
+                "The cost draws noise, as from Dropout, so each step of LBFGS searches another function and it cannot "
+                "converge. Take the noise out, or use Adam.",
+                stacklevel=2,
+            )
+        if self._memory is None:
+            empty = self._empty_memory()._asdict()
+            self._memory = Memory(*(variable(name, value, value.dtype.name) for name, value in empty.items()))
+        params, amounts = list(self._named.values()), self._l2.resolve(self._named)
+        cost = batch.cost + sum(like(amount, param) * T.square(param).sum() for param, amount in amounts.items())
+        grads = penalized(batch.grads, {}, amounts)
+        deltas, memory = iteration(
+            params, cost, [grads[param] for param in params], self._symbolic_rate(), self._memory, self.tolerance
+        )
+        state = [(self._steps, self._steps + 1), *zip(self._memory, memory, strict=True)]
+        return dict(zip(params, deltas, strict=True)), state
+
+
+def convergence(optimizer: LBFGS) -> str:
+    """Why it has converged, in words."""
+    gradient = optimizer.named_state()["gradient"].get_value()
+    largest = f"The gradient's largest entry is {abs(gradient).max():.2g}"
+    if abs(gradient).max() <= optimizer.tolerance:
+        return f"{largest}."
+    return f"{largest}, and {PATIENCE} steps found no way further down in {gradient.dtype}."
