@@ -10,6 +10,8 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 # The words before a figure that the example prints, and the range that the figure must lie in.
 # With ten classes, chance is an accuracy of 0.1. On the made-up images, an untrained decoder costs 543 nats.
 LEARNED = {
+    "burgers": ("Relative error:", 0, 0.03),  # of the exact solution's size
+    "deep_belief_net": ("Test accuracy:", 0.8, 1),
     "conv_autoencoder": ("per test pixel:", 0, 0.05),  # the mean image gives 0.096
     "csv_to_predictions": ("Validation accuracy:", 0.95, 1),  # three classes
     "denoising_autoencoders": ("pretrained:", 0.9, 1),

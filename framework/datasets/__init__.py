@@ -1,5 +1,6 @@
 """Datasets: from arrays and files to windows of batches on the device."""
 
+from framework.datasets.arranged import by_length, together
 from framework.datasets.dataset import Dataset
 from framework.datasets.named import cifar10, fashion_mnist, mnist, pickled_splits, spirals
 from framework.datasets.sources.source import Field
@@ -13,9 +14,11 @@ __all__ = [
     "MemoryStore",
     "OnlineStore",
     "Window",
+    "by_length",
     "cifar10",
     "fashion_mnist",
     "mnist",
     "pickled_splits",
     "spirals",
+    "together",
 ]

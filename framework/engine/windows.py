@@ -21,6 +21,14 @@ def per_axis(value: PerAxis, rank: int, what: str, *, least: int = 1) -> Ints:
     return tuple(arguments.count(each, what, least=least) for each in _repeated(value, rank, what))
 
 
+def channels_last(rank: int) -> str:
+    order = ", ".join(map(str, [0, *range(2, rank + 2), 1]))
+    return (
+        "The input must be (batch, *spatial axes, channels). If its channels come first, as in PyTorch, write "
+        f"x.transpose({order})."
+    )
+
+
 def _repeated(value: object, times: int, what: str) -> Sequence:
     if not isinstance(value, Sequence) or isinstance(value, str):
         return [value] * times
@@ -146,8 +154,7 @@ class Sliding:
         if count < 1 or size < 1:
             raise ValueError(
                 f"A window of {span} does not fit along spatial axis {axis}, which has {size} entries and "
-                f"{before + after} of padding. Use a smaller window or padding='same', and check that the input is "
-                "(batch, *spatial axes, channels)."
+                f"{before + after} of padding. Use a smaller window or padding='same'. {channels_last(self.rank)}"
             )
         return count
 

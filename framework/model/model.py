@@ -233,6 +233,25 @@ class Model(Layer):
 
         exporting.export(self, path, example, named, exporting.Options(method, raw_columns, labels))
 
+    def activations(
+        self, *inputs: Any, batch_size: int = 256, training: bool = False, method: str = "forward", **named: Any
+    ) -> dict[str, Any]:
+        """The output of every inner layer by path, in the order in which they end. One that is called twice has a list.
+
+        Args:
+            *inputs: As for `predict`.
+            batch_size: As for `predict`.
+            training: As for `predict`.
+            method: As for `predict`.
+            **named: As for `predict`.
+
+        >>> from framework.layers import Dense
+        >>> Sequential([Dense(1, W=2.0), Dense(1, W=5.0)]).activations([[1.0]])
+        {'layers.0': array([[2.]], dtype=float32), 'layers.1': array([[10.]], dtype=float32)}
+        """
+        request = prediction.Request(batch_size, training, prediction.EVERY_LAYER, method)
+        return prediction.predict(self, inputs, named, request)
+
     def save(self, path: PathLike) -> None:
         """Write the params and the state as a safetensors file.
 

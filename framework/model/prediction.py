@@ -15,6 +15,7 @@ from framework.engine.compile import rows
 from framework.engine.compile.graph import BUILDING, with_default_updates
 from framework.engine.ops.checks import BadIndexError
 from framework.engine.ops.noise import is_key
+from framework.engine.run.printing import TOKEN
 from framework.engine.run.runner import Runner
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import applying
@@ -26,6 +27,8 @@ from framework.layers.core.tree import core, describe, layers_in, variables_in
 from framework.layers.preparation.fitted import dataset_batches
 from framework.model import classes, tables
 from framework.model.arguments import Arguments
+
+EVERY_LAYER = "<every layer>"
 
 
 class Request(NamedTuple):
@@ -162,13 +165,15 @@ def _padded_size(size: int, batch_size: int) -> int:
 
 def _updates(model: Layer, result: PassResult, outputs: list[Tensor], training: bool) -> dict[Shared, Tensor]:
     """Noise always moves on. The model's other state does only if the model changes it in testing mode."""
-    own = {variable: new for variable, new in result.updates if is_key(variable) or not training}
+    own = {variable: new for variable, new in result.updates if is_key(variable) or variable is TOKEN or not training}
     held = set(variables_in(model).values()) if training else set()
     updates = with_default_updates(outputs, own)
     return {variable: new for variable, new in updates.items() if is_key(variable) or variable not in held}
 
 
 def _output_of(model: Layer, result: PassResult, layer: Layer | str) -> Any:
+    if layer == EVERY_LAYER:
+        return {path: _output_of(model, result, path) for path in result.layer_outputs if path}
     paths = {id(member): path for path, member in layers_in(model).items()}
     outputs = result.layer_outputs.get(layer if isinstance(layer, str) else paths.get(id(layer), "?"))
     if outputs is None:

@@ -9,6 +9,7 @@ from framework.trainers.history import History
 from framework.trainers.interface import Callback
 from framework.trainers.many import run_all
 from framework.trainers.objective import Objective
+from framework.trainers.rates import RateCurve
 from framework.trainers.trainer import Trainer
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "KeepBest",
     "NotFiniteError",
     "Objective",
+    "RateCurve",
     "ReduceOnPlateau",
     "TensorBoard",
     "TimeLimit",

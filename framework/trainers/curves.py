@@ -1,7 +1,7 @@
 """Drawing histories."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,20 @@ def draw_together(histories: Mapping[str, Any], path: PathLike | None, only: str
     return _figure(titles, draw_panel, "step", path)
 
 
+def draw_rates(
+    rates: Sequence[float], costs: Sequence[float], smoothed: Sequence[float], suggestion: float, path: PathLike | None
+) -> Any:
+    def draw_panel(axes: Any, title: str) -> None:
+        axes.plot(rates, costs, color=_COLOURS["train"], alpha=0.3)
+        axes.plot(rates, smoothed, color=_COLOURS["train"], label="smoothed")
+        axes.axvline(suggestion, color=_COLOURS["valid"], linestyle="--", label=f"suggestion: {suggestion:.2g}")
+        axes.set_xscale("log")
+        if fall := smoothed[0] - min(smoothed):  # the blow-up at the end would flatten the rest
+            axes.set_ylim(min(costs) - fall / 10, smoothed[0] + fall)
+
+    return _figure(["cost"], draw_panel, "learning rate", path)
+
+
 def _require_some(titles: Collection[str], only: str, names: Collection[str]) -> None:
     if not titles:
         raise ValueError(
@@ -69,7 +83,8 @@ def _figure(titles: Collection[str], draw_panel: Callable[[Any, str], None], uni
         axes = figure.add_subplot(rows, columns, index, xlabel=unit)
         axes.set_title(title, parse_math=False)
         draw_panel(axes, title)
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        if axes.get_xscale() == "linear":
+            axes.xaxis.get_major_locator().set_params(integer=True)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if axes.get_legend_handles_labels()[1]:

@@ -9,6 +9,7 @@ import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
 from framework.engine.types import Shared, Tensor
+from framework.layers.core import habits
 from framework.layers.core.nests import tensors
 from framework.metrics import EpochMetric
 from framework.model import fields
@@ -90,7 +91,8 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
     warn_of_padding(name, called, batch, output)
 
     def score(y: Tensor) -> Figure:
-        result = called(y, output, **fields.chosen(called, batch, skip=2))
+        with habits.watching():
+            result = called(y, output, **fields.chosen(called, batch, skip=2))
         figure = weighted(name, result, rows) if called is function else _of_an_epoch(function, result)
         refuse_crossed_rows(name, tensors(figure.sums))
         return figure

@@ -2,17 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as T
 from pytensor.graph.traversal import graph_inputs
 
-from framework.datasets import Dataset, MemoryStore, Window
+from framework.datasets import Dataset, Window
+from framework.datasets.arranged import is_on_device
+from framework.datasets.stores.order import JointWindow, columns_of
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import with_default_updates
 from framework.engine.ops.checks import BadIndexError
@@ -24,12 +26,15 @@ from framework.layers.core.tree import core, params_in, variables_in
 from framework.optimizers import Optimizer
 from framework.trainers import figures
 from framework.trainers.by_updates import check_updates
+from framework.trainers.diagnosis import Replay
 from framework.trainers.figures import Figure
 from framework.trainers.interface import averaged
 from framework.trainers.pacing import StepsPerCall
 from framework.trainers.pitfalls import warn_of_ignored
 from framework.trainers.setup import Descent, ForwardPass
 from framework.trainers.state import Steps, Totals
+
+_REMEDIES = "If values are large, lower the learning rate or clip gradients. Else look for log(0) or sqrt(0)."
 
 
 class NotFiniteError(FloatingPointError):
@@ -45,7 +50,7 @@ class NotFiniteError(FloatingPointError):
     """
 
     problem = ""
-    """What was not finite, at which step, and the likely cause."""
+    """What was not finite, at which step, and where it arose: a row of the data, or a layer, operation and line."""
 
 
 class StepFunction:
@@ -73,6 +78,7 @@ class StepFunction:
         shapes_seen = core(self._model).traces.shapes_seen
         self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, narrow=narrow, finite=finite)
         self._turns = np.zeros(1, int)
+        self._descended: list[tuple[Tensor, list[Shared]]] = []  # each branch's own cost, and the params that it trains
         self._present: Batches | None = None  # of the window that is under way
         warn_of_ignored(self.inputs, self._used, [self._cost] if forward.terms else self._results)
 
@@ -112,11 +118,12 @@ class StepFunction:
 
     def batches(self, window: Window) -> Batches:
         data = [self.layout.data(window.data[name]) for name in self._used]
-        return Batches(data, window.rows, window.shared and self.layout.processes > 1)
+        columns = tuple(columns_of(window, name) for name in self._used) if isinstance(window, JointWindow) else None
+        return Batches(data, window.rows, window.shared and self.layout.processes > 1, columns)
 
     def start_compiling(self, data: Dataset, batch_size: int) -> None:
         """Only rows that are in memory cost nothing to look at beforehand."""
-        for window in data.windows(batch_size, seed=None) if isinstance(data.store, MemoryStore) else ():
+        for window in data.windows(batch_size, seed=None) if is_on_device(data) else ():
             with suppress(Exception):  # raised again, in its place in the run, by the step that needs this program
                 self.loop.start_compiling(self.batches(window))
 
@@ -124,8 +131,11 @@ class StepFunction:
         """The branch that each of these steps takes."""
         return self._turns[steps % len(self._turns)]
 
-    def run(self, window: Window, start: int, count: int, step: int, source: str) -> Outcome:
-        """Take up to `count` batches of a window from `start`, after `step` steps in all. `source` names the data."""
+    def run(self, window: Window, start: int, count: int, step: int, source: str, *, explain: bool = True) -> Outcome:
+        """Take up to `count` batches of a window from `start`, after `step` steps in all. `source` names the data.
+
+        With `explain`, a step that is not finite is run again to find where that arose, which takes a compilation.
+        """
         if start == 0 or self._present is None or self._present.rows is not window.rows:
             self._present = self.batches(window)
         batches = self._present
@@ -135,48 +145,76 @@ class StepFunction:
         if start + done == len(window.rows):
             self._present = None
 
-        def batch(index: int) -> tuple[list[np.ndarray], np.ndarray]:
+        def batch(index: int) -> _Batch:
             numbers = window.source_rows[start + index]
-            all_numbers = np.concatenate(processes.gathered(numbers)) if batches.own_rows else numbers
-            return batches.on_host(start + index), all_numbers
+            rows = {name: numbers[slice(*columns_of(window, name))] for name in self.inputs}
+            if batches.own_rows:
+                rows = dict.fromkeys(rows, np.concatenate(processes.gathered(numbers)))
+            return _Batch(dict(zip(self._used, batches.on_host(start + index), strict=True)), rows, source)
 
-        if outcome.error or outcome.not_finite:
-            return replace(outcome, error=self._error(outcome, *batch(done), source, step + done + 1))
+        if outcome.error:
+            return replace(outcome, error=batch(done).located(outcome.error))
+        if outcome.not_finite:
+            return replace(outcome, error=self._not_finite(outcome.not_finite, batch(done), step + done, explain))
         # Only a testing step goes on after such a cost.
         is_finite = np.isfinite(outcome.outputs[:, 0])
-        if not is_finite.all() and (cause := self._bad_value(*batch(int(is_finite.argmin())), source)):
+        if not is_finite.all() and (cause := batch(int(is_finite.argmin())).bad_value(self._used, self._model.dtype)):
             warnings.warn(f"The cost is not finite. {cause}", stacklevel=2)
         return outcome
 
-    def _bad_value(self, batch: list[np.ndarray], rows: np.ndarray, source: str) -> str | None:
-        for name, values in zip(self._used, batch, strict=True):
-            with np.errstate(over="ignore"):
-                bad = np.argwhere(~np.isfinite(values.astype(self._model.dtype)))
-            if len(bad):
-                return (
-                    f"The field {name!r} holds {values[tuple(bad[0])]} in row {rows[bad[0][0]]} of {source}: mend it."
-                )
-        return None
-
-    def _error(self, outcome: Outcome, batch: list[np.ndarray], rows: np.ndarray, source: str, step: int) -> Exception:
-        if isinstance(outcome.error, BadIndexError):
-            return outcome.error.located(rows, source)
-        if outcome.error:
-            outcome.error.add_note(f"In the batch of the rows {np.array2string(rows, threshold=8)} of {source}.")
-            return outcome.error
+    def _not_finite(self, spoilt: list[Shared | None], batch: "_Batch", steps_before: int, explain: bool) -> Exception:
         paths = {None: "the cost"} | {variable: path for path, variable in variables_in(self._model).items()}
-        names = [paths.get(variable, str(variable)) for variable in outcome.not_finite]
-        what = names[0] if outcome.not_finite == [None] else f"the gradient or the update of {', '.join(names[:4])}"
-        cause = self._bad_value(batch, rows, source) or (
-            "The batch's data is finite: lower the learning rate, clip the gradients, or look for log(0) or sqrt(0)."
-        )
-        problem = f"At step {step}, {what} is not finite. {cause}"
+        names = [paths.get(variable, str(variable)) for variable in sorted(spoilt, key=lambda one: one not in paths)]
+        what = names[0] if spoilt == [None] else f"the gradient or the update of {', '.join(names[:4])}"
+        found = self._origin(spoilt, batch, int(self.turns(np.array(steps_before)))) if explain else None
+        fields = [name for name, variable in self._used.items() if variable is found] or self._used
+        cause = batch.bad_value(fields, self._model.dtype)
+        if isinstance(found, str) or cause is None:  # a value in the data may be padding that does no harm
+            cause = ("" if cause else "The batch's data is finite. ") + (found or "") + _REMEDIES
+        problem = f"At step {steps_before + 1}, {what} is not finite. {cause}"
         error = NotFiniteError(
             f"{problem} The model holds the weights from before this step. To leave out such steps, pass "
             "skip_nonfinite=True."
         )
         error.problem = problem
         return error
+
+    def _origin(self, spoilt: list[Shared | None], batch: "_Batch", turn: int) -> Tensor | str | None:
+        replay = Replay(self._model, {variable: batch.values[name] for name, variable in self._used.items()})
+        updates = {variable: value for variable, value in self._branches[turn].updates.items() if variable in spoilt}
+        cost, params = self._descended[turn] if updates and self._descended else (self._cost, [])
+        try:
+            return replay.explain(cost, params, updates)
+        except MemoryError:
+            return "There is not enough memory to find where it arose: try a smaller batch_size. "
+
+
+class _Batch(NamedTuple):
+    """A step's values and the numbers of their rows, by field, for its error. `source` names the data."""
+
+    values: dict[str, np.ndarray]
+    rows: dict[str, np.ndarray]
+    source: str
+
+    def bad_value(self, fields: Iterable[str], dtype: str) -> str | None:
+        for name in fields:
+            with np.errstate(over="ignore"):
+                bad = np.argwhere(~np.isfinite(self.values[name].astype(dtype)))
+            if len(bad):
+                value, row = self.values[name][tuple(bad[0])], self.rows[name][bad[0][0]]
+                return f"The field {name!r} holds {value} in row {row} of {self.source}: mend it."
+        return None
+
+    def located(self, error: Exception) -> Exception:
+        """With several datasets, the rows of each that has a field of the failed check's length."""
+        by_dataset = {rows.tobytes(): (name, rows) for name, rows in reversed(self.rows.items())}
+        (_, first), *others = reversed(by_dataset.values())
+        if not isinstance(error, BadIndexError):
+            error.add_note(f"In the batch of the rows {np.array2string(first, threshold=8)} of {self.source}.")
+            return error
+        fitting = [(name, rows) for name, rows in others if rows.shape == error.shape[:1]]
+        also = "".join(f" (or row {rows[error.position[0]]} of {name!r})" for name, rows in fitting)
+        return error.located(first, self.source + also)
 
 
 class TrainingFunction(StepFunction):
@@ -200,6 +238,7 @@ class TrainingFunction(StepFunction):
             sizes = figures.sizes(self.params if forward.task.layer_stats else {}, {}, forward.rows)
             by_branch = [forward.figures | {name: size for name, size in sizes.items() if name.endswith(".rms")}]
         super().__init__(forward, by_branch, updates or [forward.updates], layout)
+        self._descended = [(descent.cost, list(descent.grads)) for descent in descents]
         self._turns = np.repeat(np.arange(len(by_branch)), [descent.turns for descent in descents] or 1)
 
 

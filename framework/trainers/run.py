@@ -152,7 +152,9 @@ class Run:
         limits = [self._steps_per_call.start(), *(period - state.step % period for period in periods_of(trainer))]
         if trainer.max_steps is not None:
             limits.append(trainer.max_steps - state.step)
-        outcome = function.run(window, start, min(limits), state.step, "the training data")
+        outcome = function.run(
+            window, start, min(limits), state.step, "the training data", explain=is_reported(trainer)
+        )
         taken = len(outcome.outputs)
         state.totals.add(function.split(outcome))
         state.step, state.step_in_epoch = state.step + taken, state.step_in_epoch + taken
@@ -237,6 +239,11 @@ def total_steps(trainer: TrainerBase) -> int | None:
     if trainer.epochs is not None and batches is not None:
         totals.append(trainer.step + (trainer.epochs - trainer.epoch) * batches - trainer.step_in_epoch)
     return min((total for total in totals if total is not None), default=None)
+
+
+def is_reported(trainer: TrainerBase) -> bool:
+    """Whether the user would hear of a step that is not finite."""
+    return not (trainer.skip_nonfinite and trainer.skipped_steps)
 
 
 def skip_or_raise(trainer: TrainerBase, error: Exception) -> None:

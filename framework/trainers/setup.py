@@ -174,6 +174,7 @@ class Descent:
     deltas: dict[Shared, Tensor]
     optimizer_updates: dict[Shared, Tensor]
     turns: int
+    cost: Tensor
 
 
 def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> Descent:
@@ -193,7 +194,7 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
     options: dict[str, Any] = {"other_terms": terms[1:]} if terms[1:] else {}
     options |= {"layer_state": state} if optimizer.average_state else {}
     deltas, updates = optimizer.deltas(params, terms[0][0], cost=terms[0][1], weight=terms[0][2], **options)
-    return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(updates), objective.turns)
+    return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(updates), objective.turns, cost)
 
 
 def _by_divisor(forward: ForwardPass, names: Sequence[str]) -> list[list[str]]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.datasets import Dataset, MemoryStore
+from framework.datasets import Dataset
+from framework.datasets.arranged import is_on_device, rows_per_epoch
 from framework.engine.run.epochs import EpochsLoop, Part
 from framework.engine.run.loop import Outcome
 from framework.layers.core.tree import core
@@ -30,7 +31,7 @@ class Epoch(NamedTuple):
 class ShortEpochs:
     def __init__(self, trainer: TrainerBase, functions: Functions) -> None:
         self._trainer, self._functions = trainer, functions
-        self._loop: tuple[list[StepFunction], EpochsLoop] | None = None  # for these functions in turn
+        self._loop: tuple[object, EpochsLoop] | None = None  # with what it was made for
         self._wait_until = 0  # the epoch, after a call that failed
 
     def count(self, steps: int) -> int:
@@ -62,10 +63,11 @@ class ShortEpochs:
             functions += [testing] * (len(parts) - ends[-1])
             ends.append(len(parts))
         optimizers = optimizers_of(trainer)
-        if self._loop is None or self._loop[0] != functions:
+        fetching, until = [part.batches.fetching for part in parts], converging(trainer)
+        if self._loop is None or self._loop[0] != (functions, fetching, until):
             counters = [optimizer.named_state()["steps"] for optimizer in optimizers]
-            until = one.named_state()["converged"] if (one := converging(trainer)) else None
-            self._loop = functions, EpochsLoop([function.loop for function in functions], counters, until)
+            loops, flag = [function.loop for function in functions], until.named_state()["converged"] if until else None
+            self._loop = (functions, fetching, until), EpochsLoop(loops, fetching, counters, flag)
         with core(trainer.model).traces.updating:
             taken = self._loop[1].run(parts, self._capacity())
         if taken is None:
@@ -87,14 +89,13 @@ class ShortEpochs:
         swaps_weights = trainer.valid is not None and any(one.average for one in optimizers_of(trainer))
         if saves_each_epoch or swaps_weights or not all(map(_can_wait, trainer.callbacks)):
             return False
-        in_memory = all(isinstance(data.store, MemoryStore) for data in self._datasets())
-        return in_memory and self._functions.training().layout.count == 1
+        return all(map(is_on_device, self._datasets())) and self._functions.training().layout.count == 1
 
     def _datasets(self) -> list[Dataset]:
         return [self._trainer.train, *(valid.data for valid in validation_sets(self._trainer.valid))]
 
     def _capacity(self) -> int:
-        return EpochsLoop.capacity(sum(map(len, self._datasets())))
+        return EpochsLoop.capacity(sum(rows_per_epoch(data, self._trainer.batch_size) for data in self._datasets()))
 
     def _parts(self, function: StepFunction, data: Dataset, count: int, seed: int | None) -> Iterator[Part]:
         """The full batches of each epoch, and then the short one."""

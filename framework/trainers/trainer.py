@@ -10,7 +10,9 @@ import numpy as np
 
 from framework._support.arguments import count
 from framework.datasets import Dataset, Field, Window
+from framework.datasets.arranged import Together
 from framework.datasets.schema import check_schema, updated
+from framework.datasets.stores.order import JointWindow
 from framework.engine.run.devices import Layout
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.tree import describe
@@ -26,7 +28,8 @@ from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.history import History
 from framework.trainers.interface import Callback, TrainerBase, has_cost, objectives_of, optimizers_of
 from framework.trainers.objective import Objective
-from framework.trainers.run import Run, skip_or_raise
+from framework.trainers.rates import RateCurve, sweep
+from framework.trainers.run import Run, is_reported, skip_or_raise
 from framework.trainers.setup import BatchType, ForwardPass, Task, build_deltas, gather_params, merge_updates
 from framework.trainers.state import Totals
 from framework.trainers.validation import validation_sets
@@ -207,6 +210,22 @@ class Trainer(TrainerBase):
             )
         return self.__functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
 
+    def find_learning_rate(self, *, low: float = 1e-6, high: float = 10.0, steps: int = 100) -> RateCurve:
+        """Train at a rising rate until the cost blows up, and then put the model and the optimizer back as they were.
+
+        Args:
+            low: The first rate.
+            high: The last rate.
+            steps: The number of updates, each at its own rate.
+
+        >>> from framework import Sequential, costs, datasets, layers
+        >>> trainer = Trainer(Sequential([layers.Dense(3)]), datasets.spirals(128), cost=costs.cross_entropy)
+        >>> curve = trainer.find_learning_rate()
+        >>> figure = curve.plot("rates.png")
+        >>> trainer.optimizer.learning_rate = curve.suggestion
+        """
+        return sweep(self, self.__functions.training(), low, high, steps)
+
     def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
         """Take one step on one batch, and return its figures.
 
@@ -222,7 +241,7 @@ class Trainer(TrainerBase):
         """
         batch_type, window = self.__as_window(arrays, named)
         function, totals = self.__functions.training(batch_type), Totals()
-        outcome = function.run(window, 0, 1, self.step, "the batch")
+        outcome = function.run(window, 0, 1, self.step, "the batch", explain=is_reported(self))
         if outcome.error:
             skip_or_raise(self, outcome.error)
         self.step += 1
@@ -252,13 +271,18 @@ class Trainer(TrainerBase):
         given = dict(zip(unnamed, arrays, strict=False)) | named
         data = {name: np.asarray(fields.as_rows(given[name], name)) for name in known if name in given}
         lengths = {name: len(array) if array.ndim else 0 for name, array in data.items()}
-        if len(set(lengths.values())) > 1 or 0 in lengths.values():
+        parts = {name: self.train.part_of(name) if isinstance(self.train, Together) else "" for name in data}
+        if len({(parts[name], lengths[name]) for name in data}) > len(set(parts.values())) or 0 in lengths.values():
             raise ValueError(
                 f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
             )
         types = tuple((name, Field(_dtype_name(array.dtype), array.shape[1:])) for name, array in data.items())
         rows = np.arange(max(lengths.values()))[None]
-        return BatchType(types, tuple(self.train.static.items())), Window(data, rows, rows)
+        window = Window(data, rows, rows)
+        if isinstance(self.train, Together):
+            window = JointWindow(*window)
+            window.columns = {name: (0, length) for name, length in lengths.items()}
+        return BatchType(types, tuple(self.train.static.items())), window
 
     def __prepare_model(self) -> None:
         """Give the model the data's schema, measure the sample weights, and fit its preparation layers."""

@@ -107,7 +107,10 @@ class MemoryFeed(Source):
     def windows(self, epoch: Epoch) -> Generator[Window, None, None]:
         order = epoch.order(self.size)
         for rows, shared in epoch.batched(order(epoch.start * epoch.batch_size, self.size)):
-            yield Window(self._values(), self._locate(rows), rows, shared)
+            yield self.window(rows, shared)
+
+    def window(self, rows: np.ndarray, shared: bool = False) -> Window:
+        return Window(self._values(), self._locate(rows), rows, shared)
 
     def _locate(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.index is None else self.index[rows]

@@ -29,6 +29,16 @@ class Window(NamedTuple):
     shared: bool = False
 
 
+class JointWindow(Window):
+    """Of several datasets, whose row numbers lie side by side. Each field takes its own run of `columns`."""
+
+    columns: dict[str, tuple[int, int]]
+
+
+def columns_of(window: Window, field: str) -> tuple[int, int]:
+    return window.columns[field] if isinstance(window, JointWindow) else (0, window.rows.shape[1])
+
+
 class Epoch(NamedTuple):
     """Which batches to give: the arguments of `Dataset.windows`."""
 

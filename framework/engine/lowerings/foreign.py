@@ -110,14 +110,14 @@ def _if_inexact(value: Value) -> np.dtype:
     return value.dtype if value.dtype.kind in "fc" else np.dtype("bool")
 
 
-def call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[Value]:
-    """A node's results from its Op's Python code, which XLA calls."""
+def call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...], *, is_expected: bool = False) -> list[Value]:
+    """A node's results from its Op's Python code, which XLA calls. Unless that `is_expected`, there is a notice."""
     shapes = _output_shapes(node, trace, inputs)
     dtypes = [np.dtype(variable.type.dtype) for variable in node.outputs]
     layouts = [
         (value.shape, value.dtype, variable.type.dtype) for value, variable in zip(inputs, node.inputs, strict=True)
     ]
-    if type(node.op) not in _announced:
+    if not is_expected and type(node.op) not in _announced:
         _announced.add(type(node.op))
         message = (
             f"{node.op} has no XLA lowering, so each step calls its Python code. That is slower, and just as right."

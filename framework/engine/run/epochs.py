@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.engine.compile.program import Program
 from framework.engine.run import memory
-from framework.engine.run.loop import Batches, Loop, Outcome, stayed_finite
+from framework.engine.run.loop import Batches, Fetching, Loop, Outcome, stayed_finite
 from framework.engine.types import Shared, Value
 
 _MOST_EPOCHS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 512, 1 << 18, 1 << 22
@@ -27,18 +27,25 @@ class EpochsLoop:
 
     Args:
         loops: In the order in which an epoch runs them.
+        fetching: How each of them takes its batches.
         watched: Variables whose value at the end of each epoch is wanted.
         until: A boolean variable. The epoch that leaves it true is the call's last.
     """
 
-    def __init__(self, loops: Sequence[Loop], watched: Sequence[Shared], until: Shared | None = None) -> None:
-        self._loops, self._watched = loops, watched
+    def __init__(
+        self,
+        loops: Sequence[Loop],
+        fetching: Sequence[Fetching],
+        watched: Sequence[Shared],
+        until: Shared | None = None,
+    ) -> None:
+        self._loops, self._fetching, self._watched = loops, fetching, watched
         self._state = list(dict.fromkeys(variable for loop in loops for variable in loop.state))
         self._variables = list(dict.fromkeys([*self._state, *(v for loop in loops for v in loop.variables), *watched]))
         wiring = [tuple(map(self._variables.index, group)) for group in (watched, *(loop.variables for loop in loops))]
         self._until = None if until is None else self._state.index(until)
         identities = [loop.identity for loop in loops]
-        identity = ("epochs", self._until, *identities, *wiring) if all(identities) else None
+        identity = ("epochs", self._until, *fetching, *identities, *wiring) if all(identities) else None
         self._program = Program(self._epochs, identity, is_training=True)
 
     @staticmethod
@@ -79,8 +86,10 @@ class EpochsLoop:
         def epoch(index: Value, state: list[Value]) -> Any:
             values, results, shapes = first | dict(zip(self._state, state, strict=True)), [], []
             # The counts are arguments. Were a loop known to take one step, XLA would unroll it and round otherwise.
-            for count, loop, plan, fields in zip(counts[1:], self._loops, plans, data, strict=True):
-                last, rows, _, own = loop.steps(False, count, plan[index], *map(values.get, loop.variables), *fields)
+            for count, loop, how, plan, fields in zip(
+                counts[1:], self._loops, self._fetching, plans, data, strict=True
+            ):
+                last, rows, _, own = loop.steps(how, count, plan[index], *map(values.get, loop.variables), *fields)
                 values.update(zip(loop.state, last, strict=True))
                 results.append(rows)
                 shapes.append(own)

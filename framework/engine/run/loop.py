@@ -49,12 +49,27 @@ class Outcome:
     not_finite: list[Shared | None] = field(default_factory=list)  # None stands for the cost
 
 
+class Fetching(NamedTuple):
+    """How a program takes a batch from the data, as `Batches` describes it."""
+
+    own_rows: bool
+    columns: tuple[tuple[int, int], ...] | None
+
+
 class Batches(NamedTuple):
-    """Batch `i` is `data[field][rows[i]]`. With `own_rows`, each process has only its part of each batch."""
+    """Batch `i` is `data[field][rows[i]]`. With `own_rows`, each process has only its part of each batch.
+
+    With `columns`, each field takes only its own run of the columns of `rows`.
+    """
 
     data: Sequence[Any]
     rows: np.ndarray
     own_rows: bool = False
+    columns: tuple[tuple[int, int], ...] | None = None
+
+    @property
+    def fetching(self) -> Fetching:
+        return Fetching(self.own_rows, self.columns)
 
     @property
     def capacity(self) -> int:
@@ -63,14 +78,19 @@ class Batches(NamedTuple):
 
     def plan(self, rows: np.ndarray, turns: np.ndarray, capacity: int) -> np.ndarray:
         """One array of each step's turn and rows. It has a spare step, since each step fetches the next one's batch."""
-        dtype = "int64" if self.data and len(self.data[0]) >= 2**31 else "int32"
+        dtype = "int64" if any(len(x) >= 2**31 for x in self.data) else "int32"
         plan = np.zeros((*rows.shape[:-2], capacity + 1, rows.shape[-1] + 1), dtype)
         plan[..., : turns.shape[-1], 0], plan[..., : turns.shape[-1], 1:] = turns, rows
         return plan
 
     def on_host(self, index: int) -> list[np.ndarray]:
-        batch = [(memory.to_host(x) if isinstance(x, jax.Array) else x)[self.rows[index]] for x in self.data]
+        fields = _with_rows(self.data, self.rows[index], self.columns)
+        batch = [(memory.to_host(x) if isinstance(x, jax.Array) else x)[rows] for x, rows in fields]
         return [np.concatenate(processes.gathered(part)) for part in batch] if self.own_rows else batch
+
+
+def _with_rows(data: Sequence[Any], rows: Any, columns: Sequence[tuple[int, int]] | None) -> list[tuple[Any, Any]]:
+    return [(x, rows if columns is None else rows[slice(*columns[field])]) for field, x in enumerate(data)]
 
 
 class Loop:
@@ -99,7 +119,7 @@ class Loop:
                 )
         self._shapes_seen, self.field_count = shapes_seen, len(inputs)
         self._has_fixed_shapes = all(None not in variable.type.shape for variable in self.variables)
-        self._programs: dict[bool, Program] = {}
+        self._programs: dict[Fetching, Program] = {}
 
     @cached_property
     def identity(self) -> Hashable | None:
@@ -143,14 +163,14 @@ class Loop:
 
     def start_compiling(self, batches: Batches) -> None:
         arguments = self._arguments(batches, 0, np.zeros(1, int), memory.read_all(self.variables))
-        self._program(batches.own_rows).start_compiling(*arguments)
+        self._program(batches.fetching).start_compiling(*arguments)
 
-    def _program(self, own_rows: bool) -> Program:
-        if own_rows not in self._programs:
-            body, identity = partial(self.steps, own_rows), self.identity and (self.identity, own_rows)
+    def _program(self, fetching: Fetching) -> Program:
+        if fetching not in self._programs:
+            body, identity = partial(self.steps, fetching), self.identity and (self.identity, fetching)
             shardings = self._layout.jit_options()
-            self._programs[own_rows] = Program(body, identity, self._shapes_seen, is_training=True, **shardings)
-        return self._programs[own_rows]
+            self._programs[fetching] = Program(body, identity, self._shapes_seen, is_training=True, **shardings)
+        return self._programs[fetching]
 
     def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
         plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity)
@@ -161,7 +181,7 @@ class Loop:
         arguments = self._arguments(batches, start, turns, values)
         varying = [arguments[1], *batches.data] if self._has_fixed_shapes else None
         try:
-            state, results, finite, shapes = self._program(batches.own_rows)(*arguments, varying=varying)
+            state, results, finite, shapes = self._program(batches.fetching)(*arguments, varying=varying)
         except Untraceable as error:
             raise ValueError(
                 f"The model cannot be compiled, because {error}. Keep shapes fixed: multiply by a mask instead of "
@@ -183,7 +203,7 @@ class Loop:
         apply_updates(list(branch.updates), state)
         return replace(taken, outputs=np.vstack([taken.outputs, np.concatenate([np.ravel(x) for x in outputs])]))
 
-    def steps(self, own_rows: bool, count: Value, plan: Value, *arrays: Value) -> Any:
+    def steps(self, fetching: Fetching, count: Value, plan: Value, *arrays: Value) -> Any:
         """Traced by JAX: `count` steps of a plan, from the values of `variables` and then the data.
 
         Gives the last state, a row of results for each step, whether the state stayed finite, and the outputs' shapes.
@@ -194,7 +214,8 @@ class Loop:
 
         def fetch(i: Value) -> tuple[Value, list[Value]]:
             entry = jax.lax.dynamic_index_in_dim(plan, i, keepdims=False, allow_negative_indices=False)
-            return entry[0], [self._layout.batch(values, entry[1:], own_rows) for values in data]
+            fields = _with_rows(data, entry[1:], fetching.columns)
+            return entry[0], [self._layout.batch(values, rows, fetching.own_rows) for values, rows in fields]
 
         @jax.jit  # so that it is traced once, for both the width of the results and the loop
         def step(state: list[Value], turn: Value, batch: list[Value]) -> tuple[list[Value], Value, Shapes]:

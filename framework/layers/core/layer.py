@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 import pytensor.tensor as T
 
+from framework._support.arguments import real
 from framework.engine.types import Shared, Tensor
 from framework.initializers import glorot_uniform
-from framework.layers.core import applying, building, freezing, passes, staleness, tree, variables
+from framework.layers.core import applying, building, copying, freezing, habits, passes, staleness, tree, variables
 from framework.layers.core.nests import tensors
 from framework.layers.core.passes import Pass, PassResult
 from framework.layers.core.randomness import Rng
@@ -114,7 +115,12 @@ class Layer(Node, metaclass=_Assembled):
         def __getattribute__(self, name: str) -> Any:
             if name in PER_PASS and (active := passes.current.get()) is not None:
                 return getattr(active.state_of(self), name)
-            value = object.__getattribute__(self, name)
+            try:
+                value = object.__getattribute__(self, name)
+            except AttributeError as error:
+                if name in habits.OF_MODELS and error.name == name:
+                    error.args = (f"{type(self).__name__} has no attribute {name!r}. {habits.OF_MODELS[name]}",)
+                raise
             reads = staleness.reads.get()
             if reads is not None and not core(self).assembling:
                 reads[id(self)], reads[id(value)] = self, value
@@ -166,6 +172,59 @@ class Layer(Node, metaclass=_Assembled):
         """
         staleness.outdate(self)
         return applying.trace(self, method, inputs, named, training=training, learning=training)
+
+    def print(self, *items: Any, when: Any = True) -> None:
+        """In `forward`: print a line each time that the compiled graph runs, with the values of any tensors.
+
+        Args:
+            *items: Tensors, text or other values, as for Python's `print`.
+            when: A scalar, which may be symbolic. The line is printed only if it is true.
+
+        >>> from framework import Model
+        >>> class Net(Model):
+        ...     def forward(self, x):
+        ...         self.print("largest:", x.max(), when=x.max() > 1)
+        ...         return x
+        >>> y = Net().predict([1.0, 2.0])
+        largest: 2.0
+        """
+        if (active := passes.current.get()) is None:
+            raise RuntimeError(f"{describe(self)}.print works only during a pass. Use it in forward.")
+        active.print(self, items, when)
+
+    def copy_weights(self, source: "Layer", share: Any = 1.0) -> Self:
+        """Take the params and the state of a layer of the same structure, in one compiled call. Frozen ones change too.
+
+        Inside `forward` or `costs`, it becomes an update of each training step, from the weights before that step.
+
+        Args:
+            source: The layer or model to take them from.
+            share: How far to move, from 0 to 1: new = old + share · (source's - old). Inside a pass it may be symbolic.
+
+        >>> from framework import Sequential, layers
+        >>> online = Sequential([layers.Dense(1, W=4.0)]).build(np.ones((1, 1)))
+        >>> target = Sequential([layers.Dense(1, W=0.0)]).copy_weights(online, 0.25)
+        >>> target.params[0].get_value()
+        array([[1.]], dtype=float32)
+        """
+        if not isinstance(source, Layer):
+            raise TypeError(f"copy_weights takes a layer or a model, not {source!r}. For a file, use load().")
+        active = passes.current.get()
+        if active is None or not isinstance(share, Tensor):
+            share = real(share, "copy_weights: share", least=0, most=1)
+        is_new = active is None and core(self).built_at is None
+        if is_new and (first := core(source).built_for) and first["forward"]:
+            named = {name: building.decode(value) for name, value in first["kwargs"].items()}
+            self.trace(*building.decode(first["args"]), **named)
+        source._require_built()
+        self._require_built()
+        pairs = copying.paired(self, source)
+        if active is None:
+            copying.blend_now(self, pairs, share)
+        elif active.learning:
+            for own, other in pairs:
+                active.assign(self, own, copying.blended(active.latest(own), active.latest(other), share))
+        return self
 
     def add_param(self, shape: int | Sequence[int | None], init: Any = None) -> Any:
         """Make a shared variable that is trained and saved.

@@ -1,7 +1,7 @@
 """A pass: one run of a model's `forward` on symbolic inputs, which gathers what its layers update and report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -15,7 +15,9 @@ from framework.engine import internals
 from framework.engine.compile.graph import float_type
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.ops.noise import advance
+from framework.engine.run.printing import TOKEN, printed
 from framework.engine.types import Shared, Tensor
+from framework.layers.core import habits
 from framework.layers.core.freezing import is_frozen
 from framework.layers.core.nests import map_tensors, tensors
 from framework.layers.core.tree import Node, attributes, core, describe, join, own_variables
@@ -82,7 +84,7 @@ class Pass:
         """Run `body`, which applies the root to `inputs`."""
         token = current.set(self)
         try:
-            with float_type(dtype):
+            with float_type(dtype), habits.watching():
                 self._find_layers()
                 self._settle(inputs)
                 output = body(self)
@@ -132,6 +134,18 @@ class Pass:
         self._draws[key] += 1
         self._note_effect(f"{describe(layer)} draws noise", advanced)
         return advanced
+
+    def print(self, layer: Node, items: Sequence[Any], when: Any) -> None:
+        self._note_effect(f"{describe(layer)} prints")
+        self._updates[TOKEN] = self._settle(printed(self.latest(TOKEN), items, when))
+
+    def assign(self, layer: Node, variable: Shared, value: Tensor) -> None:
+        """An update that holds for a frozen variable too."""
+        self._note_effect(f"{describe(layer)} makes an update")
+        self._updates[variable] = self._settle(value)
+
+    def latest(self, variable: Shared) -> Tensor:
+        return self._updates.get(variable, variable)
 
     def _note_effect(self, effect: str, key: Tensor | None = None) -> None:
         # Noise of a fixed shape that is drawn in a scan gives the very graph of noise that was drawn before it.

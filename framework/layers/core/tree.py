@@ -49,6 +49,7 @@ class Traces:
     shortcuts: dict[Any, Any] = field(default_factory=dict)
     runs_ended: int = 0  # with checkpoints, in this process: the number of the script's present phase
     ended_in: Path | None = None  # the last one's checkpoint
+    blend: Any = None  # the pairs of variables of the last `copy_weights`, with its program
     shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
     updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
 

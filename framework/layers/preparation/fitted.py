@@ -291,6 +291,10 @@ def rows_per_batch(shapes: Sequence[Sequence[int | None]]) -> int:
 
 def dataset_batches(data: Any, fields: Sequence[str], size: int) -> Batches:
     """Some fields of a Dataset in its own order. Layers do not import the datasets, so the type is not named."""
+    if hasattr(data, "in_stored_order"):  # its windows are arranged in another
+        for batch, numbers in data.in_stored_order(size):
+            yield {name: batch[name] for name in fields if name in batch}, numbers
+        return
     with closing(data.windows(size, seed=None)) as windows:
         for window in windows:
             for rows, numbers in zip(window.rows, window.source_rows, strict=True):

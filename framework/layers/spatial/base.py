@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import pytensor.tensor as T
 
+from framework.engine.compile.graph import shared_in
 from framework.engine.types import Tensor
-from framework.engine.windows import Sliding
+from framework.engine.windows import Sliding, channels_last
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe
+from framework.layers.core.tree import core, describe, is_param
 from framework.layers.inputs import floating, real_steps, require_shape
 
 _AXES = {
@@ -25,7 +26,16 @@ class Spatial(Layer):
         """`x` as floats, if it has this layer's number of spatial axes."""
         remedy = "For a single channel, add the axis with x[..., None]." if x.ndim == self._rank + 1 else ""
         require_shape(self, x, x.ndim == self._rank + 2, _AXES[self._rank], remedy)
+        if core(self).assembling and _looks_channels_first(x):
+            warnings.warn(f"{describe(self)} gets the shape {x.type.shape}. {channels_last(self._rank)}", stacklevel=2)
         return floating(x, self.dtype)
+
+
+def _looks_channels_first(x: Tensor) -> bool:
+    """Whether data that no layer has worked on has a first axis like grey or colour, and then a square."""
+    _, first, *rest = x.type.shape
+    is_square = len(rest) > 1 and rest[-1] == rest[-2] and (rest[-1] or 0) > 4
+    return first in (1, 3) and is_square and not any(map(is_param, shared_in([x])))
 
 
 class OverTime(Spatial):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.engine.run.printing import TOKEN
 from framework.engine.types import Shared
 from framework.layers.core.freezing import frozen_variables
 from framework.layers.core.randomness import named_keys
@@ -24,7 +25,7 @@ def variables_by_group(
     groups = {"model": trainer.model.named_variables(), "noise": named_keys(trainer.model, wanted_keys)}
     groups |= {f"optimizer.{index}": one.named_state() for index, one in enumerate(optimizers_of(trainer))}
     # What a step updates and no layer holds, such as Theano's random streams, is known by its place in the graph.
-    known = {variable for group in groups.values() for variable in group.values()}
+    known = {variable for group in groups.values() for variable in group.values()} | {TOKEN}
     others = [variable for variable in dict.fromkeys(updated) if variable not in known]
     return groups | {"other": {str(index): variable for index, variable in enumerate(others)}}
 
