@@ -53,9 +53,7 @@ def in_torch(model, data, iterations, history):
 
 def in_framework(model, data, goal, iterations, history):
     program.recent.clear()
-    trainer = Trainer(
-        model, data, optimizer=LBFGS(history=history), batch_size=len(data), shuffle=False, progress=False
-    )
+    trainer = Trainer(model, data, optimizer=LBFGS(history=history), batch_size=len(data), progress=False)
     seconds = 0.0
     for trainer.epochs in range(500, 2 * iterations + 1, 100):
         started = time.perf_counter()

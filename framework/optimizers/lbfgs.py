@@ -1,7 +1,7 @@
 """Limited-memory BFGS."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pytensor.tensor as T
 from pytensor.tensor.random.type import RandomType
@@ -13,7 +13,7 @@ from framework.engine.ops.quasi_newton import PATIENCE, Memory, iteration
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.base import Optimizer, Rate, State, Step
 from framework.optimizers.constraints import like, penalized
-from framework.optimizers.params import Amounts
+from framework.optimizers.params import Amounts, Grads, Params
 from framework.optimizers.state import Batch, Updates, variable, widest_dtype
 
 
@@ -58,17 +58,27 @@ class LBFGS(Optimizer):
 
     def reset(self) -> None:
         super().reset()
-        for shared, value in zip(self._memory, self._empty_memory(), strict=True) if self._memory else ():
-            shared.set_value(value)
+        if self._memory is not None:
+            for shared, value in zip(self._memory, self._empty_memory(self._memory.extras.type.shape[0]), strict=True):
+                shared.set_value(value)
 
-    def _empty_memory(self) -> Memory:
+    def _empty_memory(self, extras: int) -> Memory:
         size = sum(param.get_value(borrow=True).size for param in self._named.values())
-        return Memory.empty(self.history, size, widest_dtype(self._named))
+        return Memory.empty(self.history, size, extras, widest_dtype(self._named))
 
     def _step(
         self, batch: Batch, conditions: list[Tensor], followed: Mapping[Shared, Tensor]
     ) -> tuple[dict[Shared, Tensor], Updates]:
-        if conditions or self.average or self.clip_norm or self.clip_value or self.skip_below is not None:
+        if conditions:
+            raise ValueError("LBFGS searches along the gradient of one batch, so it cannot use stored gradients.")
+        deltas, state, _ = self._iterate(self._named, [batch.grads[x] for x in self._named.values()], batch.cost, [])
+        return deltas, state
+
+    def _iterate(
+        self, given: Params, slopes: Grads, unpenalized: Tensor | None, extras: Sequence[Tensor]
+    ) -> tuple[dict[Shared, Tensor], Updates, Tensor]:
+        batch = self._batch(given, slopes, unpenalized, None)
+        if self.accumulate > 1 or self.average or self.clip_norm or self.clip_value or self.skip_below is not None:
             raise ValueError("LBFGS searches along the true gradient of one batch, so it takes no option but l2.")
         if batch.cost is None or batch.cost.ndim:
             raise ValueError("LBFGS evaluates the scalar cost: pass it, as in updates(params, grads, cost=cost).")
@@ -78,17 +88,25 @@ class LBFGS(Optimizer):
                 "converge. Take the noise out, or use Adam.",
                 stacklevel=2,
             )
-        if self._memory is None:
-            empty = self._empty_memory()._asdict()
+        if self._memory is None or self._memory.extras.type.shape != (len(extras),):
+            empty = self._empty_memory(len(extras))._asdict()
             self._memory = Memory(*(variable(name, value, value.dtype.name) for name, value in empty.items()))
         params, amounts = list(self._named.values()), self._l2.resolve(self._named)
         cost = batch.cost + sum(like(amount, param) * T.square(param).sum() for param, amount in amounts.items())
-        grads = penalized(batch.grads, {}, amounts)
-        deltas, memory = iteration(
-            params, cost, [grads[param] for param in params], self._symbolic_rate(), self._memory, self.tolerance
-        )
+        grads = list(map(penalized(batch.grads, {}, amounts).get, params))
+        vector = T.stack(list(extras)) if extras else T.zeros(0)
+        rate = self._symbolic_rate()
+        deltas, known, memory = iteration(params, cost, grads, vector, rate, self._memory, self.tolerance)
         state = [(self._steps, self._steps + 1), *zip(self._memory, memory, strict=True)]
-        return dict(zip(params, deltas, strict=True)), state
+        return dict(zip(params, deltas, strict=True)), state, known
+
+
+def step_with_extras(
+    optimizer: LBFGS, params: Params, grads: Grads, cost: Tensor, extras: Sequence[Tensor]
+) -> tuple[dict[Shared, Tensor], Updates, dict[Tensor, Tensor]]:
+    """As `deltas`, and for each of the scalars `extras` one of the same value that takes no forward pass of its own."""
+    deltas, state, known = optimizer._iterate(params, grads, cost, extras)
+    return deltas, state, {extra: known[index].astype(extra.dtype) for index, extra in enumerate(extras)}
 
 
 def convergence(optimizer: LBFGS) -> str:

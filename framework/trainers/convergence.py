@@ -25,3 +25,8 @@ def warn_of_small_batches(trainer: TrainerBase) -> None:
             "batch, with a batch_size of at least their number, or use Adam.",
             stacklevel=3,
         )
+
+
+def shuffling_seed(trainer: TrainerBase) -> int | None:
+    """None for rows in their stored order. A single batch of LBFGS stays so, for each step to use the last's work."""
+    return trainer.seed if trainer.shuffle and not converging(trainer) else None

@@ -2,15 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as T
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import graph_inputs, toposort
 
 from framework.datasets import Dataset, Window
 from framework.datasets.arranged import is_on_device
@@ -62,13 +63,16 @@ class StepFunction:
         figures_by_branch: Sequence[dict[str, Figure]],
         updates_by_branch: Sequence[dict[Shared, Tensor]],
         layout: Layout,
+        known_by_branch: Sequence[Mapping[Tensor, Tensor]] = (),
     ) -> None:
         self.inputs, self.figures, self.layout = forward.inputs, figures_by_branch[0], layout
         self._model, self._cost = forward.task.model, forward.cost(list(forward.terms))
         self._branches = []
-        for own_figures, updates in zip(figures_by_branch, updates_by_branch, strict=True):
+        for own_figures, updates, known in zip_longest(figures_by_branch, updates_by_branch, known_by_branch):
             in_order = sorted(own_figures.values(), key=lambda figure: figure.gathers)
             outputs = [self._cost, *(T.as_tensor(x) for figure in in_order for x in figure.sums.values())]
+            if known:
+                outputs = _with_known(outputs, known)
             self._branches.append(Branch(outputs, with_default_updates(outputs, updates)))
         self._summed = 1 + sum(len(figure.sums) for figure in self.figures.values() if not figure.gathers)
         self._results = [x for branch in self._branches for x in (*branch.outputs, *branch.updates.values())]
@@ -189,6 +193,16 @@ class StepFunction:
             return "There is not enough memory to find where it arose: try a smaller batch_size. "
 
 
+def _with_known(outputs: list[Tensor], known: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """`outputs`, computed from what stands for the known parts. That itself reads those parts, and is not copied."""
+    copies = dict(known)
+    for node in toposort(outputs, blockers=known):
+        if any(x in copies for x in node.inputs):
+            copy = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
+            copies.update(zip(node.outputs, copy.outputs, strict=True))
+    return [copies.get(x, x) for x in outputs]
+
+
 class _Batch(NamedTuple):
     """A step's values and the numbers of their rows, by field, for its error. `source` names the data."""
 
@@ -237,7 +251,7 @@ class TrainingFunction(StepFunction):
             self.deltas = {param: forward.updates[param] - param for param in self.params.values()}
             sizes = figures.sizes(self.params if forward.task.layer_stats else {}, {}, forward.rows)
             by_branch = [forward.figures | {name: size for name, size in sizes.items() if name.endswith(".rms")}]
-        super().__init__(forward, by_branch, updates or [forward.updates], layout)
+        super().__init__(forward, by_branch, updates or [forward.updates], layout, [one.known for one in descents])
         self._descended = [(descent.cost, list(descent.grads)) for descent in descents]
         self._turns = np.repeat(np.arange(len(by_branch)), [descent.turns for descent in descents] or 1)
 

@@ -12,6 +12,7 @@ from framework._support.arguments import count, positive
 from framework._support.files import PathLike
 from framework.datasets import Window
 from framework.optimizers import LBFGS, Optimizer
+from framework.trainers.convergence import shuffling_seed
 from framework.trainers.curves import draw_rates
 from framework.trainers.functions import NotFiniteError, TrainingFunction
 from framework.trainers.interface import TrainerBase, optimizers_of
@@ -95,7 +96,7 @@ def _set_rate(optimizer: Optimizer, rate: float) -> bool:
 
 
 def _batches(trainer: TrainerBase, function: TrainingFunction) -> Generator[tuple[Window, int], None, None]:
-    seed, share = trainer.seed if trainer.shuffle else None, (function.layout.rank, function.layout.processes)
+    seed, share = shuffling_seed(trainer), (function.layout.rank, function.layout.processes)
     for epoch in itertools.count():
         with closing(trainer.train.windows(trainer.batch_size, seed=seed, epoch=epoch, share=share)) as windows:
             yield from ((window, index) for window in windows for index in range(len(window.rows)))

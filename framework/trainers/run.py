@@ -9,7 +9,7 @@ from framework.engine.run import processes
 from framework.optimizers.lbfgs import convergence
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
-from framework.trainers.convergence import converging
+from framework.trainers.convergence import converging, shuffling_seed
 from framework.trainers.display import Display, say
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
@@ -131,7 +131,7 @@ class Run:
         state.order = order
         self._functions.sample_weights.measure(trainer.train)
         self._start_compiling()
-        seed, share = trainer.seed if trainer.shuffle else None, (layout.rank, layout.processes)
+        seed, share = shuffling_seed(trainer), (layout.rank, layout.processes)
         windows = trainer.train.windows(
             trainer.batch_size, seed=seed, epoch=state.epoch, start=state.step_in_epoch, share=share
         )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pytensor
@@ -21,6 +21,7 @@ from framework.layers.core.passes import PassResult
 from framework.layers.core.tree import describe, is_param, join, layers_in, needs_build
 from framework.model import Model, fields
 from framework.model.model import trained_method
+from framework.optimizers.lbfgs import LBFGS, step_with_extras
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names
@@ -175,12 +176,17 @@ class Descent:
     optimizer_updates: dict[Shared, Tensor]
     turns: int
     cost: Tensor
+    known: dict[Tensor, Tensor] = field(default_factory=dict)  # parts of the pass that the optimizer has at hand
 
 
 def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> Descent:
     model, optimizer, names = forward.task.model, objective.optimizer, cost_names(objective, forward.terms)
     cost = forward.cost(names)
     grads = _gradients(model, cost, " + ".join(map(repr, names)), params)
+    if isinstance(optimizer, LBFGS):
+        totals = [term.sums["total"] for term in forward.terms.values()]
+        moves, own, known = step_with_extras(optimizer, params, list(grads.values()), cost, totals)
+        return Descent(params, grads, moves, dict(own), objective.turns, cost, known)
     terms = [(list(grads.values()), cost, forward.divisors[names[0]])]
     if optimizer.accumulate > 1 and len(groups := _by_divisor(forward, names)) > 1:
         terms = [_term(forward, group, params) for group in groups]

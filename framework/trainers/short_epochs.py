@@ -12,7 +12,7 @@ from framework.engine.run.loop import Outcome
 from framework.layers.core.tree import core
 from framework.optimizers.base import Optimizer, rate_after
 from framework.trainers.compiled import Functions
-from framework.trainers.convergence import converging
+from framework.trainers.convergence import converging, shuffling_seed
 from framework.trainers.functions import StepFunction
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of, periods_of
 from framework.trainers.state import Totals, sum_in_order
@@ -54,7 +54,7 @@ class ShortEpochs:
     def run(self, count: int) -> list[Epoch]:
         """Take up to `count` epochs, and give their figures. If a step among them fails, none is taken."""
         trainer, training = self._trainer, self._functions.training()
-        parts = list(self._parts(training, trainer.train, count, trainer.seed if trainer.shuffle else None))
+        parts = list(self._parts(training, trainer.train, count, shuffling_seed(trainer)))
         functions: list[StepFunction] = [training] * len(parts)
         sets, ends = validation_sets(trainer.valid), [len(parts)]
         for valid in sets:

@@ -21,9 +21,17 @@ class Trial(NamedTuple):
     slope: Value
 
 
+class Measured(NamedTuple):
+    """What is known at one point."""
+
+    cost: Value
+    gradient: Value
+    extras: Any  # which the search only hands on
+
+
 class _Search(NamedTuple):
     best: Trial
-    gradient: Value  # at `best`
+    measured: Measured  # at `best`
     beyond: Trial  # the bracket's other end, whose length is infinite until there is one
     length: Value  # to try next
     tried: Value
@@ -40,35 +48,35 @@ def chosen(condition: Value, yes: Any, no: Any) -> Any:
 
 
 def search(
-    evaluate: Callable[[Value], tuple[Value, Value]],
+    evaluate: Callable[[Value], Measured],
     direction: Value,
-    cost: Value,
-    gradient: Value,
+    here: Measured,
     first_length: Value,
     most_trials: Value,
-) -> tuple[Trial, Value]:
-    """The step that was found, and the gradient there. Its length is 0 if no trial lowered the cost.
+    takes_first: Value,
+) -> tuple[Value, Measured]:
+    """The length of the step that was found, and what is known there. It is 0 if no trial lowered the cost.
 
-    `evaluate` gives the cost and the gradient after a step of some length. They may be NaN, which counts as too far.
+    `evaluate` measures after a step of some length. NaN counts as too far, unless the search `takes_first` trial.
     """
-    start, slack = Trial(jnp.zeros_like(cost), cost, gradient @ direction), rounding(cost)
+    start, slack = Trial(jnp.zeros_like(here.cost), here.cost, here.gradient @ direction), rounding(here.cost)
 
     def try_next(state: _Search) -> _Search:
-        new_cost, new_gradient = evaluate(state.length)
-        trial = Trial(state.length, new_cost, new_gradient @ direction)
-        ceiling = jnp.minimum(cost + _DECREASE * trial.length * start.slope, state.best.cost) + slack
-        is_lower = (trial.cost <= ceiling) & jnp.isfinite(trial.cost) & jnp.isfinite(trial.slope)
+        measured = evaluate(state.length)
+        trial = Trial(state.length, measured.cost, measured.gradient @ direction)
+        ceiling = jnp.minimum(start.cost + _DECREASE * trial.length * start.slope, state.best.cost) + slack
+        is_lower = takes_first | ((trial.cost <= ceiling) & jnp.isfinite(trial.cost) & jnp.isfinite(trial.slope))
         has_passed_minimum = trial.slope * jnp.sign(state.beyond.length - state.best.length) >= 0
         beyond = chosen(is_lower, chosen(has_passed_minimum, state.best, state.beyond), trial)
-        best, best_gradient = chosen(is_lower, (trial, new_gradient), (state.best, state.gradient))
+        best, measured = chosen(is_lower, (trial, measured), (state.best, state.measured))
         is_flat = jnp.abs(trial.slope) <= -_CURVATURE * start.slope
         length = jnp.where(jnp.isinf(beyond.length), _further(start, best), _between(best, beyond, slack))
-        return _Search(best, best_gradient, beyond, length, state.tried + 1, is_lower & is_flat)
+        return _Search(best, measured, beyond, length, state.tried + 1, takes_first | (is_lower & is_flat))
 
-    unbounded = start._replace(length=jnp.full_like(cost, jnp.inf))
-    state = _Search(start, gradient, unbounded, first_length, jnp.int32(0), jnp.array(False))
+    unbounded = start._replace(length=jnp.full_like(here.cost, jnp.inf))
+    state = _Search(start, here, unbounded, first_length, jnp.int32(0), jnp.array(False))
     state = jax.lax.while_loop(lambda state: ~state.is_done & (state.tried < most_trials), try_next, state)
-    return state.best, state.gradient
+    return state.best.length, state.measured
 
 
 def _zero_of_slope(one: Trial, other: Trial) -> Value:
