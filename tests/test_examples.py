@@ -12,6 +12,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 LEARNED = {
     "burgers": ("Relative error:", 0, 0.03),  # of the exact solution's size
     "deep_belief_net": ("Test accuracy:", 0.8, 1),
+    "character_model": ("Bits a character:", 0, 0.5),  # guessing among its 17 costs 4.1
     "conv_autoencoder": ("per test pixel:", 0, 0.05),  # the mean image gives 0.096
     "csv_to_predictions": ("Validation accuracy:", 0.95, 1),  # three classes
     "denoising_autoencoders": ("pretrained:", 0.9, 1),
@@ -20,6 +21,8 @@ LEARNED = {
     "fashion_cnn": ("Test accuracy:", 0.7, 1),
     "fashion_gru": ("Test accuracy:", 0.9, 1),
     "fashion_mlp": ("Test accuracy:", 0.9, 1),
+    "fine_tune_images": ("after tuning:", 0.8, 1),
+    "fine_tune_text": ("Test accuracy:", 0.9, 1),  # five classes
     "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
     "optuna_search": ("three best together:", 0.93, 1),

@@ -3,6 +3,7 @@
 import math
 import operator
 from functools import reduce
+from types import SimpleNamespace
 
 import numpy as np
 import pytensor.tensor as T
@@ -17,7 +18,7 @@ from framework.engine.types import Tensor
 from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
-from framework.layers.dense import Dense
+from framework.layers.dense import GLOROT, Dense, Init
 from framework.layers.inputs import real_steps, require_shape, sizes_agree
 from framework.layers.noise import Dropout
 
@@ -32,12 +33,14 @@ class MultiHeadAttention(Layer):
         dropout: The probability that training drops an attention weight.
         bias: Whether the projections `query`, `value` and `output` have biases.
         scale: The factor on Q Kᵀ, in place of 1 / √head_size.
+        W: The initial weights of the four projections: a number or an initializer.
 
     >>> MultiHeadAttention(4, causal=True)(T.tensor3(shape=(None, 10, 32))).type.shape
     (None, 10, 32)
     """
 
     scale: float | None = None
+    _initial = SimpleNamespace(W=GLOROT)
 
     def __init__(
         self,
@@ -48,11 +51,13 @@ class MultiHeadAttention(Layer):
         dropout: float = 0.0,
         bias: bool = True,
         scale: float | None = None,
+        W: Init = GLOROT,
     ) -> None:
         self.heads = count(heads, "MultiHeadAttention: heads")
         self.head_size = None if head_size is None else count(head_size, "MultiHeadAttention: head_size")
         self.dropout = Dropout(dropout) if fraction(dropout, "MultiHeadAttention: dropout") else None
         self.causal, self.bias = causal, bias
+        self._initial = SimpleNamespace(W=W)
         if scale is not None:
             self.scale = positive(scale, "MultiHeadAttention: scale")
 
@@ -69,10 +74,11 @@ class MultiHeadAttention(Layer):
                 "Change the number of heads, or give head_size."
             )
         inner = width if self.head_size is None else self.heads * self.head_size
-        self.query = Dense(inner, bias=self.bias)
-        self.key = Dense(inner, bias=False)  # a bias would add the same to each score of a query, and change nothing
-        self.value = Dense(inner, bias=self.bias)
-        self.output = Dense(width, bias=self.bias)
+        W = self._initial.W
+        self.query = Dense(inner, bias=self.bias, W=W)
+        self.key = Dense(inner, bias=False, W=W)  # a bias would add the same to each score of a query
+        self.value = Dense(inner, bias=self.bias, W=W)
+        self.output = Dense(width, bias=self.bias, W=W)
 
     def _width(self, x: Tensor, name: str) -> int:
         fits = x.ndim == 3 and x.type.shape[-1] is not None

@@ -34,6 +34,9 @@ class Dense(Layer):
     (None, 7, 4)
     """
 
+    adapter: Layer | None = None
+    """What `framework.adapters` has put beside `W`, if anything."""
+
     def __init__(
         self, units: int, activation: ActivationLike = None, *, bias: bool = True, W: Init = GLOROT, b: Init = 0.0
     ) -> None:
@@ -71,7 +74,8 @@ class Dense(Layer):
             raise ValueError(f"{describe(self)} was built for inputs {width} wide, but gets the shape {x.type.shape}.")
         x = floating(x, self.dtype)
         # As one matrix product, so that the gradient of W is one product too and not a sum over a batch of them.
-        y = T.dot(x if x.ndim == 2 else x.reshape((-1, x.shape[-1])), self.W)
+        rows = x if x.ndim == 2 else x.reshape((-1, x.shape[-1]))
+        y = T.dot(rows, self.W) if self.adapter is None else T.dot(rows, self.W) + self.adapter(rows)
         if x.ndim > 2:
             y = T.specify_shape(y.reshape((*x.shape[:-1], self.units)), (*x.type.shape[:-1], self.units))
         return self.activation(y if self.b is None else y + self.b)

@@ -14,7 +14,7 @@ import safetensors.numpy
 from framework._support.files import PathLike, replacing
 from framework.engine.types import Shared
 
-VERSIONS = {"weights": 1, "checkpoint": 2}
+VERSIONS = {"weights": 1, "checkpoint": 2, "adapters": 1}
 
 
 class DamagedFileError(ValueError):
@@ -59,6 +59,8 @@ def read(path: PathLike, *kinds: str) -> tuple[str, dict[str, np.ndarray], dict[
             f"{path} is damaged, cut short or not a safetensors file ({error}). "
             "For files of NumPy, PyTorch, Keras and Theano, see framework.weights.import_weights."
         ) from None
+    if (kind == "adapters") != ("adapters" in kinds) and kind in VERSIONS and kind not in kinds:
+        raise ValueError(f"{path} holds {kind}: Model.load reads weights and checkpoints, and load_adapters adapters.")
     if kind not in kinds:
         raise DamagedFileError(
             f"{path} is not a {kinds[0]} file of this library. It holds: {', '.join(names[:20])}. "

@@ -60,7 +60,7 @@ def _read_checked(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def shards_of(index: Path) -> dict[Path, list[str]]:
+def shard_names(index: Path) -> dict[str, list[str]]:
     """The files that an index such as `model.safetensors.index.json` lists, each with the names that it should hold."""
     try:
         places = dict(json.loads(index.read_bytes())["weight_map"])
@@ -68,11 +68,16 @@ def shards_of(index: Path) -> dict[Path, list[str]]:
         raise ValueError(
             f"{index} is neither weights nor an index of shards, which is JSON with a weight_map."
         ) from None
-    shards: dict[Path, list[str]] = {}
+    shards: dict[str, list[str]] = {}
     for name, shard in places.items():
         if not isinstance(shard, str) or Path(shard).name != shard:
             raise ValueError(f"{index} puts {name} in {shard!r}, which is not the name of a file beside it.")
-        shards.setdefault(index.parent / shard, []).append(name)
+        shards.setdefault(shard, []).append(name)
+    return shards
+
+
+def shards_of(index: Path) -> dict[Path, list[str]]:
+    shards = {index.parent / shard: names for shard, names in shard_names(index).items()}
     if missing := [shard.name for shard in shards if not shard.is_file()]:
         raise FileNotFoundError(f"{index} lists shards that are not beside it: {', '.join(missing)}. Fetch them too.")
     return shards

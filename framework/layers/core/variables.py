@@ -81,7 +81,7 @@ def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
     what = f"A variable of the shape {shape} in {describe(layer)}"
     require_memory(math.prod(shape) * (8 + np.dtype(dtype).itemsize), what, "Make the layer, or its input, smaller.")
     value = _draw(layer, len(own.made), shape, init, dtype)
-    variable = pytensor.shared(value, shape=shape, allow_downcast=True)
+    variable = pytensor.shared(value, shape=shape, allow_downcast=True, borrow=own.built_at is not None)
     if own.built_at is None:
         own.provisional.append((variable, init, value))
     own.made.append(variable)
@@ -97,6 +97,8 @@ def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str
         raise TypeError(f"{describe(layer)}: an initial value is a number, an array or an initializer, not {init!r}.")
     if value.shape not in ((), shape):
         raise ValueError(f"{describe(layer)} needs an initial value of the shape {shape} but was given {value.shape}.")
+    if not value.shape and value == 0:  # untouched zeros take no memory, so weights can be loaded beside them
+        return np.zeros(shape, dtype)
     return np.broadcast_to(value, shape).astype(dtype)
 
 

@@ -1,0 +1,73 @@
+"""What an image model expects of its input."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from framework._support.extras import require
+
+
+@dataclass(frozen=True)
+class ImagePreparation:
+    """How the images that a model was tested on were prepared: scaled, cropped at the centre, and normalised.
+
+    Args:
+        size: The (height, width) of the crop.
+        mean: For each channel, what is subtracted from pixels that run from 0 to 1.
+        std: What they are then divided by.
+        crop: The share of the scaled image's side that the crop keeps.
+        interpolation: The name of the filter that scales, such as "bicubic".
+
+    >>> ImagePreparation((8, 8), mean=(0.5,), std=(0.25,)).normalize(np.array([[0], [255]])).tolist()
+    [[-2.0], [2.0]]
+    """
+
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop: float = 1.0
+    interpolation: str = "bicubic"
+
+    def normalize(self, pixels: Any) -> Any:
+        """The model's input, as float32.
+
+        Args:
+            pixels: An array or a tensor of values from 0 to 255, with the channels last.
+        """
+        mean, std = np.array(self.mean, "float32"), np.array(self.std, "float32")
+        return (pixels.astype("float32") - 255 * mean) / (255 * std)
+
+    def apply(self, images: Iterable[Any]) -> np.ndarray:
+        """A batch for `predict`, from images of any sizes. It needs Pillow.
+
+        Args:
+            images: A list of paths, Pillow images or arrays of uint8.
+        """
+        pillow = require("PIL.Image", "Preparing images", "Pillow")
+        if isinstance(images, str | os.PathLike | pillow.Image) or getattr(images, "ndim", 4) != 4:
+            raise TypeError("ImagePreparation.apply takes a list of images. For one, write apply([image]).")
+        crops = []
+        for image in images:
+            if isinstance(image, str | os.PathLike):
+                with pillow.open(image) as opened:
+                    crops.append(self._cropped(opened, pillow))
+            else:
+                crops.append(self._cropped(pillow.fromarray(image) if isinstance(image, np.ndarray) else image, pillow))
+        return self.normalize(np.array(crops, "uint8").reshape(len(crops), *self.size, len(self.mean)))
+
+    def _cropped(self, image: Any, pillow: Any) -> np.ndarray:
+        if image.mode.startswith(("I", "F")):
+            raise ValueError(f"An image has the mode {image.mode}, which 8 bits cannot hold. Scale it to uint8 first.")
+        height, width = self.size
+        least_height, least_width = int(height / self.crop), int(width / self.crop)
+        if image.height * least_width <= image.width * least_height:
+            scaled = int(least_height * image.width / image.height), least_height
+        else:
+            scaled = least_width, int(least_width * image.height / image.width)
+        image = image.convert("L" if len(self.mean) == 1 else "RGB")
+        image = image.resize(scaled, pillow.Resampling[self.interpolation.upper()])
+        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+        return np.asarray(image.crop((left, top, left + width, top + height)))

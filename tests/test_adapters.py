@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from framework import Dataset, Sequential, Trainer
+from framework.adapters import add_adapters, load_adapters, merge_adapters, save_adapters
+from framework.costs import mse
+from framework.layers import BatchNorm, Dense, tied
+from framework.optimizers import Adam
+from framework.weights import read_arrays
+
+X = np.random.default_rng(0).normal(size=(16, 5)).astype("float32")
+
+
+def base(units=6):
+    return Sequential([Dense(units, "tanh", b=0.3), BatchNorm(), Dense(2)], seed=0).build(X)
+
+
+def values(model):
+    return {path: variable.get_value() for path, variable in model.named_variables().items()}
+
+
+def train(model, epochs, **options):
+    data, optimizer = Dataset(X, X[:, :2]), Adam(0.03, rate_factors={"adapter": 2})
+    return Trainer(model, data, cost=mse, optimizer=optimizer, epochs=epochs, progress=False, **options).run()
+
+
+def test_adapters_train_alone_resume_save_alone_and_merge(tmp_path):
+    def adapted():
+        return add_adapters(base(), "layers.0", rank=2, alpha=3, dropout=0.1).unfreeze("layers.2")
+
+    model, before = adapted(), values(base())
+    np.testing.assert_allclose(model.predict(X), base().predict(X), atol=1e-6)
+    history = train(model, 30)
+    assert history["train_cost"][-1] < history["train_cost"][0] / 3
+    p, output = values(model), model.predict(X)
+    assert {path for path in before if (before[path] != p[path]).any()} == {"layers.2.W", "layers.2.b"}
+    weight = p["layers.0.W"] + 1.5 * p["layers.0.adapter.down"] @ p["layers.0.adapter.up"]
+    hidden = np.tanh(X @ weight + 0.3) / np.sqrt(1 + 1e-5)
+    np.testing.assert_allclose(output, hidden @ p["layers.2.W"] + p["layers.2.b"], atol=1e-5)
+
+    train(adapted(), 10, checkpoint=tmp_path / "run")
+    with pytest.warns(UserWarning, match=r"saved: epochs was 10 and is now 30\.$"):
+        train(resumed := adapted(), 30, checkpoint=tmp_path / "run")
+    np.testing.assert_equal(values(resumed), p)
+
+    save_adapters(model, tmp_path / "adapters")
+    assert len(read_arrays(tmp_path / "adapters")) == 4
+    for other in (base(), add_adapters(base(), "W", rank=1)):
+        np.testing.assert_equal(values(load_adapters(other, tmp_path / "adapters")), p)
+        assert other.summary().splitlines()[-1] == model.summary().splitlines()[-1]
+
+    merge_adapters(model).save(tmp_path / "merged")
+    np.testing.assert_allclose(model.predict(X), output, atol=1e-5)
+    np.testing.assert_allclose(base().load(tmp_path / "merged").predict(X), output, atol=1e-5)
+
+
+def test_mistakes_are_named_and_change_nothing(tmp_path):
+    model, other = add_adapters(base(), "layers.0"), base(units=7)
+    save_adapters(model, tmp_path / "adapters")
+    with pytest.raises(ValueError, match=r"another model: it holds layers\.0\.adapter\.up as \(8, 6\)"):
+        load_adapters(other, tmp_path / "adapters")
+    assert other.summary() == base(units=7).summary()
+    with pytest.raises(ValueError, match="load_adapters"):
+        other.load(tmp_path / "adapters")
+    with pytest.raises(ValueError, match=r"adapters already on layers\.0"):
+        add_adapters(model, "W")
+    with pytest.raises(ValueError, match="the W of no dense layer"):
+        add_adapters(other, "gamma")
+    with pytest.raises(ValueError, match="has no adapters"):
+        merge_adapters(other)
+    encoder = Dense(3)
+    autoencoder = Sequential([encoder, Dense(5, W=tied(encoder, transpose=True))]).build(X)
+    with pytest.raises(ValueError, match="shares the weight"):
+        merge_adapters(add_adapters(autoencoder, encoder))
