@@ -58,6 +58,15 @@ def _mix(z: Value) -> Value:
     return z ^ (z >> np.uint64(31))
 
 
+def unit_numbers(key: Value, positions: Value, dtype: str) -> Value:
+    """A key's uniform numbers at these positions, from JAX arrays or NumPy arrays."""
+    start = _mix(key[0] ^ _mix((key[1] + np.uint64(1)) * _GOLDEN))
+    bits = _mix(start + positions * _GOLDEN)
+    # The midpoints of 2**kept equal cells: never 0 or 1, so that a logarithm of them is finite.
+    kept, whole, dtype = (52, "int64", "float64") if dtype == "float64" else (23, "int32", "float32")
+    return ((bits >> np.uint64(64 - kept)).astype(whole).astype(dtype) + 0.5) * 2.0**-kept
+
+
 class Noise(XlaOp):
     __props__ = ("distribution", "dtype")
 
@@ -70,13 +79,8 @@ class Noise(XlaOp):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         key, shape = jnp.asarray(inputs[0]), [int(static(size)) for size in inputs[1:]]
-        start = _mix(key[0] ^ _mix((key[1] + np.uint64(1)) * _GOLDEN))
-        bits = _mix(start + jnp.arange(math.prod(shape), dtype="uint64").reshape(shape) * _GOLDEN)
-        # The midpoints of 2**kept equal cells: never 0 or 1, so that a logarithm of them is finite.
-        kept, whole, dtype = (
-            (52, "int64", "float64") if trace.dtype(node.outputs[0]) == "float64" else (23, "int32", "float32")
-        )
-        unit = ((bits >> np.uint64(64 - kept)).astype(whole).astype(dtype) + 0.5) * 2.0**-kept
+        positions = jnp.arange(math.prod(shape), dtype="uint64").reshape(shape)
+        unit = unit_numbers(key, positions, trace.dtype(node.outputs[0]).name)
         return unit if self.distribution == "uniform" else math.sqrt(2) * jax.lax.erf_inv(2 * unit - 1)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
