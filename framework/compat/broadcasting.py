@@ -42,7 +42,7 @@ def tensor(dtype: Any, broadcastable: Iterable[Any], name: str | None = None) ->
 
 
 class Unbroadcast(XlaOp):
-    """The identity, with a type that forgets that some axes have size 1."""
+    """The identity, with a type that forgets the sizes of some axes."""
 
     __props__ = ("axes",)
 
@@ -53,14 +53,27 @@ class Unbroadcast(XlaOp):
         shape = [None if axis in self.axes else size for axis, size in enumerate(x.type.shape)]
         return Apply(self, [x], [x.type.clone(shape=shape)()])
 
+    def infer_shape(self, *arguments: Any) -> list[Any]:
+        return [arguments[-1][0]]
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        output_storage[0][0] = inputs[0].copy()
+
     def lower(self, node: Apply, trace: Any, *inputs: Any) -> Any:
         return inputs[0]
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
-        return [pt.specify_broadcastable(cotangents[0], *self.axes)]
+        return [pt.specify_shape(cotangents[0], inputs[0].type.shape)]
 
     def pushforward(self, inputs: list[Tensor], outputs: list[Tensor], tangents: list[Tensor]) -> list[Tensor]:
         return [self(tangents[0])]
+
+
+def with_type(x: Tensor, wanted: Any) -> Tensor:
+    """`x`, without the sizes that PyTensor has inferred for it and the type `wanted` does not have."""
+    if x.type == wanted or not isinstance(wanted, pt.TensorType):
+        return x
+    return Unbroadcast(tuple(axis for axis, size in enumerate(wanted.shape) if size is None))(x)
 
 
 def addbroadcast(x: Any, *axes: int) -> Tensor:

@@ -54,6 +54,8 @@ _DEFAULTS: dict[str, Any] = {
     "traceback.limit": 8,
     "unpickle_function": True,
     "warn.ignore_bug_before": "0.9",
+    **{f"warn.{bug}": False for bug in ("argmax_pushdown_bug", "subtensor_merge_bug", "sum_div_dimshuffle_bug")},
+    **{f"warn.{bug}": False for bug in ("inc_set_subtensor1", "reduce_join", "round", "sum_sum_bug")},
 }
 _SECTIONS = {
     *("blas", "cmodule", "compile", "cuda", "DebugMode", "dnn", "dnn.conv", "experimental", "gcc", "gpu", "gpuarray"),
@@ -136,3 +138,16 @@ class Config:
 
 config = Config(dict(_DEFAULTS))
 change_flags = config.change_flags
+
+
+def parameter(default: Any, *checks: Any, **options: Any) -> Any:
+    """`StrParam` and its siblings, of which `add_flag` needs only the default."""
+    return default() if callable(default) else default
+
+
+def add_flag(name: str, doc: str, configparam: Any, *rest: Any, **named: Any) -> None:
+    """`AddConfigVar`: a library's own flag. A value from `.theanorc` or `THEANO_FLAGS` takes the default's type."""
+    value = config._values.get(name, configparam)
+    if isinstance(value, str) and isinstance(configparam, int | float):
+        value = value in ("True", "true", "1") if isinstance(configparam, bool) else type(configparam)(value)
+    config._values[name] = value

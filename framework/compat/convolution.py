@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from framework.compat.broadcasting import patternbroadcast, unbroadcast
+from framework.compat.missing import explain
 from framework.engine.ops.windowed.convolution import convolve, convolve_transposed, kernel_gradient
 from framework.engine.types import Tensor
 
@@ -276,6 +277,22 @@ def get_conv_output_shape(
         for axis, dilation in zip(range(-rank, 0), filter_dilation or [1] * rank, strict=True)
     )
     return (image_shape[0], kernel_shape[0], *sizes)
+
+
+class ConvOp:
+    """Theano's first convolution. Libraries asked it for the shape of a result."""
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        raise NotImplementedError(explain("the Op theano.tensor.nnet.conv.ConvOp"))
+
+    @staticmethod
+    def getOutputShape(inshp: Any, kshp: Any, stride: Any = (1, 1), mode: str = "valid") -> tuple[Any, ...]:
+        return get_conv_output_shape((None, None, *inshp), (None, None, *kshp), mode, stride)[2:]
+
+
+def channels_last_conv3d(V: Any, W: Any, b: Any, d: Any) -> Tensor:
+    """`Conv3D.conv3D`: videos (batch, rows, columns, time, channels), filters laid out alike, a bias and strides."""
+    return convolve(V, pt.moveaxis(W, 0, -1), stride=whole_numbers(d, "d")) + b
 
 
 def get_conv_gradinputs_shape(

@@ -1,7 +1,9 @@
 """`theano.function`: the engine's function, with the arguments and attributes that only Theano had."""
 
 import copy
-from functools import cached_property
+import time
+from contextlib import nullcontext
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,10 +14,15 @@ from pytensor.graph.fg import FunctionGraph
 
 from framework.compat.config import config
 from framework.compat.graphs import as_pairs, clone
+from framework.compat.host.runner import TheanoRunner
 from framework.compat.modes import NanGuardMode, get_mode
+from framework.compat.monitoring import MonitoredRunner, MonitorMode
+from framework.compat.profiling import profile_of
 from framework.engine.compile.graph import shared_in
 from framework.engine.run import function as engine
 from framework.engine.types import Shared
+
+_UNTIMED = nullcontext()
 
 
 class In(pytensor.In):
@@ -41,13 +48,27 @@ class Function:
         self._inputs, self._outputs, self._mode, self._options = inputs, outputs, get_mode(mode), options
         self.name = options["name"]
         self.trust_input = False
-        self.profile = None
+        self.profile = profile_of(options.get("profile"), self.name)
+        started = time.perf_counter()
         roots, cuts = _cut_at(inputs)
-        givens = options["givens"] + cuts
-        self._compiled = engine.function(roots, [] if outputs is None else outputs, **options | {"givens": givens})
+        checked = engine.prepare(
+            roots,
+            [] if outputs is None else outputs,
+            options["updates"],
+            options["givens"] + cuts,
+            options["allow_input_downcast"],
+            options["on_unused_input"],
+            options["no_default_updates"],
+        )
+        is_monitored = isinstance(self._mode, MonitorMode)
+        runner = partial(MonitoredRunner, self._mode, self.name) if is_monitored else TheanoRunner
+        self._compiled = engine.Function(*checked, self.name, runner)
+        if self.profile:
+            self.profile.compile_time += time.perf_counter() - started
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        results = self._compiled(*args, **kwargs)
+        with self.profile.timing_a_call() if self.profile else _UNTIMED:
+            results = self._compiled(*args, **kwargs)
         if isinstance(self._mode, NanGuardMode):
             updated = (variable.get_value(borrow=True) for variable, _ in self._options["updates"])
             given = [*args, *kwargs.values()]
@@ -173,7 +194,7 @@ def function(
     profile: Any = None,
     on_unused_input: str | None = None,
 ) -> Function:
-    """Compile a graph for XLA, taking all of Theano's arguments."""
+    """Compile a graph, taking all of Theano's arguments."""
     if not isinstance(inputs, list | tuple):
         raise TypeError("Input variables of a Theano function should be contained in a list, even a single one.")
     if not rebuild_strict:
@@ -183,6 +204,7 @@ def function(
         "givens": as_pairs(givens),
         "no_default_updates": no_default_updates,
         "name": name,
+        "profile": config.profile if profile is None else profile,
         "allow_input_downcast": allow_input_downcast,
         "on_unused_input": on_unused_input or config.on_unused_input,
     }

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,8 @@ from framework.compat.missing import explain
 from framework.compat.namespace import MODULES
 from framework.compat.variables import restore_methods
 
+# It holds the record by which packaging tools find Theano and its version.
+_SITE = Path(__file__).parent / "site"
 _SIX = "theano.compat.six"
 # Modules that can be imported from, but whose name belongs to a function.
 _HIDDEN = {"theano.tensor.sort", "theano.tensor.var"}
@@ -72,6 +75,7 @@ class _Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "theano":
+            module.__file__ = str(_SITE.with_name("__init__.py"))
             config.read_environment()
             restore_methods()
         elif module.__name__.startswith(_SIX):
@@ -85,3 +89,4 @@ def install() -> None:
         raise ImportError(f"Another theano is imported already ({loaded!r}). Import framework.compat before it.")
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Importer())
+        sys.path.append(str(_SITE))

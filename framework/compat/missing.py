@@ -16,7 +16,6 @@ _ADVICE = {
     r"\.corr|ConvOp|CorrMM|Conv3D|convTransp": "use theano.tensor.nnet.conv2d, conv3d or conv2d_transpose",
     r"Grad\b|Dx\b": "take the gradient with theano.grad",
     r"inplace": "use the form without `inplace`: XLA reuses memory by itself",
-    r"MonitorMode": "use NanGuardMode or theano.printing.Print",
     r"Profile|profil": "use jax.profiler or cProfile",
     r"\.tests?\b": "Theano's own tests are not included. theano.gradient.verify_grad checks a gradient",
     r"\.nnet\b": "see framework.layers, framework.costs and pytensor.tensor.special",

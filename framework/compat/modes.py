@@ -1,4 +1,4 @@
-"""Compilation modes. XLA is the only compiler, so all but `NanGuardMode` mean the same."""
+"""Compilation modes. All but `NanGuardMode`, and those of `monitoring`, mean the same."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

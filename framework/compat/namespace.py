@@ -45,10 +45,24 @@ _ABSTRACT_CONVS = (
 )
 _NEIGHBOURS = (f"{_HERE}.pooling: images2neibs neibs2images",)
 _POOLING = (f"{_HERE}.pooling", f"{_HERE}.pooling_ops")
+_DEBUG_VALUES = f"{_HERE}.debugging: debug_assert debug_error_message get_debug_values get_test_value"
+_MONITOR = f"{_HERE}.monitoring: MonitorMode"
+_PROFILE = f"{_HERE}.profiling: ProfileStats"
+_OPTDB = f"{_HERE}.gpu: optdb"
+_HASHTYPE = f"{_HERE}.utilities: hashtype"
+_SPARSE = (
+    "pytensor.sparse: SparseType=SparseTensorType",
+    "pytensor.sparse.variable: SparseVariable SparseConstant",
+    f"{_HERE}.utilities: enable_sparse=PRESENT",
+    "pytensor.sparse",
+)
 
 
-def _refused(names: str) -> str:
-    return f"{_HERE}.gpu: " + " ".join(f"{name}=refuse" for name in names.split())
+def _refused(names: str, refusal: str = "refuse") -> str:
+    return f"{_HERE}.gpu: " + " ".join(f"{name}={refusal}" for name in names.split())
+
+
+_REWRITERS = _refused("OpWiseCLinker CLinker TopoOptimizer local_optimizer", "refuse_c")
 
 
 MODULES: dict[str, tuple[str, ...]] = {
@@ -62,37 +76,56 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "theano.version": (f"{_HERE}.config: version=VERSION full_version=VERSION short_version=VERSION",),
     "theano.configdefaults": (_CONFIG,),
-    "theano.configparser": (_CONFIG, _FLAGS),
+    "theano.configparser": (
+        *(_CONFIG, _FLAGS, f"{_HERE}.config: AddConfigVar=add_flag"),
+        f"{_HERE}.config: BoolParam=parameter EnumStr=parameter FloatParam=parameter IntParam=parameter",
+        f"{_HERE}.config: ConfigParam=parameter StrParam=parameter",
+    ),
     "theano.compat": (
         "collections: OrderedDict",
         "collections.abc: Callable Iterable Mapping ValuesView DictMixin=MutableMapping",
         "builtins: izip=zip imap=map ifilter=filter next",
         "six: PY3 BytesIO b get_unbound_function",
+        f"{_HERE}.utilities: exc_message",
     ),
     "theano.compat.python2x": ("collections: OrderedDict Counter defaultdict deque", "builtins: all any"),
     "theano.compat.six": (),
-    "theano.compile": (_FUNCTION, _UNUSED, _MODES, _BUILDERS, *_SHARED, *_COMPILE_OPS),
+    "theano.compile": (_FUNCTION, _UNUSED, _MODES, _BUILDERS, _MONITOR, _PROFILE, _OPTDB, *_SHARED, *_COMPILE_OPS),
     "theano.compile.builders": (_BUILDERS,),
-    "theano.compile.debugmode": (_MODES,),
+    "theano.compile.debugmode": (_MODES, _refused("default_make_thunk", "refuse_c")),
     "theano.compile.function_module": (_FUNCTION, _UNUSED),
     "theano.compile.io": (_FUNCTION,),
-    "theano.compile.mode": (_MODES,),
+    "theano.compile.mode": (_MODES, _OPTDB),
+    "theano.compile.monitormode": (_MONITOR,),
+    "theano.compile.profiling": (_PROFILE,),
     "theano.compile.nanguardmode": (f"{_HERE}.modes: NanGuardMode",),
     "theano.compile.ops": _COMPILE_OPS,
     "theano.compile.sharedvalue": _SHARED,
-    "theano.gof": (_GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, "pytensor.link.basic: Container"),
+    "theano.gof": (
+        *(_GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, _REWRITERS, _HASHTYPE),
+        *("pytensor.link.basic: Container", "pytensor.graph.basic: Value=Constant"),
+    ),
+    "theano.gof.cmodule": (_refused("get_lib_extension", "refuse_c"),),
+    "theano.gof.compilelock": (f"{_HERE}.utilities: get_lock release_lock",),
+    "theano.gof.opt": (_REWRITERS,),
     "theano.gof.fg": (_FGRAPH, _ERRORS),
     "theano.gof.graph": (
         f"{_HERE}.graphs: inputs ancestors variables io_toposort is_same_graph ops list_of_nodes=io_toposort",
         "pytensor.graph.basic",
     ),
     "theano.gof.null_type": ("pytensor.graph.null_type: NullType",),
-    "theano.gof.op": (_OP,),
+    "theano.gof.op": (_OP, _DEBUG_VALUES),
     "theano.gof.type": (_TYPES, _GENERIC),
-    "theano.gof.utils": (_ERRORS, "pytensor.graph.utils: scratchpad=Scratchpad"),
+    "theano.gof.utils": (_ERRORS, _HASHTYPE, "pytensor.graph.utils: scratchpad=Scratchpad"),
     "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient: consider_constant=zero_grad", "pytensor.gradient"),
-    "theano.ifelse": ("pytensor: ifelse", f"{_HERE}.ops: IfElse"),
-    "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing"),
+    "theano.ifelse": ("pytensor: ifelse", "framework.engine.compile.lazy: IfElse"),
+    "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing: _TagGenerator", "pytensor.printing"),
+    "theano.misc": (),
+    "theano.misc.strutil": (f"{_HERE}.utilities: render_string",),
+    "theano.tests": (),
+    "theano.tests.disturb_mem": (f"{_HERE}.debugging: disturb_mem",),
+    "theano.tests.record": (f"{_HERE}.monitoring: MismatchError Record RecordMode",),
+    "theano.tests.unittest_tools": (f"{_HERE}.debugging: assert_allclose fetch_seed seed_rng verify_grad",),
     "theano.updates": (_UPDATES,),
     "theano.scalar": (
         f"{_HERE}.scalars",
@@ -103,11 +136,14 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.scan_module": (f"{_HERE}.scans", _UNTIL, _CLONE),
     "theano.scan_module.scan_op": ("pytensor.scan.op: Scan",),
     "theano.scan_module.scan_utils": (_UNTIL, _CLONE, "pytensor.graph.basic: equal_computations"),
-    "theano.sparse": ("pytensor.sparse: SparseType=SparseTensorType", "pytensor.sparse"),
+    "theano.sparse": _SPARSE,
+    "theano.sparse.basic": _SPARSE,
+    "theano.sparse.sandbox": (),
+    "theano.sparse.sandbox.sp2": _SPARSE,
     "theano.tensor": (
         "theano.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
         f"{_HERE}.variables: _shared=shared",
-        "pytensor.tensor: abs_=abs div_proxy=true_div extract_diag=diagonal inv=reciprocal sgn=sign",
+        "pytensor.tensor: abs_=abs extract_diag=diagonal inv=reciprocal sgn=sign",
         "pytensor.tensor: get_scalar_constant_value=get_underlying_scalar_constant_value",
         "pytensor.tensor.elemwise: CAReduce DimShuffle Elemwise",
         "pytensor.tensor.exceptions: NotScalarConstantError ShapeError",
@@ -120,7 +156,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         "pytensor.tensor.type: all_dtypes uint_dtypes",
         *(_CONFIG, _GRAPH, _OP, *_VARIABLES, *_TENSOR),
     ),
-    "theano.tensor.basic": ("theano.tensor",),
+    "theano.tensor.basic": ("theano.tensor", _HASHTYPE, f"{_HERE}.tensor: _allclose=allclose_by_dtype"),
     "theano.tensor.elemwise": ("pytensor.tensor.elemwise",),
     "theano.tensor.extra_ops": (f"{_HERE}.tensor: repeat", "pytensor.tensor.extra_ops"),
     "theano.tensor.fft": ("pytensor.tensor.fft",),
@@ -134,13 +170,15 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.tensor.subtensor": ("pytensor.tensor.subtensor",),
     "theano.tensor.type": (f"{_HERE}.broadcasting: TensorType",),
     "theano.tensor.var": _VARIABLES,
-    "theano.tensor.shared_randomstreams": (_STREAMS,),
+    "theano.tensor.xlogx": (f"{_HERE}.tensor: xlogx xlogy0",),
+    "theano.tensor.shared_randomstreams": (_STREAMS, f"{_HERE}.random_streams: RandomStateSharedVariable"),
     "theano.tensor.nnet": (*_NNET, f"{_HERE}.convolution"),
     "theano.tensor.nnet.nnet": _NNET,
     "theano.tensor.nnet.sigm": _NNET,
     "theano.tensor.nnet.bn": (f"{_HERE}.normalization",),
     "theano.tensor.nnet.abstract_conv": (f"{_HERE}.convolution", *_ABSTRACT_CONVS),
-    "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d",),
+    "theano.tensor.nnet.conv": (f"{_HERE}.convolution: conv2d ConvOp",),
+    "theano.tensor.nnet.Conv3D": (f"{_HERE}.convolution: conv3D=channels_last_conv3d",),
     "theano.tensor.nnet.conv3d2d": (f"{_HERE}.convolution: conv3d=time_first_conv3d",),
     "theano.tensor.nnet.neighbours": _NEIGHBOURS,
     "theano.tensor.signal": (),
@@ -149,14 +187,18 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.tensor.signal.pool": _POOLING,
     "theano.sandbox": (),
     "theano.sandbox.linalg": _LINALG,
+    "theano.sandbox.linalg.ops": _LINALG,
     "theano.sandbox.neighbours": _NEIGHBOURS,
     "theano.sandbox.rng_mrg": (f"{_HERE}.random_streams: MRG_RandomStreams",),
     "theano.sandbox.softsign": (f"{_HERE}.nnet: softsign",),
     # Old code imports these and then asks whether they work.
     "theano.sandbox.cuda": (
         f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT dnn_available use",
-        f"{_HERE}.gpu: CudaNdarray=Nothing CudaNdarrayType=Nothing GpuOp",
+        f"{_HERE}.gpu: CudaNdarray=Nothing CudaNdarrayType=Nothing GpuOp cuda_ndarray=ABSENT unuse",
+        _refused("ftensor4 gpu_from_host host_from_gpu mem_info shared_constructor"),
     ),
+    "theano.sandbox.cuda.nvcc_compiler": (_refused("NVCC_compiler"),),
+    "theano.sandbox.cuda.opt": (_refused("register_opt"),),
     "theano.sandbox.cuda.type": (f"{_HERE}.gpu: CudaNdarrayType=Nothing",),
     "theano.sandbox.cuda.basic_ops": (
         _refused("as_cuda_ndarray_variable gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"),
@@ -169,8 +211,11 @@ MODULES: dict[str, tuple[str, ...]] = {
         _refused("GpuDnnConv GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"),
     ),
     "theano.sandbox.cuda.fftconv": (_refused("conv2d_fft"),),
-    "theano.sandbox.cuda.var": (f"{_HERE}.gpu: CudaNdarraySharedVariable=Nothing CudaNdarrayVariable=Nothing",),
-    "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use",),
+    "theano.sandbox.cuda.var": (
+        f"{_HERE}.gpu: CudaNdarraySharedVariable=Nothing CudaNdarrayVariable=Nothing",
+        _refused("float32_shared_constructor"),
+    ),
+    "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use", _refused("get_context")),
     "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available", "theano.sandbox.cuda.dnn"),
     "theano.sandbox.gpuarray": ("theano.gpuarray",),
     "theano.sandbox.gpuarray.dnn": ("theano.gpuarray.dnn",),

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import pytensor
 from pytensor.compile import builders, ops
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import op
@@ -13,9 +12,9 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType
 
 from framework.compat.broadcasting import static_shape
+from framework.compat.debugging import get_test_value
 
 Variables = Sequence[Variable]
-IfElse = vars(inspect.getmodule(pytensor.ifelse))["IfElse"]  # Its module differs between versions of PyTensor.
 
 
 class _AnyOp(type(op.Op)):  # type: ignore[misc]
@@ -51,6 +50,8 @@ class Op(op.Op, metaclass=_AnyOp):
         if "make_node" in vars(cls):
             cls.make_node = _forgetting_sizes(vars(cls)["make_node"])
         super().__init_subclass__(**kwargs)
+
+    _get_test_value = staticmethod(get_test_value)
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs a `perform` method: its C code is not compiled.")

@@ -69,6 +69,15 @@ def _is_one(n: Any) -> bool:
     return isinstance(n, int | np.integer) and n == 1
 
 
+class _AnyKey(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Shared) and noise.is_key(instance)
+
+
+class RandomStateSharedVariable(metaclass=_AnyKey):
+    """Libraries tell the state of a draw from a param with `isinstance`."""
+
+
 class RandomStreams:
     """Each draw has a key of its own, a shared variable that advances at every call of a function that uses it."""
 

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.type import discrete_dtypes
 
 from framework.engine.types import Tensor
 
 __all__ = [
     *("argtopk", "batched_dot", "batched_tensordot", "choose", "dot", "extract_constant", "flatten", "log", "mean"),
     *("repeat", "reshape", "split", "stack", "tile", "topk", "topk_and_argtopk", "unravel_index"),
+    "div_proxy",
 ]
 
 
@@ -22,6 +25,28 @@ def log(x: Any) -> Tensor:
         if table.owner and isinstance(table.owner.op, Softmax):
             return picked.op(pt.log(table), *indices)
     return pt.log(x)
+
+
+def div_proxy(x: Any, y: Any) -> Tensor:
+    """Python 2's `/`, which floors if both sides are integers."""
+    x, y = pt.as_tensor_variable(x), pt.as_tensor_variable(y)
+    return x // y if x.dtype in discrete_dtypes and y.dtype in discrete_dtypes else x / y
+
+
+def xlogy0(x: Any, y: Any) -> Tensor:
+    """`x * log(y)`, or 0 where `x` is 0."""
+    return pt.special.xlogy(x, y)
+
+
+def xlogx(x: Any) -> Tensor:
+    return xlogy0(x, x)
+
+
+def allclose_by_dtype(a: Any, b: Any, rtol: float | None = None, atol: float | None = None) -> bool:
+    """`_allclose`, which compares arrays more loosely if one is float32."""
+    is_narrow = any(np.asarray(value).dtype in ("float32", "complex64") for value in (a, b))
+    usual_atol = 1e-5 if is_narrow else 1e-8
+    return bool(np.allclose(a, b, 1e-5 if rtol is None else rtol, usual_atol if atol is None else atol))
 
 
 def stack(*tensors: Any, **options: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """`theano.shared`, and the methods of variables that PyTensor has changed."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.scan.op import Scan
 from pytensor.tensor.variable import _tensor_py_operators
 
-from framework.compat.broadcasting import static_shape
+from framework.compat.broadcasting import static_shape, with_type
 from framework.compat.functions import function
 from framework.engine.types import Shared, Tensor
 
@@ -74,14 +75,36 @@ def _evaluate(self: Variable, inputs_to_values: dict[Variable, Any] | None = Non
 
 def _set_default_update(self: Shared, value: Any) -> None:
     """The setter without its warning of deprecation."""
-    self._default_update = None if value is None else self.type.filter_variable(value, allow_convert=True)
+    self._default_update = None if value is None else with_type(self.type.filter_variable(value), self.type)
 
 
 def _forget_default_update(self: Shared) -> None:
     self._default_update = None
 
 
+def _index(self: Tensor, index: Any) -> Tensor:
+    """PyTensor's own code indexes variables too, so Theano's shape can only be pointed out, not given."""
+    result = _pytensor_index(self, index)
+    parts = index if isinstance(index, tuple) else (index,)
+    named = [part for part in parts if part is not None]
+    is_basic = all(isinstance(part, slice | int) or getattr(part, "ndim", None) == 0 for part in named)
+    left = self.type.broadcastable[len(named) :]
+    if is_basic and len(named) < len(parts) and left and all(left):
+        warnings.warn(
+            f"Theano dropped the last {len(left)} broadcastable axes here, which this index with None does not name. "
+            "They are now kept, as in NumPy, so the result may broadcast to other numbers. Use dimshuffle instead.",
+            UnnamedAxesWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+class UnnamedAxesWarning(UserWarning):
+    """An index gives more axes than it did in Theano."""
+
+
 _pytensor_eval = Variable.eval
+_pytensor_index = _tensor_py_operators.__getitem__
 
 
 def restore_methods() -> None:
@@ -91,6 +114,8 @@ def restore_methods() -> None:
     Shared.default_update = property(lambda self: self._default_update, _set_default_update, _forget_default_update)
     Scan.inputs = property(lambda self: self.inner_inputs)
     Scan.outputs = property(lambda self: self.inner_outputs)
+    warnings.filterwarnings("ignore", category=UnnamedAxesWarning, module=r"(pytensor|framework)\.")
+    _tensor_py_operators.__getitem__ = _index
     _tensor_py_operators.__bool__ = _is_true
     _tensor_py_operators.reshape = lambda self, shape, ndim=None: pt.reshape(self, shape, ndim=ndim)
     _tensor_py_operators.get_scalar_constant_value = pt.get_underlying_scalar_constant_value

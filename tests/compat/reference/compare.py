@@ -23,22 +23,31 @@ def compare(results, expected):
             np.testing.assert_array_equal(result, wanted, err_msg=where)
 
 
+def cases_of(name):
+    cases = {key: case for key, case in vars(importlib.import_module(name)).items() if key.startswith("case_")}
+    return cases, os.path.join(os.path.dirname(os.path.abspath(__file__)), name + ".npz")
+
+
+def failures(name):
+    cases, path = cases_of(name)
+    failed = 0
+    with np.load(path) as recorded:
+        for key, case in cases.items():
+            try:
+                compare(case(), [recorded[entry] for entry in recorded.files if entry.startswith(key + ".")])
+            except Exception:
+                failed += 1
+                print(key, traceback.format_exc(limit=-3))
+    print(f"{len(cases) - failed} passed, {failed} failed")
+    return failed
+
+
 def main(name, *options):
     os.environ["THEANO_FLAGS"] = os.environ.get("THEANO_FLAGS", "") + ",floatX=float32"
-    cases = {key: case for key, case in vars(importlib.import_module(name)).items() if key.startswith("case_")}
-    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), name + ".npz")
-    if "--record" in options:
-        np.savez_compressed(path, **{f"{key}.{i}": a for key, case in cases.items() for i, a in enumerate(case())})
-        return
-    recorded, failed = np.load(path), 0
-    for key, case in cases.items():
-        try:
-            compare(case(), [recorded[entry] for entry in recorded.files if entry.startswith(key + ".")])
-        except Exception:
-            failed += 1
-            print(key, traceback.format_exc(limit=-3))
-    print(f"{len(cases) - failed} passed, {failed} failed")
-    sys.exit(failed > 0)
+    if "--record" not in options:
+        sys.exit(failures(name) > 0)
+    cases, path = cases_of(name)
+    np.savez_compressed(path, **{f"{key}.{i}": a for key, case in cases.items() for i, a in enumerate(case())})
 
 
 if __name__ == "__main__":

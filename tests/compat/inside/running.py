@@ -1,0 +1,132 @@
+"""Where a function runs, NumPy or XLA, and that it gives the same in both."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from theano.ifelse import ifelse
+
+from framework.compat.host import runner
+from framework.engine.run.runner import Runner
+
+REFERENCE = Path(__file__).parents[1] / "reference"
+
+
+@pytest.fixture
+def xla_calls(monkeypatch):
+    """The shape of the first argument in each call that goes to XLA."""
+    shapes, run = [], Runner._run_on_xla
+    monkeypatch.setattr(Runner, "_run_on_xla", lambda self, values: shapes.append(values[0].shape) or run(self, values))
+    return shapes
+
+
+@pytest.fixture(params=["numpy", "xla"])
+def anywhere(request, monkeypatch):
+    monkeypatch.setattr(runner.TheanoRunner, "_is_worth_compiling", lambda self, shapes: request.param == "xla")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["cases", "surface", "programs", "idioms"])
+def test_numpy_gives_the_results_that_were_recorded_from_theano(name, monkeypatch):
+    monkeypatch.setattr(runner.TheanoRunner, "_run_on_xla", lambda self, values: None)
+    monkeypatch.syspath_prepend(REFERENCE)
+    with theano.change_flags(floatX="float32"):
+        assert importlib.import_module("compare").failures(name) == 0
+
+
+def test_a_loop_is_compiled_only_for_a_length_that_keeps_coming(xla_calls):
+    rng = np.random.RandomState(0)
+    table, weights = rng.randn(20, 4), rng.randn(4, 4) / 2
+    E, U, words = theano.shared(table), theano.shared(weights), T.lvector()
+    states, _ = theano.scan(lambda e, h: T.tanh(e + T.dot(h, U)), E[words], T.zeros((4,), "float64"))
+    cost = T.sqr(states).mean()
+    step = theano.function([words], [cost, T.grad(cost, U)[0, 1]])
+
+    def expected(sentence, nudge=0):
+        state, total, nudged = np.zeros(4), 0.0, weights.copy()
+        nudged[0, 1] += nudge
+        for word in sentence:
+            state = np.tanh(table[word] + state @ nudged)
+            total += (state**2).mean()
+        return total / len(sentence)
+
+    for length in [*range(1, 31), *[7] * 31]:
+        sentence = rng.randint(20, size=length)
+        slope = (expected(sentence, 1e-6) - expected(sentence, -1e-6)) / 2e-6
+        np.testing.assert_allclose(step(sentence), [expected(sentence), slope], atol=1e-8)
+    assert set(xla_calls) == {(7,)}
+
+
+def test_without_a_loop_the_first_shapes_are_compiled(xla_calls):
+    x = T.dvector()
+    total = theano.function([x], T.sqr(x).sum())
+    assert [total(np.full(size, 2.0)) for size in (1, 2, 3, 4, 5, 2)] == [4, 8, 12, 16, 20, 8]
+    assert xla_calls == [(1,), (2,), (3,), (2,)]
+
+
+def test_a_call_changes_no_argument_and_its_results_share_no_memory(anywhere):
+    x, W = T.dvector(), theano.shared(np.ones(2))
+    given, doubled = np.ones(2), 2 * x
+    outputs = [x, W, doubled, doubled, doubled[::-1], T.inc_subtensor(x[:1], 1)]
+    results = theano.function([x], outputs, updates={W: doubled})(given)
+    for result in results:
+        result += 10
+    assert [result[0] for result in results] == [11, 11, 12, 12, 12, 12]
+    assert given.tolist() == [1, 1] and W.get_value().tolist() == [2, 2]
+
+
+def test_a_size_of_one_is_not_stretched_unless_it_is_declared(anywhere):
+    x, y = T.dvector(), T.dvector()
+    with pytest.raises(ValueError, match="broadcast"):
+        theano.function([x, y], x + y)([1], [1, 2])
+
+
+def test_ifelse_skips_a_branch_that_could_not_be_computed(anywhere):
+    project, x, W = T.iscalar(), T.dmatrix(), T.dmatrix()
+    f = theano.function([project, x, W], ifelse(project, T.dot(x, W), x))
+    rows, weights = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
+    assert (f(1, rows, weights) == rows @ weights).all() and (f(0, rows, weights.T) == rows).all()
+    pytest.raises(ValueError, f, 1, rows, weights.T)
+    largest = theano.function([x], ifelse(T.gt(x.shape[0], 0), x.max(), np.float64(-1)))
+    assert largest(rows) == 5 and largest(rows[:0]) == -1
+
+
+def test_ifelse_may_give_an_update_another_shape(anywhere):
+    x, started, state = T.dmatrix(), theano.shared(np.int8(0)), theano.shared(np.zeros((5, 7)))
+    new = ifelse(started, state + x, x)
+    step = theano.function([x], new.sum(), updates=[(state, new), (started, np.int8(1))])
+    assert [step(np.ones((2, 3))) for _ in range(3)] == [6, 12, 18]
+
+
+def test_ifelse_runs_no_op_of_the_branch_that_it_leaves(anywhere):
+    seen, x = [], T.dvector()
+    noted = theano.as_op([T.dscalar], [T.dscalar])(lambda value: seen.append(float(value)) or value)
+    picked, _ = theano.scan(lambda value: ifelse(value > 0, noted(value), -value), x)
+    assert theano.function([x], picked)([-1, 2, -3]).tolist() == [1, 2, 3] and seen == [2]
+
+
+def test_ifelse_guards_an_index(anywhere):
+    i, x = T.lscalar(), T.dvector()
+    f = theano.function([i, x], ifelse(i < x.shape[0], x[i], np.float64(0)))
+    assert (f(1, [4, 5]), f(9, [4, 5])) == (5, 0)
+
+
+@pytest.mark.parametrize(("border", "stride"), [("valid", (1, 1)), ("full", (2, 1))])
+def test_a_float64_convolution_runs_in_numpy(xla_calls, border, stride):
+    from scipy.signal import convolve
+
+    rng = np.random.RandomState(0)
+    images, filters, x, W = rng.randn(2, 3, 6, 5), rng.randn(4, 3, 3, 2), T.dtensor4(), T.dtensor4()
+    maps = T.nnet.conv2d(x, W, border_mode=border, subsample=stride)
+    f = theano.function([x, W], [maps, *T.grad(T.sqr(maps).sum() / 2, [x, W])])
+    result, to_images, to_filters = f(images, filters)
+    planes = [[sum(convolve(*pair, border) for pair in zip(a, b, strict=True)) for b in filters] for a in images]
+    np.testing.assert_allclose(result, np.array(planes)[:, :, :: stride[0], :: stride[1]])
+    # The maps are linear in each operand, so a gradient's product with a direction follows from that direction's maps.
+    for gradient, change in ((to_images, lambda d: f(d, filters)), (to_filters, lambda d: f(images, d))):
+        direction = rng.randn(*gradient.shape)
+        np.testing.assert_allclose((gradient * direction).sum(), (change(direction)[0] * result).sum())
+    assert not xla_calls
