@@ -1,39 +1,81 @@
 """Run a Theano program unchanged.
 
-usage: python -m framework.compat script.py [argument ...]
-       python -m framework.compat -m module [argument ...]
-       python -m framework.compat -c code [argument ...]
+usage: python -m framework.compat [--python2] script.py [argument ...]
+       python -m framework.compat [--python2] -m module [argument ...]
+       python -m framework.compat [--python2] -c code [argument ...]
+
+--python2  Translate the program, and the Python 2 packages that it imports, in memory.
 """
 
+import importlib.util
 import runpy
 import sys
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
+from framework.compat.python2 import advice, loader, meaning, sources
 from framework.compat.restored import restore_names
+
+
+def _run_as_main(code: CodeType | str, **names: Any) -> None:
+    sys.modules["__main__"] = module = ModuleType("__main__")
+    vars(module).update(names)
+    exec(code, vars(module))
+
+
+def _is_translated(module: str) -> bool:
+    spec = importlib.util.find_spec(module)
+    if spec is not None and spec.submodule_search_locations is not None:
+        return _is_translated(f"{module}.__main__")
+    return spec is not None and isinstance(spec.loader, loader.Loader)
+
+
+def _run(option: str | None, target: str, is_python2: bool) -> None:
+    old_names = {"__builtins__": loader.python2_builtins()} if is_python2 else {}
+    if option == "-m":
+        runpy.run_module(target, old_names if is_python2 and _is_translated(target) else {}, "__main__", alter_sys=True)
+    elif option == "-c":
+        sys.argv[0] = "-c"
+        _run_as_main(meaning.translate(target, "<string>") if is_python2 else target, **old_names)
+    elif Path(target).exists():
+        # As under `python script.py`, the script's folder takes the place of the working one.
+        sys.path[: 0 if sys.flags.safe_path else 1] = [str(Path(target).resolve().parent)]
+        script = Path(target) / "__main__.py" if Path(target).is_dir() else Path(target)
+        if is_python2 and sources.version_of(script) != 3:
+            if Path(target).is_dir():
+                sys.path[0] = target
+            _run_as_main(sources.compiled(str(script.absolute())), __file__=str(script), **old_names)
+        else:
+            runpy.run_path(target, run_name="__main__")
+    else:
+        sys.exit(f"Cannot run {target}: there is no such file.")
+
+
+def prepare(is_python2: bool) -> None:
+    """Make this process ready for old code."""
+    restore_names()
+    if is_python2:
+        loader.install()
 
 
 def main(arguments: list[str]) -> None:
     if arguments[:1] in (["-h"], ["--help"]):
         print(__doc__)
         return
+    is_python2 = arguments[:1] == ["--python2"]
+    arguments = arguments[is_python2:]
     option = arguments.pop(0) if arguments[:1] in (["-m"], ["-c"]) else None
     if not arguments or arguments[0].startswith("-"):
         sys.exit(__doc__)
     target, sys.argv = arguments[0], arguments
-    restore_names()
-    if option == "-m":
-        runpy.run_module(target, run_name="__main__", alter_sys=True)
-    elif option == "-c":
-        sys.argv[0] = "-c"
-        sys.modules["__main__"] = module = ModuleType("__main__")
-        exec(target, vars(module))
-    elif Path(target).exists():
-        # As under `python script.py`, the script's folder takes the place of the working one.
-        sys.path[: 0 if sys.flags.safe_path else 1] = [str(Path(target).resolve().parent)]
-        runpy.run_path(target, run_name="__main__")
-    else:
-        sys.exit(f"Cannot run {target}: there is no such file.")
+    prepare(is_python2)
+    try:
+        _run(option, target, is_python2)
+    except Exception as error:
+        if not is_python2:
+            advice.advise(error)
+        raise
 
 
 if __name__ == "__main__":

@@ -60,8 +60,9 @@ class Function:
             options["on_unused_input"],
             options["no_default_updates"],
         )
-        is_monitored = isinstance(self._mode, MonitorMode)
-        runner = partial(MonitoredRunner, self._mode, self.name) if is_monitored else TheanoRunner
+        runner: Any = TheanoRunner
+        if isinstance(self._mode, MonitorMode):
+            runner = partial(MonitoredRunner, self._mode, self.name)
         self._compiled = engine.Function(*checked, self.name, runner)
         if self.profile:
             self.profile.compile_time += time.perf_counter() - started

@@ -14,7 +14,7 @@ class ProfileStats:
         self.compile_time = self.fct_call_time = 0.0
         self.fct_callcount = 0
         if atexit_print:
-            atexit.register(lambda: self.fct_callcount and self.summary())
+            atexit.register(lambda: self.summary() if self.fct_callcount else None)
 
     @contextmanager
     def timing_a_call(self) -> Iterator[None]:

@@ -99,10 +99,10 @@ def _scalar_kernel(op: ps.ScalarOp, node: Apply) -> Kernel:
     if isinstance(op, ps.Second):
         return Kernel(partial(_second, dtype=dtype), True)
     if isinstance(op, ps.Switch):
-        return Kernel(lambda test, yes, no: np.where(test, yes, no).astype(dtype, copy=False), True)
+        return Kernel(lambda test, yes, no: np.asarray(np.where(test, yes, no), dtype), True)
     if isinstance(op, ps.Clip):
-        return Kernel(lambda x, low, high: np.where(x < low, low, np.minimum(x, high)).astype(dtype, copy=False), True)
-    if isinstance(op, type(ps.sigmoid)) and getattr(output, "ndim", 0) and dtypes == [dtype]:
+        return Kernel(lambda x, low, high: np.asarray(np.where(x < low, low, np.minimum(x, high)), dtype), True)
+    if isinstance(op, type(ps.sigmoid)) and getattr(output, "ndim", 0) > 0 and dtypes == [dtype]:
         return Kernel(_sigmoid, True, (0,))
     if isinstance(op, type(ps.softplus)):
         return Kernel(lambda x: np.logaddexp(x, 0, dtype=dtype), True)

@@ -45,7 +45,7 @@ def _patches(padded: np.ndarray, windows: Windows) -> np.ndarray:
 
 def _taps(padded: np.ndarray, windows: Windows) -> list[np.ndarray]:
     """For each tap, a view of what it sees in every window."""
-    patches = _patches(padded, windows)
+    patches: Any = _patches(padded, windows)
     return [patches[..., *tap, :] for tap in product(*map(range, windows.kernel))]
 
 

@@ -89,7 +89,8 @@ def test_ifelse_skips_a_branch_that_could_not_be_computed(anywhere):
     f = theano.function([project, x, W], ifelse(project, T.dot(x, W), x))
     rows, weights = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
     assert (f(1, rows, weights) == rows @ weights).all() and (f(0, rows, weights.T) == rows).all()
-    pytest.raises(ValueError, f, 1, rows, weights.T)
+    with pytest.raises(ValueError):
+        f(1, rows, weights.T)
     largest = theano.function([x], ifelse(T.gt(x.shape[0], 0), x.max(), np.float64(-1)))
     assert largest(rows) == 5 and largest(rows[:0]) == -1
 

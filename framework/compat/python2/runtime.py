@@ -1,0 +1,53 @@
+"""What translated code calls, under the name `__python2__`."""
+
+import builtins
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from framework.compat.python2 import operators
+from framework.compat.python2.attributes import attribute
+from framework.compat.python2.files import print_statement
+from framework.compat.python2.meaning import translate
+from framework.compat.python2.text import ByteString, as_text, to_string
+
+__all__ = ["ByteString", "attribute", "operators", "print_statement"]
+
+index = np.s_
+list_type = list
+
+
+def index_of(key: Any) -> Any:
+    """A list that holds a slice, None or an ellipsis has an entry for each axis."""
+    if type(key) is list and any(part is None or part is ... or isinstance(part, slice) for part in key):
+        return tuple(key)
+    return key
+
+
+def exception(kind: Any, value: Any = None, traceback: TracebackType | None = None) -> BaseException:
+    """What `raise kind, value, traceback` raised."""
+    if isinstance(kind, BaseException):
+        error = kind
+    elif isinstance(value, kind):
+        error = value
+    else:
+        error = kind(*(value if isinstance(value, tuple) else () if value is None else (value,)))
+    return error.with_traceback(traceback)
+
+
+def converter(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What to call for `str(x)`, given what the name `str` stands for."""
+    return to_string if function is str else function
+
+
+def code_for(function: Callable[..., Any], source: Any, division: bool) -> Any:
+    """What to give `eval` or `exec` in the place of Python 2 source."""
+    if function is builtins.exec and hasattr(source, "read"):
+        source = source.read()
+    if function not in (builtins.eval, builtins.exec) or not isinstance(source, str | bytes):
+        return source
+    if function is builtins.eval:
+        return translate(as_text(source).strip(), "<string>", "eval", division=division)
+    return translate(as_text(source), "<string>", division=division)

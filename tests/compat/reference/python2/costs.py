@@ -1,0 +1,1 @@
+HALF = 'a sibling in the package comes before this module'

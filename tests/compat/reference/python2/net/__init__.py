@@ -1,0 +1,2 @@
+from layers import Dense
+import costs

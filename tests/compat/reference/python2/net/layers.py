@@ -1,0 +1,5 @@
+from costs import *
+
+
+class Dense:
+    cost = HALF

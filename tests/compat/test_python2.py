@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+LANGUAGE = Path(__file__).parent / "reference" / "python2" / "language.py"
+RUNNER = ("-m", "framework.compat")
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_python2_keeps_its_meaning(python):
+    count = LANGUAGE.read_text(encoding="utf-8").count("\ndef case_")
+    assert python(*RUNNER, "--python2", LANGUAGE).strip() == f"{count} passed, 0 failed"
+
+
+def test_old_packages_on_the_path_are_translated_and_modern_ones_are_not(python, tmp_path):
+    half = "HALF = 7 / 2\n"
+    files = {
+        "tool/__init__.py": "",
+        "tool/__main__.py": "import sys\nsys.path.append('site')\nimport old.sizes, modern.sizes, declared\n"
+        "print old.sizes.HALF, modern.sizes.HALF, declared.HALF, sys.argv[1:],",
+        "site/old/__init__.py": "exec 'pass'\n",
+        "site/old/sizes.py": half,
+        "site/modern/__init__.py": "name = f'{__name__}'\n",
+        "site/modern/sizes.py": half,
+        "site/declared.py": half,
+        "site/declared-1.dist-info/METADATA": "Name: declared\nVersion: 1\nRequires-Python: >=3.8\n",
+        "site/declared-1.dist-info/RECORD": "declared.py,,\n",
+    }
+    write(tmp_path, files)
+    assert python(*RUNNER, "--python2", "-m", "tool", "-v") == "3 3.5 3.5 ['-v']\n"
+    assert all((tmp_path / name).read_text() == text for name, text in files.items())
+    assert not list((tmp_path / "site" / "old").rglob("*.pyc"))
+
+
+@pytest.mark.parametrize("source", ["import old", "{}.iteritems()"])
+def test_without_the_flag_the_error_names_it(python, tmp_path, source):
+    write(tmp_path, {"main.py": source, "old.py": "print 'hello'\n"})
+    assert "--python2" in python(*RUNNER, "main.py", status=1)
+
+
+def test_a_syntax_error_shows_its_line(python, tmp_path):
+    write(tmp_path, {"main.py": "print 'a'\nif x = 1: pass\n"})
+    error = python(*RUNNER, "--python2", "main.py", status=1)
+    assert 'main.py", line 2' in error and "if x = 1: pass" in error
