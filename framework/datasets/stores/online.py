@@ -58,16 +58,17 @@ class OnlineStore(Op):
 
     def __init__(self, source: Source | Stream, static: dict[str, Shared], mem_size: float | None) -> None:
         self._source, self._static = source, static
-        window_bytes = int(_DEFAULT_BUDGET if mem_size is None else mem_size) // _WINDOWS_ALIVE
-        if isinstance(source, Stream):
-            self.feed: StreamFeed | OnlineFeed = StreamFeed(source, min(window_bytes, _AMPLE_BYTES))
-        else:
-            self.feed = OnlineFeed(self.make_node(T.lvector("rows")), source, window_bytes)
+        self.feed = self._feed(int(_DEFAULT_BUDGET if mem_size is None else mem_size) // _WINDOWS_ALIVE)
+
+    def _feed(self, window_bytes: int) -> "StreamFeed | OnlineFeed":
+        if isinstance(self._source, Stream):
+            return StreamFeed(self._source, min(window_bytes, _AMPLE_BYTES))
+        return OnlineFeed(self.make_node(T.lvector("rows")), self._source, window_bytes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if "_window_bytes" in state:  # A pickle of release 0.1.0.
-            self.feed = OnlineFeed(self.make_node(T.lvector("rows")), state["_source"], state["_window_bytes"])
+            self.feed = self._feed(state["_window_bytes"])
 
     def __call__(self, rows: Tensor | slice) -> dict[str, Tensor]:
         source = self._random_access()

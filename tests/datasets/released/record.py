@@ -1,5 +1,6 @@
 """Writes the files beside it. Run it with release 0.1.0 (5473ce0) on the path."""
 
+import contextlib
 import gzip
 import json
 import pickle
@@ -12,6 +13,7 @@ import scipy.sparse
 from PIL import Image
 
 from framework import Dataset
+from tests.datasets.released.two_batches import TwoBatches
 
 # The training table and its options, then a later table and its options.
 TABLES = {
@@ -43,9 +45,21 @@ def datasets(folder):
     used.store.replace(y=[40, 10], table=[7, 8])
     online = Dataset.from_sequences([[1, 2], [3]], mem_size=0)
     assert online.store
-    Image.new("RGB", (1, 1)).save(folder / "a.png")
-    refused = [Dataset.from_images(folder), Dataset(scipy.sparse.eye(2).tocsr()), Dataset.from_rows([(1, 2)])]
-    return {"opened": pickle.dumps((used, unused, whole, online)), "refused": [pickle.dumps(data) for data in refused]}
+    for name, colour in (("cats/a.png", (1, 2, 3)), ("dogs/b.png", (4, 5, 6))):
+        (folder / name).parent.mkdir()
+        Image.new("RGB", (1, 1), colour).save(folder / name)
+    stream = Dataset.from_stream([(np.array([1.0, 2.0]), np.array([0, 1])), (np.array([3.0]), np.array([1]))])
+    list(stream.store._source.windows(1 << 20, 0, 0, (0, 1)))  # one that is yet to be read holds a lock
+    with contextlib.chdir(folder):
+        sources = {
+            "images": Dataset.from_images("."),
+            "sparse": Dataset(scipy.sparse.csr_matrix([[0, 2.0], [3, 0]]), [0, 1]),
+            "rows": Dataset.from_rows([(1, 2), (3, 4)]),
+            "batches": Dataset.from_rows(TwoBatches()),
+            "stream": stream,
+        }
+    sources = {name: pickle.dumps(data) for name, data in sources.items()}
+    return {"opened": pickle.dumps((used, unused, whole, online)), "sources": sources}
 
 
 if __name__ == "__main__":
@@ -53,5 +67,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         frame = pd.DataFrame({"store": pd.Categorical([30, 10]), "y": [0, 1]})
         record = {"tables": dict(tables(Path(scratch))), "frame": Dataset.from_frame(frame, target="y").schema}
+        (Path(scratch) / "table.csv").unlink()
         (here / "schemas.json").write_text(json.dumps(record) + "\n")
         (here / "datasets.pickle.gz").write_bytes(gzip.compress(pickle.dumps(datasets(Path(scratch))), mtime=0))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from framework import Dataset
 
@@ -39,7 +40,23 @@ def test_a_pickled_dataset_opens_with_its_replaced_values_and_its_splits(epoch):
     assert epoch(online, 2)[0]["x"].tolist() == [[1, 2], [3, 0]]
 
 
-@pytest.mark.parametrize("content", PICKLES["refused"], ids=["images", "sparse", "rows"])
-def test_a_pickled_dataset_that_cannot_open_whole_is_refused(content):
-    with pytest.raises(pickle.UnpicklingError, match="Make the Dataset again"):
-        pickle.loads(content)
+@pytest.mark.parametrize(
+    ("source", "x", "y"),
+    [
+        ("images", [[[[1, 2, 3]]], [[[4, 5, 6]]]], [0, 1]),
+        ("sparse", [[0, 2], [3, 0]], [0, 1]),
+        ("rows", [1, 3], [2, 4]),
+        ("batches", [1, 2, 3], [0, 1, 1]),
+        ("stream", [1, 2, 3], [0, 1, 1]),
+    ],
+)
+def test_a_pickled_dataset_of_any_source_gives_its_rows(source, x, y, epoch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, colour in (("cats/a.png", (1, 2, 3)), ("dogs/b.png", (4, 5, 6))):
+        Path(name).parent.mkdir()
+        Image.new("RGB", (1, 1), colour).save(name)
+    data = pickle.loads(pickle.dumps(pickle.loads(PICKLES["sources"][source])))
+    for _ in range(2):
+        batches = epoch(data, 2)
+        assert [row for batch in batches for row in batch["x"].tolist()] == x
+        assert [row for batch in batches for row in batch["y"].tolist()] == y
