@@ -20,7 +20,7 @@ pytest: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	@mkdir -p build
-	$(BIN)/python benchmarks/run.py --latencies --json build/bench.json
+	$(BIN)/python benchmarks/run.py --predict tiny small mlp cnn lstm transformer mobile embed --latencies --json build/bench.json
 	$(BIN)/python benchmarks/chart.py build/bench.json build/bench.png
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/many.py
@@ -43,7 +43,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-# Installs the extra that the stamp is named after.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+# Installs the extra that the stamp is named after, which also builds the native kernels.
+$(VENV)/.%: pyproject.toml setup.py $(wildcard framework/engine/native/kernels/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@

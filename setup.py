@@ -1,5 +1,54 @@
-"""The metadata is in pyproject.toml."""
+"""Builds the native kernels, once for each width of vector. The metadata is in pyproject.toml."""
 
-from setuptools import setup
+import importlib.util
+import platform
+import sys
+from pathlib import Path
 
-setup()
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = Path("framework/engine/native/kernels")
+# These come after the flags that Python itself was built with, and so overrule them.
+FLAGS = [
+    "-std=c++17",
+    "-O2",
+    "-g0",
+    "-fstrict-overflow",
+    "-fvisibility=hidden",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+]
+AVX2 = ["-mavx2", "-mfma", "-mtune=skylake", "-ftree-vectorize"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl"]
+
+
+def library(name: str, source: str, flags: list[str]) -> Extension:
+    """A plain shared library, which uses nothing of Python's. If it cannot be compiled, the package goes without."""
+    jaxlib = Path(importlib.util.find_spec("jaxlib").origin).parent
+    return Extension(
+        f"framework.engine.native.{name}",
+        [str(KERNELS / source)],
+        depends=sorted(map(str, KERNELS.iterdir())),
+        extra_compile_args=[*FLAGS, *flags, "-isystem", str(jaxlib / "include")],
+        py_limited_api=True,
+        optional=True,
+    )
+
+
+class BuildTogether(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = True
+
+
+if sys.platform == "linux" and platform.machine() == "x86_64":
+    libraries = [
+        library("_avx2", "avx2.cc", AVX2),
+        library("_avx512", "avx512.cc", AVX512),
+        library("_cpu", "cpu.cc", []),
+    ]
+    options = {"bdist_wheel": {"py_limited_api": "cp311"}}
+    setup(ext_modules=libraries, cmdclass={"build_ext": BuildTogether}, options=options)
+else:
+    setup()

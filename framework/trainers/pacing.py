@@ -5,6 +5,8 @@ from framework.engine.run import processes
 
 # A call lasts about this long, so that the bar moves and Ctrl-C is heard.
 _SECONDS = 0.25
+# XLA copies the state and maps new memory for each call, so long steps also go a few at a time, if they end this soon.
+_FEW_STEPS, _LONGEST_SECONDS = 8, 1.5
 
 
 class StepsPerCall:
@@ -17,7 +19,8 @@ class StepsPerCall:
 
     def finish(self, taken: int, *flags: int) -> list[int]:
         """Note how long the call took. In one exchange, the processes agree on the pace and on each flag's greatest."""
-        fitting = int(taken * _SECONDS / max(running_time() - self._started, 1e-6))
+        rate = taken / max(running_time() - self._started, 1e-6)
+        fitting = int(max(rate * _SECONDS, min(rate * _LONGEST_SECONDS, _FEW_STEPS)))
         if taken < self.steps and fitting >= taken:
             # A call of few steps, such as an epoch's last, says little: it is mostly overhead, or a short batch.
             fitting = max(self.steps, min(fitting, 2 * self.steps))

@@ -20,7 +20,10 @@ from framework.engine.compile.graph import BUILDING
 from framework.engine.compile.shapes_seen import ShapesSeen
 
 # Options are given to each program, never set for the process. This one spares a loop some copies of its state.
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+}
 if jax.__version_info__[:2] == (0, 10):
     # What XLA hands to YNNPACK by default, less convolutions, which this release mostly runs faster without it.
     CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (

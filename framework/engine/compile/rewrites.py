@@ -12,7 +12,7 @@ from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Apply, Constant, Variable, clone_get_equiv
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import NodeRewriter, copy_stack_trace, in2out, node_rewriter
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
@@ -43,6 +43,7 @@ _TYPED_APART = (
 )
 _after: list[NodeRewriter] = []
 _before_grad: list[NodeRewriter] = []
+_fusions: list[NodeRewriter] = []
 
 
 def register(rewriter: NodeRewriter) -> NodeRewriter:
@@ -55,6 +56,12 @@ def register_before_grad(rewriter: NodeRewriter) -> NodeRewriter:
     """Apply a node rewriter to a model's graph before the Trainer differentiates it."""
     _before_grad.append(rewriter)
     return rewriter
+
+
+def register_fusion(rewriter: NodeRewriter) -> NodeRewriter:
+    """Apply a node rewriter to maths as it was written: before the Trainer's gradient, and PyTensor's rewrites."""
+    _fusions.append(rewriter)
+    return register_before_grad(rewriter)
 
 
 @node_rewriter([Elemwise])
@@ -101,6 +108,8 @@ def corrected(mode: Mode) -> Mode:
     mode = mode.excluding("scan_reduce_nsteps")
     # These forget that a Cholesky factor comes from one triangle of its matrix.
     mode = mode.excluding("psd_solve_to_chol_solve", "det_of_matrix_factorized_elsewhere")
+    # It takes x[rows].set(y)[rows] for y, although a row may be named twice.
+    mode = mode.excluding("local_read_of_write_same_indices")
     # The numbers are places in PyTensor's sequence: after each of the two passes that move Ops out of scans, and just
     # before it shortens a scan's buffers.
     casts = [(in2out(_cast_integers_first), place) for place in (0.5, 1.65)]
@@ -114,27 +123,24 @@ def _pytensor_rewriter() -> Any:
 
 def simplified(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
     """A copy of a graph after PyTensor's own rewrites, with none of the engine's. ONNX files are written from it."""
-    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-    with pytensor.config.change_flags(traceback__limit=0):  # a new node takes the traceback of the one it replaces
-        _pytensor_rewriter().rewrite(graph)
-    return graph
+    return _copy_after([_pytensor_rewriter()], inputs, outputs)
 
 
 def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
     """An optimised copy of a graph."""
-    graph = simplified(inputs, outputs)
-    with pytensor.config.change_flags(traceback__limit=0):
-        if _after:
-            in2out(*_after).rewrite(graph)
+    return _copy_after([in2out(*_fusions), _pytensor_rewriter(), in2out(*_after)], inputs, outputs)
+
+
+def _copy_after(rewriters: Sequence[Any], inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
+    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    with pytensor.config.change_flags(traceback__limit=0):  # a new node takes the traceback of the one it replaces
+        for rewriter in rewriters:
+            rewriter.rewrite(graph)
     return graph
 
 
 def before_grad(outputs: Sequence[Variable]) -> list[Variable]:
     """`outputs`, in a form that is cheaper to differentiate, over the same inputs and shared variables."""
-    tracked = [kind for rewriter in _before_grad for kind in rewriter.tracks() or ()]
-    kinds = tuple(kind for kind in tracked if isinstance(kind, type))
-    if not any(isinstance(node.op, kinds) or node.op in tracked for node in toposort(outputs)):
-        return list(outputs)
     copies = clone_get_equiv(list(graph_inputs(outputs)), outputs, copy_inputs=False, copy_orphans=False)
     graph = FunctionGraph(outputs=[copies[output] for output in outputs], clone=False)
     in2out(*_before_grad).rewrite(graph)

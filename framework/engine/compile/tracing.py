@@ -99,9 +99,16 @@ class Trace:
 
     def run(self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[Value]) -> list[Value]:
         """The values of `outputs`, given those of `inputs`."""
+        known = self.all_values(inputs, outputs, values)
+        return [known[variable] for variable in outputs]
+
+    def all_values(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[Value]
+    ) -> dict[Variable, Value]:
+        """The values of `inputs`, of `outputs`, and of every variable between them."""
         known = {variable: self._cast(variable, value) for variable, value in zip(inputs, values, strict=True)}
         self.extend(known, outputs)
-        return [self._value(known, variable) for variable in outputs]
+        return known | {variable: self._value(known, variable) for variable in outputs}
 
     def extend(self, known: dict[Variable, Value], outputs: Sequence[Variable]) -> None:
         """Add to `known` every variable between it and `outputs`."""

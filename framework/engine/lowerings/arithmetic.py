@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import reduce
+from math import prod
 from typing import Any
 
 import jax
@@ -20,7 +21,8 @@ from framework.engine import internals
 from framework.engine.compile.tracing import Trace, is_static, lower, origin
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.lowerings.scalars import FUNCTIONS
-from framework.engine.types import Value
+from framework.engine.native import library, products
+from framework.engine.types import Tensor, Value
 
 # Those that take any number of operands, each with its reduction.
 _FOLDS: dict[type, tuple[Callable[..., Value], Callable[..., Value]]] = {
@@ -95,6 +97,10 @@ def _reduce(op: CAReduce, node: Apply, trace: Trace, x: Value) -> Any:
     dtype, kind = trace.dtype(node.outputs[0]), type(op.scalar_op)
     # By default PyTensor adds float32 up in float64, which a float32 model narrows like any other float64.
     x = jnp.asarray(x).astype(trace.narrowed(op.acc_dtype or dtype.name))
+    if kind is scalar.Add and op.axis and op.axis == tuple(range(len(op.axis))) and x.size:
+        kept = x.shape[len(op.axis) :]
+        if prod(kept) >= 8 and library.usable(trace, x):  # the kernel takes a vector of columns at a time
+            return library.call("column_sums", [kept], x.reshape(-1, prod(kept)))[0]
     if kind in _FOLDS:
         return _FOLDS[kind][1](x, axis=op.axis)
     if isinstance(op, ProdWithoutZeros):
@@ -151,4 +157,14 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
     if x.shape[-1] != inner:
         raise ValueError(f"Shape mismatch: cannot multiply {x.shape} by {y.shape}, as {x.shape[-1]} is not {inner}.")
     dtype = trace.dtype(node.outputs[0])
-    return jnp.matmul(x.astype(dtype), y.astype(dtype))
+    x, y = x.astype(dtype), y.astype(dtype)
+    operands = _untransposed(node.inputs[0], x), _untransposed(node.inputs[1], y)
+    return products.multiply(*operands) if products.covers(trace, *operands) else jnp.matmul(x, y)
+
+
+def _untransposed(variable: Tensor, value: Value) -> products.Operand:
+    """XLA cancels a transpose with its inverse, so that the kernel reads the array where it lies."""
+    op = variable.owner and variable.owner.op
+    if not isinstance(op, DimShuffle) or not op.is_transpose or op.input_ndim != value.ndim:
+        return products.Operand.of(value)
+    return products.Operand(value.transpose(np.argsort(op.new_order)), op.new_order)

@@ -9,6 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 
 from framework.engine.compile.tracing import Trace, is_static, lower, static
+from framework.engine.native import tables
 from framework.engine.types import Value
 
 
@@ -34,8 +35,14 @@ def _index(op: Any, trace: Trace, x: Value, parts: tuple[Value, ...]) -> tuple[A
     return tuple(index)
 
 
+def _has_kernel(trace: Trace, x: Value, index: tuple[Any, ...]) -> bool:
+    is_by_numbers = len(index) == 1 and not isinstance(index[0], slice | int) and index[0].dtype != np.bool_
+    return is_by_numbers and tables.covers(trace, x, index[0])
+
+
 def _take(op: Any, node: Apply, trace: Trace, x: Value, *parts: Value) -> Value:
-    return jnp.asarray(x)[_index(op, trace, x, parts)]
+    index, x = _index(op, trace, x, parts), jnp.asarray(x)
+    return tables.take(x, index[0]) if _has_kernel(trace, x, index) else x[index]
 
 
 def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) -> Value:
@@ -45,6 +52,8 @@ def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) 
         starts = [part.indices(size)[0] for part, size in zip(index, x.shape, strict=False)]
         new = jnp.broadcast_to(y if op.set_instead_of_inc else x[index] + y, x[index].shape)
         return jax.lax.dynamic_update_slice(x, new, starts + [0] * (x.ndim - len(index)))
+    if _has_kernel(trace, x, index) and not getattr(op, "ignore_duplicates", False):
+        return tables.put(x, index[0], y, adds=not op.set_instead_of_inc)
     place = x.at[index]
     if op.set_instead_of_inc:
         return place.set(y)

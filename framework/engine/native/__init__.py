@@ -1,4 +1,5 @@
-"""A second lowering of some engine Ops, to oneDNN, through XLA's foreign function interface.
+"""A second lowering of some Ops, to kernels in C++, through XLA's foreign function interface.
 
-Each `name.cc` holds handlers, and `name.py` says which cases they cover and calls them. `library` compiles and loads.
+Each `kernels/name.cc` holds handlers, and `name.py` says which cases they cover and calls them. They are compiled when
+the package is built, by setup.py, and `library` loads them.
 """

@@ -8,8 +8,8 @@ from framework.engine.windows import Windows
 
 
 def covers(trace: Trace, *arrays: jax.Array) -> bool:
-    # The handlers work on eight channels at a time, and on the rest singly.
-    return arrays[0].shape[-1] >= 8 and library.usable("pooling", trace, *arrays)
+    # The handlers take a vector of channels at a time.
+    return arrays[0].shape[-1] >= 8 and library.usable(trace, *arrays)
 
 
 def maximum(x: jax.Array, windows: Windows) -> jax.Array:
@@ -23,4 +23,4 @@ def to_maxima(x: jax.Array, y: jax.Array, windows: Windows) -> jax.Array:
 
 def _call(handler: str, shape: tuple[int, ...], windows: Windows, *arrays: jax.Array) -> jax.Array:
     geometry = [*windows.kernel, *windows.stride, *(before for before, _ in windows.padding)]
-    return library.call("pooling", handler, [shape], *arrays, geometry=geometry)[0]
+    return library.call(handler, [shape], *arrays, geometry=geometry)[0]

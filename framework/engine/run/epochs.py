@@ -9,7 +9,8 @@ import numpy as np
 
 from framework.engine.compile.program import Program
 from framework.engine.run import memory
-from framework.engine.run.loop import Batches, Fetching, Loop, Outcome, stayed_finite
+from framework.engine.run.finite import stayed_finite
+from framework.engine.run.loop import Batches, Fetching, Loop, Outcome
 from framework.engine.types import Shared, Value
 
 _MOST_EPOCHS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 512, 1 << 18, 1 << 22
@@ -110,4 +111,4 @@ class EpochsLoop:
         epochs = min(len(plans[0]), max(_MOST_RESULTS // sum(rows.size for rows in record[0]), 1))
         empty = jax.tree.map(lambda one: jnp.zeros((epochs, *one.shape), one.dtype), record)
         taken, last, (results, watched) = jax.lax.while_loop(goes_on, advance, (np.int32(0), opening, empty))
-        return taken, last, results, watched, stayed_finite(opening, last), shapes
+        return taken, last, results, watched, stayed_finite(opening, last, devices=1), shapes

@@ -17,14 +17,15 @@ from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
 from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, origin
+from framework.engine.native.updates import in_one_pass
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
+from framework.engine.run.finite import is_spoilt, stayed_finite
 from framework.engine.run.runner import apply_updates, is_dense_array
 from framework.engine.types import Shared, Tensor, Value
 
 # A call's plan of row numbers, and its results, have a fixed size, so that any number of steps runs one program.
 _MOST_STEPS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 1024, 1 << 16, 1 << 20
-_SMALL = 1 << 14  # entries
 
 
 class Branch(NamedTuple):
@@ -155,9 +156,7 @@ class Loop:
                 if not checks_held:
                     return self._on_host(taken, batches.on_host(start + done), int(turns[done]))
                 spoilt = [
-                    variable
-                    for variable, *change in zip(self.state, before, state, strict=False)
-                    if _is_spoilt(*change)
+                    variable for variable, *change in zip(self.state, before, state, strict=False) if is_spoilt(*change)
                 ]
                 return replace(taken, not_finite=spoilt if cost_is_good else [None])
 
@@ -234,13 +233,20 @@ class Loop:
         empty = jnp.zeros((min(len(plan), max(_MOST_RESULTS // row.size, 1)), row.size), row.dtype)
         count = jnp.minimum(count, len(empty))
         last, _, results = jax.lax.fori_loop(np.int32(0), count, advance, (first, opening, empty))
-        return last, results, stayed_finite(first, last) if self._finite else jnp.array(True), shapes
+        return (
+            last,
+            results,
+            stayed_finite(first, last, self._layout.count) if self._finite else jnp.array(True),
+            shapes,
+        )
 
     def _branch(self, turn: int, constants: dict[Shared, Value], state: list[Value], batch: list[Value]) -> Any:
         branch, graph = self._branches[turn], self._graphs[turn]
         values = constants | dict(zip(self.state, state, strict=True))
         trace = Trace(narrow=self._narrow, devices=self._layout.count)
-        results, ok = graph.trace(trace, [*batch, *(values[variable] for variable in graph.shared)])
+        results, ok = _traced(
+            trace, graph, list(branch.updates), [*batch, *(values[shared] for shared in graph.shared)]
+        )
         outputs = results[: len(branch.outputs)]
         for variable, new in zip(branch.updates, results[len(outputs) :], strict=True):
             if new.shape != values[variable].shape:
@@ -253,15 +259,13 @@ class Loop:
         return [values[variable] for variable in self.state], row, Shapes(output.shape for output in outputs)
 
 
-def stayed_finite(before: Sequence[Value], after: Sequence[Value]) -> Value:
-    """Whether every entry that was finite still is. Small variables are joined, for fewer kernels to compile."""
-    pairs = [(old.ravel(), new.ravel()) for old, new in zip(before, after, strict=True) if new.dtype.kind == "f"]
-    small = [pair for pair in pairs if pair[0].size <= _SMALL]
-    pairs = [pair for pair in pairs if pair[0].size > _SMALL]
-    if small:
-        pairs.append((jnp.concatenate([old for old, _ in small]), jnp.concatenate([new for _, new in small])))
-    return jnp.all(jnp.array([jnp.all(jnp.isfinite(new) | ~jnp.isfinite(old)) for old, new in pairs], bool))
-
-
-def _is_spoilt(old: Value, new: Value) -> bool:
-    return bool((np.isfinite(memory.to_host(old)) & ~np.isfinite(memory.to_host(new))).any())
+def _traced(
+    trace: Trace, graph: Graph, updated: Sequence[Shared], values: Sequence[Value]
+) -> tuple[list[Value], Value]:
+    """As `graph.trace`, for a graph whose last outputs are the new values of `updated`."""
+    inputs, outputs = graph.optimised.inputs, graph.optimised.outputs
+    known, ok = trace.checked(trace.all_values, inputs, outputs, values)
+    copies = dict(zip(graph.sources, inputs, strict=True))
+    olds = [None] * (len(outputs) - len(updated)) + list(map(copies.get, updated))
+    in_place = in_one_pass(trace, known, {old: new for old, new in zip(olds, outputs, strict=True) if old is not None})
+    return [in_place.get(old, known[new]) for old, new in zip(olds, outputs, strict=True)], ok

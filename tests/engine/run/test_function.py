@@ -216,3 +216,9 @@ def test_a_scan_of_no_steps_is_refused():
     sums = pytensor.scan(lambda value, total: total + value, x, T.zeros((), "float64"), return_updates=False)
     with pytest.raises(ValueError, match="at least one step"):
         function([x], sums)([])
+
+
+def test_reading_back_what_was_written_to_a_repeated_row_gives_one_value():
+    x, y, rows = T.dvector(), T.dvector(), T.lvector()
+    first, second, third = function([x, y, rows], x[rows].set(y)[rows])([0, 0], [1, 2, 3], [1, 0, 1])
+    assert (first, second) == (third, 2)

@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.tracing import Trace
-from framework.engine.native import recurrence as onednn
+from framework.engine.native import recurrence as native
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.recurrent.gates import GATES, STEPS
 from framework.engine.ops.recurrent.recurrence import Recurrence, recur
@@ -68,7 +68,7 @@ class _GatedOp(XlaOp):
     def graphs(self) -> _Graphs:
         return _graphs(self.kind, self.reverse, self.masked, self.types)
 
-    def _operands(self, inputs: Sequence[Value]) -> onednn.Operands:
+    def _operands(self, inputs: Sequence[Value]) -> native.Operands:
         """The arrays, checked: native code trusts their shapes."""
         xs, mask, state, weights = _split(self.kind, self.masked, inputs[: len(self.types)])
         units = weights[1].shape[0]
@@ -80,7 +80,7 @@ class _GatedOp(XlaOp):
                 f"For {xs.shape[1]} rows of {xs.shape[2]} features, the state and the weights of this "
                 f"{self.kind.upper()} must have the shapes {wanted[: len(given)]}, but they have {given}."
             )
-        return onednn.Operands(xs if mask is None else jnp.where(mask[..., None], xs, 0), mask, state, weights)
+        return native.Operands(xs if mask is None else jnp.where(mask[..., None], xs, 0), mask, state, weights)
 
 
 class Gated(_GatedOp):
@@ -98,8 +98,8 @@ class Gated(_GatedOp):
         return [1] * (1 + self.masked) + state, [1, *state]
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
-        if onednn.covers(operands := self._operands(inputs), trace):
-            results = onednn.forward(operands, self.reverse)
+        if native.covers(operands := self._operands(inputs), trace):
+            results = native.forward(operands, self.reverse)
             return [*results, *[jnp.zeros((0, 0, 0), "float32")] * (node.nout - len(results))]
         graph = self.graphs.forward.optimised
         return trace.run(graph.inputs, graph.outputs, inputs)
@@ -127,8 +127,8 @@ class GatedGradient(_GatedOp):
         wanted = [(*operands.xs.shape[:2], operands.state[0].shape[1]), *(part.shape for part in operands.state)]
         if (given := [cotangent.shape for cotangent in inputs[-count:]]) != wanted:
             raise ValueError(f"Gradients of the shapes {given} were given for recurrent outputs of {wanted}.")
-        if onednn.covers(operands, trace):
-            return onednn.backward(operands, inputs[len(self.types) : -count], inputs[-count:], self.reverse)
+        if native.covers(operands, trace):
+            return native.backward(operands, inputs[len(self.types) : -count], inputs[-count:], self.reverse)
         graph = self.graphs.backward.optimised
         return trace.run(graph.inputs, graph.outputs, inputs)
 

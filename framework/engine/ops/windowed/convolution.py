@@ -16,7 +16,7 @@ from pytensor.tensor.type import discrete_dtypes, integer_dtypes
 
 from framework._support import arguments
 from framework.engine.compile.tracing import Trace, static
-from framework.engine.native import convolution as onednn
+from framework.engine.native import convolution as native
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.windowed import convolution_xla
 from framework.engine.types import Tensor, Value
@@ -133,8 +133,8 @@ class _Bilinear(XlaOp):
         self._check(x, kernel, y)
         windows = self.sliding.over(x[1:-1], kernel[:-2], trace.devices)
         problem = Problem(windows, x[0], x[-1], kernel[-1], self.groups, dtype.name)
-        if onednn.covers(problem, trace):
-            return onednn.Handlers(problem)
+        if native.covers(problem, trace):
+            return native.Handlers(problem)
         return convolution_xla.choose(problem, trace.platform)
 
     def _output(self, x: Tensor, kernel: Tensor) -> Tensor:

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import pytensor.scalar as S
-from pytensor.graph.basic import Constant
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from framework.engine.compile.patterns import elementwise, number
 from framework.engine.types import Tensor
 
 
 def increasing_argument(y: Tensor, is_fixed: Callable[[Tensor], bool]) -> Tensor | None:
     """The x of which `y` is a non-decreasing function, with the operands that `is_fixed` accepts held still."""
-    op, inputs = _parts(y)
+    op, inputs = elementwise(y)
     if isinstance(op, S.Tanh | S.Sigmoid | S.Softplus | S.Add | S.Maximum | S.Minimum):
         varying = [operand for operand in inputs if not is_fixed(operand)]
         return varying[0] if len(varying) == 1 else None
     if isinstance(op, S.Switch):
         # The family of ReLU: two rising branches that meet at the origin, chosen by the sign of x.
-        test, compared = _parts(inputs[0])
-        by_sign = isinstance(test, S.LT | S.LE | S.GT | S.GE) and _number(compared[1]) == 0
+        test, compared = elementwise(inputs[0])
+        by_sign = isinstance(test, S.LT | S.LE | S.GT | S.GE) and number(compared[1]) == 0
         if by_sign and all(_rises_through_zero(branch, compared[0]) for branch in inputs[1:]):
             return compared[0]
     return None
@@ -33,21 +31,10 @@ def applied(y: Tensor, x: Tensor, other: Tensor, is_fixed: Callable[[Tensor], bo
 
 
 def _rises_through_zero(y: Tensor, x: Tensor) -> bool:
-    if y is x or _number(y) == 0:
+    if y is x or number(y) == 0:
         return True
-    op, inputs = _parts(y)
+    op, inputs = elementwise(y)
     if isinstance(op, S.Mul):
-        inputs = [operand for operand in inputs if not _number(operand) >= 0]
+        inputs = [operand for operand in inputs if not number(operand) >= 0]
         return len(inputs) == 1 and _rises_through_zero(inputs[0], x)
     return isinstance(op, S.Expm1 | S.Maximum | S.Minimum) and all(_rises_through_zero(each, x) for each in inputs)
-
-
-def _parts(y: Tensor) -> tuple[S.ScalarOp | None, list[Tensor]]:
-    return (y.owner.op.scalar_op, y.owner.inputs) if y.owner and isinstance(y.owner.op, Elemwise) else (None, [])
-
-
-def _number(y: Tensor) -> float:
-    """The value of a scalar constant, or else NaN, which fails every comparison."""
-    while y.owner and isinstance(y.owner.op, DimShuffle):
-        y = y.owner.inputs[0]
-    return float(y.data.item()) if isinstance(y, Constant) and y.data.size == 1 else np.nan

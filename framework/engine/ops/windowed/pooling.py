@@ -13,7 +13,7 @@ from pytensor.tensor.type import discrete_dtypes
 
 from framework.engine.compile import rewrites
 from framework.engine.compile.tracing import Trace
-from framework.engine.native import pooling as onednn
+from framework.engine.native import pooling as native
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.windowed import monotonic, pooling_xla
 from framework.engine.ops.windowed.convolution import size_inputs, sizes_of, spatial_rank, traced_sizes
@@ -105,7 +105,7 @@ class MaxPool(_Pooling):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x = jnp.asarray(inputs[0])
-        return (onednn.maximum if onednn.covers(trace, x) else pooling_xla.maximum)(x, self._windows(trace, x))
+        return (native.maximum if native.covers(trace, x) else pooling_xla.maximum)(x, self._windows(trace, x))
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(ToMaxima)(inputs[0], cotangents[0])]
@@ -128,8 +128,8 @@ class ToMaxima(_AtMaxima):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, y = map(jnp.asarray, inputs)
-        if self.mode == "first" and onednn.covers(trace, x, y):
-            return onednn.to_maxima(x, y, self._windows(trace, x))
+        if self.mode == "first" and native.covers(trace, x, y):
+            return native.to_maxima(x, y, self._windows(trace, x))
         return pooling_xla.to_maxima(x, y, self._windows(trace, x), self.mode == "first")
 
 

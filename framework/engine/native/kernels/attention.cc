@@ -1,0 +1,165 @@
+// softmax(where(visible, q kᵀ + bias, hidden)) v and its gradient, for arrays of (batch, time, heads, size).
+//
+// A thread takes one head at a time, and a block of its queries at a time, so the weights never leave the cache. The
+// gradient computes them again.
+#include "multiply.h"
+
+namespace framework {
+namespace {
+
+// An array of (batch, heads, queries, keys), in which any size but the last may be 1. It is empty if there is none.
+class PerPair {
+ public:
+  explicit PerPair(const Input& array)
+      : data_(array.element_count() ? array.typed_data() : nullptr), shape_(array.dimensions()) {}
+
+  const float* Row(int64_t example, int64_t head, int64_t query) const {
+    if (!data_) return nullptr;
+    return data_ + ((example % shape_[0] * shape_[1] + head % shape_[1]) * shape_[2] + query % shape_[2]) * shape_[3];
+  }
+
+ private:
+  const float* data_;
+  Ints shape_;
+};
+
+// The heads of one array of (batch, time, heads, size), as matrices.
+class Heads {
+ public:
+  explicit Heads(const Input& array)
+      : data_(array.typed_data()),
+        time(array.dimensions()[1]),
+        heads(array.dimensions()[2]),
+        size(array.dimensions()[3]),
+        rows_(Steps(time, heads * size)),
+        columns_(Steps(size, 1)) {}
+
+  // The heads of all examples are numbered in turn.
+  Matrix From(int64_t head, int64_t row = 0) const { return {Start(head), rows_.data() + row, columns_.data()}; }
+  Target To(int64_t head, int64_t row = 0, bool adds = false) const { return {Start(head), rows_.data() + row, adds}; }
+
+ private:
+  float* Start(int64_t head) const { return data_ + (head / heads * time * heads + head % heads) * size; }
+  float* data_;
+
+ public:
+  const int64_t time, heads, size;
+
+ private:
+  std::vector<Offset> rows_, columns_;
+};
+
+struct Attention {
+  static constexpr int64_t kQueries = 96;
+  const Heads q, k, v;
+  const PerPair visible, bias;
+  const float hidden;
+  const int64_t keys, all_heads;
+  const std::vector<Offset> rows, columns;  // of a block of weights
+
+  Attention(const Input& q, const Input& k, const Input& v, const Input& visible, const Input& bias,
+            const Input& hidden)
+      : q(q),
+        k(k),
+        v(v),
+        visible(visible),
+        bias(bias),
+        hidden(*hidden.typed_data()),
+        keys(this->k.time),
+        all_heads(q.dimensions()[0] * this->q.heads),
+        rows(Steps(kQueries, keys)),
+        columns(Steps(keys, 1)) {}
+
+  int64_t Work() const { return all_heads * q.time * keys * (q.size + v.size + 32); }
+  Matrix Block(const float* data) const { return {data, rows.data(), columns.data()}; }
+  const float* Visible(int64_t head, int64_t query) const { return visible.Row(head / q.heads, head % q.heads, query); }
+
+  // Writes the weights of some queries. `keys_transposed` is the head's kᵀ.
+  void Weights(int64_t head, Range queries, const Packed& keys_transposed, float* weights) const {
+    keys_transposed.Multiply(q.From(head, queries.first), {weights, rows.data()}, queries.count);
+    for (int64_t query = queries.first; query < queries.end(); ++query, weights += keys)
+      Softmax(weights, Visible(head, query), bias.Row(head / q.heads, head % q.heads, query));
+  }
+
+  // A NaN is passed over by the maximum, and then reaches every weight through the sum.
+  void Softmax(float* row, const float* is_visible, const float* added) const {
+    Floats greatest = Splat(-INFINITY), sum{};
+    EachVector(keys, [&](int64_t i, int64_t count) INLINED {
+      Floats score = Load(row + i, count);
+      if (added) score += Load(added + i, count);
+      if (is_visible) score = Load(is_visible + i, count) != 0 ? score : Splat(hidden);
+      Store(row + i, score, count);
+      greatest = (score > greatest) & FirstLanes(count) ? score : greatest;
+    });
+    const float maximum = Fold(greatest, [](float a, float b) { return a > b ? a : b; });
+    EachVector(keys, [&](int64_t i, int64_t count) INLINED {
+      const Floats power = Exp(Load(row + i, count) - maximum);
+      Store(row + i, power, count);
+      sum += FirstLanes(count) ? power : Floats{};
+    });
+    const float scale = 1 / Sum(sum);
+    EachVector(keys, [&](int64_t i, int64_t count) { Store(row + i, Load(row + i, count) * scale, count); });
+  }
+
+  // Turns the gradient of a row of weights into that of its scores.
+  void SoftmaxGradient(const float* weights, const float* is_visible, float* row) const {
+    Floats sum{};
+    EachVector(keys, [&](int64_t i, int64_t count) { sum += Load(weights + i, count) * Load(row + i, count); });
+    const float mean = Sum(sum);
+    EachVector(keys, [&](int64_t i, int64_t count) INLINED {
+      const Floats gradient = Load(weights + i, count) * (Load(row + i, count) - mean);
+      Store(row + i, is_visible ? Load(is_visible + i, count) != 0 ? gradient : Floats{} : gradient, count);
+    });
+  }
+};
+
+thread_local Scratch<float> attention_scratch[5];
+
+void Attend(Pool pool, Input q, Input k, Input v, Input visible, Input bias, Input hidden, Output result) {
+  const Attention a(q, k, v, visible, bias, hidden);
+  const Heads out(*result);
+  ParallelRows(pool, a.all_heads, a.Work(), [&](Range heads) {
+    float* weights = attention_scratch[0](a.kQueries * a.keys);
+    for (int64_t head = heads.first; head < heads.end(); ++head) {
+      const Packed keys_transposed(a.k.From(head).Transposed(), a.k.size, a.keys, attention_scratch[1]);
+      const Packed values(a.v.From(head), a.keys, a.v.size, attention_scratch[2]);
+      Range{0, a.q.time}.EachPart(a.kQueries, 12, [&](Range queries) {
+        a.Weights(head, queries, keys_transposed, weights);
+        values.Multiply(a.Block(weights), out.To(head, queries.first), queries.count);
+      });
+    }
+  });
+}
+
+void AttendGradient(Pool pool, Input q, Input k, Input v, Input visible, Input bias, Input hidden, Input d_result,
+                    Output d_q, Output d_k, Output d_v) {
+  const Attention a(q, k, v, visible, bias, hidden);
+  const Heads d_out(d_result), dq(*d_q), dk(*d_k), dv(*d_v);
+  ParallelRows(pool, a.all_heads, 2 * a.Work(), [&](Range heads) {
+    float *weights = attention_scratch[0](a.kQueries * a.keys), *d_scores = attention_scratch[4](a.kQueries * a.keys);
+    for (int64_t head = heads.first; head < heads.end(); ++head) {
+      const Packed keys_transposed(a.k.From(head).Transposed(), a.k.size, a.keys, attention_scratch[1]);
+      const Packed values_transposed(a.v.From(head).Transposed(), a.v.size, a.keys, attention_scratch[2]);
+      const Packed keys(a.k.From(head), a.keys, a.k.size, attention_scratch[3]);
+      Range{0, a.q.time}.EachPart(a.kQueries, 12, [&](Range queries) {
+        const auto [first, count] = queries;
+        a.Weights(head, queries, keys_transposed, weights);
+        values_transposed.Multiply(d_out.From(head, first), {d_scores, a.rows.data()}, count);
+        for (int64_t i = 0; i < count; ++i)
+          a.SoftmaxGradient(weights + i * a.keys, a.Visible(head, first + i), d_scores + i * a.keys);
+        keys.Multiply(a.Block(d_scores), dq.To(head, first), count);
+        Multiply(a.Block(d_scores).Transposed(), a.q.From(head, first), dk.To(head, 0, first > 0), a.keys, a.k.size,
+                 count);
+        Multiply(a.Block(weights).Transposed(), d_out.From(head, first), dv.To(head, 0, first > 0), a.keys, a.v.size,
+                 count);
+      });
+    }
+  });
+}
+
+}  // namespace
+
+FRAMEWORK_HANDLER(attend, Attend, IN IN IN IN IN IN OUT);
+FRAMEWORK_HANDLER(attend_gradient, AttendGradient, IN IN IN IN IN IN IN OUT OUT OUT);
+
+}  // namespace framework

@@ -1,0 +1,160 @@
+"""softmax(where(visible, queries keysᵀ + bias, hidden)) values, as one Op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytensor.scalar as S
+import pytensor.tensor as T
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.special import Softmax
+
+from framework.engine.compile import rewrites
+from framework.engine.compile.patterns import elementwise, is_learned, is_like, made_by, number, readers, scaled
+from framework.engine.compile.tracing import Trace
+from framework.engine.native import attention as native
+from framework.engine.ops.base import XlaOp
+from framework.engine.types import Tensor, Value
+
+
+class _AttentionOp(XlaOp):
+    """The inputs begin with queries, keys and values, then `visible` if `hidden` is a number, then `bias` if biased."""
+
+    __props__ = ("hidden", "is_biased")
+
+    def __init__(self, hidden: float | None, is_biased: bool) -> None:
+        self.hidden, self.is_biased = hidden, is_biased
+
+    def _operands(self, inputs: Sequence[Value]) -> native.Operands:
+        """The arrays, checked: native code trusts their shapes."""
+        queries, keys, values, *per_pair = map(jnp.asarray, inputs)
+        pairs = (*queries.shape[:3], keys.shape[2])
+        fits = keys.shape == (*pairs[:2], pairs[3], queries.shape[3]) and values.shape[:3] == keys.shape[:3]
+        if not fits or any(size not in (1, full) for x in per_pair for size, full in zip(x.shape, pairs, strict=True)):
+            shapes = ", ".join(str(x.shape) for x in inputs)
+            raise ValueError(f"Shape mismatch: attention's queries, keys, values and masks have the shapes {shapes}.")
+        visible = None if self.hidden is None else per_pair[0]
+        bias = per_pair[-1] if self.is_biased else None
+        return native.Operands(queries, keys, values, visible, bias, np.float32(self.hidden or 0))
+
+
+def _formula(operands: native.Operands) -> Value:
+    queries, keys, values, visible, bias, hidden = operands
+    scores = queries @ keys.mT if bias is None else queries @ keys.mT + bias
+    scores = scores if visible is None else jnp.where(visible, scores, hidden)
+    return jax.nn.softmax(scores) @ values
+
+
+class Attention(_AttentionOp):
+    def make_node(self, *inputs: Tensor) -> Apply:
+        shape = (*inputs[0].type.shape[:3], inputs[2].type.shape[3])
+        return Apply(self, list(inputs), [T.tensor(dtype="float32", shape=shape)])
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
+        operands = self._operands(inputs)
+        return native.attend(operands) if native.covers(operands, trace) else _formula(operands)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[x.dtype != "bool"] for x in node.inputs]
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
+        others = [
+            DisconnectedType()() if x.dtype == "bool" else grad_not_implemented(self, position, x)
+            for position, x in enumerate(inputs[3:], 3)
+        ]
+        return [*AttentionGradient(self.hidden, self.is_biased)(*inputs, cotangents[0]), *others]
+
+
+class AttentionGradient(_AttentionOp):
+    """The last input is the output's gradient."""
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, [*inputs[:-1], inputs[-1].astype("float32")], [x.type() for x in inputs[:3]])
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Any:
+        operands = self._operands(inputs[:-1])
+        d_output = jnp.broadcast_to(inputs[-1], (*operands.queries.shape[:3], operands.values.shape[3]))
+        if native.covers(operands, trace):
+            return native.gradients(operands, d_output)
+
+        def output(queries: Value, keys: Value, values: Value) -> Value:
+            return _formula(operands._replace(queries=queries, keys=keys, values=values))
+
+        return jax.vjp(output, *operands[:3])[1](d_output)
+
+
+@rewrites.register_fusion
+@node_rewriter([Blockwise])
+def fuse_attention(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """Goes from the product with the values back to that of the queries, through values that nothing else needs."""
+
+    def is_private(y: Tensor) -> bool:
+        return len(readers(graph, y)) == 1
+
+    output = node.outputs[0]
+    if not _is_product(output) or output.ndim not in (3, 4):
+        return None
+    weights, values = node.inputs
+    row_factor = None
+    if is_private(weights) and (found := scaled(weights, slice(-1, None))):
+        weights, row_factor = found
+    if not (made_by(weights, Softmax) and is_private(weights) and _is_over_keys(weights)):
+        return None
+    (scores,) = weights.owner.inputs
+    hidden = visible = bias = None
+    if is_private(scores) and (masking := _masked(scores)):
+        scores, visible, hidden = masking
+    if is_private(scores) and (biasing := _biased(scores)):
+        scores, bias = biasing
+    factors = []
+    while is_private(scores) and (found := scaled(scores, slice(None))):
+        scores = found[0]
+        factors.append(found[1])
+    if not (is_private(scores) and _is_product(scores)):
+        return None
+    queries, keys = scores.owner.inputs
+    if len({x.type.broadcastable[:-2] for x in (queries, keys, values)}) > 1:
+        return None
+    inputs = [T.mul(queries, *factors), keys.mT, values, *(x for x in (visible, bias) if x is not None)]
+    op = Attention(hidden, bias is not None)
+    result = op(*inputs) if output.ndim == 4 else op(*(x[:, None] for x in inputs)).squeeze(1)
+    return [copy_stack_trace(output, result if row_factor is None else result * row_factor)]
+
+
+def _is_product(y: Tensor) -> bool:
+    is_product = made_by(y, Blockwise) and isinstance(y.owner.op.core_op, Dot)
+    return is_product and all(x.dtype == "float32" and x.ndim == y.ndim for x in y.owner.inputs)
+
+
+def _is_over_keys(weights: Tensor) -> bool:
+    return np.ravel(weights.owner.op.axis).tolist() in ([-1], [weights.ndim - 1])
+
+
+def _masked(y: Tensor) -> tuple[Tensor, Tensor, float] | None:
+    """The scores, where they are visible, and the number that `y` has elsewhere."""
+    op, inputs = elementwise(y)
+    if not isinstance(op, S.Switch):
+        return None
+    for test, scores, other in ((T.neq, *inputs[1:]), (T.eq, *inputs[:0:-1])):
+        if is_like(scores, y) and not np.isnan(hidden := number(other)):
+            return scores, test(inputs[0], 0), hidden
+    return None
+
+
+def _biased(y: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The scores, and what is added to them, if that follows from no variable that could be trained."""
+    op, inputs = elementwise(y)
+    if not isinstance(op, S.Add | S.Sub) or len(inputs) != 2:
+        return None
+    for scores, bias in [inputs, inputs[::-1]] if isinstance(op, S.Add) else [inputs]:
+        if is_like(scores, y) and not is_learned(bias):
+            bias = bias.astype("float32")
+            return scores, bias if isinstance(op, S.Add) else -bias
+    return None

@@ -1,0 +1,203 @@
+"""Batch normalization, as the two passes over an array that it needs: its moments, and an affine map of each channel.
+
+What lies between the two is maths on vectors, and stays as it was written.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import pytensor.scalar as S
+import pytensor.tensor as T
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
+from pytensor.tensor.math import Sum
+
+from framework.engine.compile import rewrites
+from framework.engine.compile.patterns import elementwise, is_like, made_by, number, readers, scaled, squared
+from framework.engine.compile.tracing import Trace
+from framework.engine.native import library
+from framework.engine.ops.base import XlaOp
+from framework.engine.ops.fused.base import (
+    ROWS,
+    ScaledAndShifted,
+    as_vector,
+    can_grow,
+    checked,
+    is_native,
+    is_row,
+    replaced,
+    vector_type,
+)
+from framework.engine.types import Tensor, Value
+
+
+class Moments(XlaOp):
+    """For each channel, the sum of its values, and that of their squared distances from their mean."""
+
+    __props__ = ()
+
+    def make_node(self, x: Tensor) -> Apply:
+        return Apply(self, [x], [vector_type(x), vector_type(x)])
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
+        x = jnp.asarray(inputs[0])
+        if is_native(trace, x):
+            return list(library.call("moments", [(2, x.shape[-1])], x)[0])
+        total = _by_channel(x)
+        return [total, _by_channel(jnp.square(x - total / (x.size // max(total.size, 1))))]
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
+        (x,) = inputs
+        d_total, d_squares = (as_vector(0.0, x) if isinstance(d.type, DisconnectedType) else d for d in cotangents)
+        return [Affine(False)(x, outputs[0] / _count(x), 2 * d_squares, d_total)]
+
+
+class _AffineOp(XlaOp):
+    """Its inputs are `arrays` of one shape, and then vectors with an entry for each channel."""
+
+    __props__ = ("is_rectified",)
+    arrays = 2
+
+    def __init__(self, is_rectified: bool) -> None:
+        self.is_rectified = is_rectified
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, [x.astype("float32") for x in inputs], self._outputs(inputs[self.arrays - 1]))
+
+    def _outputs(self, x: Tensor) -> list[Tensor]:
+        return [x.type()]
+
+    def _checked(self, inputs: Sequence[Value]) -> list[Value]:
+        return checked(inputs[self.arrays - 1], inputs[: self.arrays], inputs[self.arrays :])
+
+    def _call(self, handler: str, shape: Sequence[int], inputs: Sequence[Value]) -> Value:
+        arrays = [*inputs[: self.arrays], jnp.stack(inputs[self.arrays :])]
+        return library.call(handler, [shape], *arrays, rectified=self.is_rectified)[0]
+
+    def _passed(self, value: Value, x: Value, coefficients: Sequence[Value]) -> Value:
+        return jnp.where(_affine(x, coefficients[:3]) <= 0, 0, value) if self.is_rectified else value
+
+
+class Affine(_AffineOp, ScaledAndShifted):
+    """(x - centre) * scale + shift, and zero where that is negative if it is rectified."""
+
+    arrays = 1
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
+        x, *coefficients = self._checked(inputs)
+        if is_native(trace, x):
+            return self._call("affine", x.shape, [x, *coefficients])
+        return self._passed(_affine(x, coefficients), x, coefficients)
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
+        d_scale, d_shift = CoefficientGradients(self.is_rectified)(*cotangents, *inputs)
+        return [InputGradient(self.is_rectified)(*cotangents, *inputs), -inputs[2] * d_shift, d_scale, d_shift]
+
+
+class CoefficientGradients(_AffineOp):
+    """The gradients of the scale and the shift, from the output's gradient and the inputs of `Affine`."""
+
+    def _outputs(self, x: Tensor) -> list[Tensor]:
+        return [vector_type(x), vector_type(x)]
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
+        dy, x, *coefficients = self._checked(inputs)
+        if is_native(trace, x):
+            return list(self._call("affine_coefficient_gradients", (2, x.shape[-1]), [dy, x, *coefficients]))
+        passed = self._passed(dy, x, coefficients)
+        return [_by_channel(passed * (x - coefficients[0])), _by_channel(passed)]
+
+
+class InputGradient(_AffineOp):
+    """The gradient of x, from the same. Three more coefficients give a second affine map of x, which is added."""
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
+        dy, x, *coefficients = self._checked(inputs)
+        if is_native(trace, x):
+            return self._call("affine_input_gradient", x.shape, [dy, x, *coefficients])
+        dx = self._passed(dy, x, coefficients) * coefficients[1]
+        return dx + _affine(x, coefficients[3:]) if coefficients[3:] else dx
+
+
+@rewrites.register_before_grad
+@node_rewriter([Sum])
+def share_moments(graph: FunctionGraph, node: Apply) -> dict[Tensor, Tensor] | None:
+    """Σ (x - centre)² and Σ x, over all rows, both follow from one pass over x."""
+    distance = squared(node.inputs[0]) if _sums_rows(node) else None
+    if distance is None or not (found := _centred(distance)):
+        return None
+    x, centre = found
+    earlier = [reader.outputs for reader in readers(graph, x) if isinstance(reader.op, Moments)]
+    total, squares = earlier[0] if earlier else Moments()(x)
+    replacements = {node.outputs[0]: squares + _count(x) * T.square(total / _count(x) - centre)}
+    replacements |= {reader.outputs[0]: total for reader in readers(graph, x) if _sums_rows(reader)}
+    return {old: copy_stack_trace(old, new) for old, new in replacements.items()}
+
+
+@rewrites.register_fusion
+@node_rewriter([T.mul, T.true_div])
+def fuse_affine(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    found = scaled(node.outputs[0], ROWS)
+    if not found or not _is_per_channel(found[1]) or not (centring := _centred(found[0])):
+        return None
+    x, centre = centring
+    return replaced(node, Affine(False)(x, centre, as_vector(found[1], x), as_vector(0.0, x)))
+
+
+@rewrites.register_fusion
+@node_rewriter([T.switch])
+def fuse_rectifier(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """Only switch(y <= 0, 0, y). The other spellings differ from it in their slope at zero, or at NaN."""
+    test, below, y = node.inputs
+    op, compared = elementwise(test)
+    is_rectifier = isinstance(op, S.LE) and compared[0] is y and number(compared[1]) == number(below) == 0
+    if is_rectifier and is_like(y, node.outputs[0]) and can_grow(graph, y, Affine, uses=2):
+        return replaced(node, Affine(True)(*y.owner.inputs))
+    return None
+
+
+@rewrites.register
+@node_rewriter([T.add])
+def join_input_gradients(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """The gradient of x through the map, and that through the moments, are made in one pass."""
+    for first in node.inputs:
+        if not made_by(first, InputGradient) or len(first.owner.inputs) > 5 or len(readers(graph, first)) > 1:
+            continue
+        for second in node.inputs:
+            if can_grow(graph, second, Affine) and second.owner.inputs[0] is first.owner.inputs[1]:
+                both = first.owner.op(*first.owner.inputs, *second.owner.inputs[1:])
+                others = [term for term in node.inputs if term is not first and term is not second]
+                return replaced(node, T.add(both, *others) if others else both)
+    return None
+
+
+def _centred(y: Tensor) -> tuple[Tensor, Tensor] | None:
+    """x, and the vector that is subtracted from each of its rows to give `y`."""
+    op, inputs = elementwise(y)
+    if isinstance(op, S.Sub) and y.dtype == "float32" and is_like(inputs[0], y) and _is_per_channel(inputs[1]):
+        return inputs[0], as_vector(inputs[1], inputs[0])
+    return None
+
+
+def _is_per_channel(y: Tensor) -> bool:
+    return y.ndim > 1 and is_row(y) and not y.type.broadcastable[-1]
+
+
+def _sums_rows(node: Apply) -> bool:
+    is_sum = type(node.op) is Sum and node.outputs[0].dtype == "float32"
+    return is_sum and node.op.axis == tuple(range(node.inputs[0].ndim - 1))
+
+
+def _count(x: Tensor) -> Tensor:
+    return T.maximum(T.prod(x.shape[ROWS]), 1).astype("float32")
+
+
+def _affine(x: Value, coefficients: Sequence[Value]) -> Value:
+    centre, scale, shift = coefficients
+    return (x - centre) * scale + shift
+
+
+def _by_channel(x: Value) -> Value:
+    return x.sum(tuple(range(x.ndim - 1)))

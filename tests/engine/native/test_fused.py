@@ -1,0 +1,124 @@
+"""Each spelling is a user's own maths. In float64 it is computed as it was written."""
+
+import numpy as np
+import pytensor.tensor as T
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytensor.tensor.special import softmax
+
+from framework.layers.activations import relu
+from tests.engine.native import paths
+from tests.engine.native.paths import examples, normal, poisons, seeds, widths
+
+HALF, EPS, ROOT_2 = np.float32(0.5), np.float32(1e-3), np.float32(np.sqrt(2))
+rows = st.sampled_from([(1,), (3,), (2, 37), (3, 5, 7), (3000,)])
+
+
+def assert_agrees(operation, arrays, handlers, tolerance=2e-5):
+    paths.assert_all_paths_agree(operation, arrays, handlers, [*paths.BUILDS, None], tolerance)
+
+
+GELUS = [
+    lambda x: HALF * x * (1 + T.erf(x / ROOT_2)),
+    lambda x: x * (T.erf(x * (1 / ROOT_2)) + 1) / 2,
+]
+
+
+@examples(6)
+@given(seeds, rows, widths, st.sampled_from(GELUS), st.sampled_from([None, np.nan]))
+def test_gelu(seed, rows, width, gelu, poison):
+    x, bias = normal(seed, (*rows, width), (width,), poison=poison)
+    assert_agrees(lambda x, bias: gelu(x + bias), [4 * x, bias], ["gelu", "gelu_gradient"])
+
+
+def by_hand(x):
+    distance = x - x.mean(-1, keepdims=True)
+    return distance * ((distance * distance).mean(-1, keepdims=True) + EPS) ** -HALF
+
+
+NORMALIZATIONS = [
+    lambda x: (x - x.mean(-1, keepdims=True)) / T.sqrt(x.var(-1, keepdims=True) + EPS),
+    lambda x: x / T.sqrt(T.mean(x**2, -1, keepdims=True) + EPS),
+    by_hand,
+]
+
+
+@examples(10)
+@given(seeds, rows, widths, st.sampled_from(NORMALIZATIONS), st.sampled_from([None, None, np.nan]))
+def test_normalizing_rows(seed, rows, width, normalized, poison):
+    arrays = [*normal(seed, (*rows, width), poison=poison), *normal(seed, (width,), (width,))]
+    handlers = ["normalize_rows", "normalize_rows_gradient"]
+    assert_agrees(lambda x, scale, shift: normalized(x + 3) * scale + shift, arrays, handlers)
+
+
+@examples(10)
+@given(seeds, rows.filter(lambda rows: rows != (1,)), widths, st.booleans(), poisons)
+def test_batch_normalization(seed, rows, width, is_rectified, poison):
+    def normalized(x, scale, shift):
+        axes = tuple(range(len(rows)))
+        mean = x.mean(axes)
+        y = (x - mean) / T.sqrt(T.square(x - mean).mean(axes) + EPS) * scale + shift
+        return relu(y) if is_rectified else y
+
+    x, scale, shift = *normal(seed, (*rows, width), poison=poison), *normal(seed, (width,), (width,))
+    handlers = ["moments", "affine", "affine_coefficient_gradients", "affine_input_gradient"]
+    assert_agrees(normalized, [x + 5, scale, shift], handlers, 1e-4)
+
+
+def test_a_large_mean_costs_the_variance_no_digits():
+    (x,) = normal(0, (20_000, 9))
+    assert_agrees(lambda x: T.square(x - x.mean(0)).mean(0), [x + 1000], ["moments"], 1e-3)
+
+
+def masks(kind, seed, batch, queries, keys):
+    rng = np.random.default_rng(seed)
+    if kind == "causal":
+        return np.tri(queries, keys, keys - queries, dtype=bool)[None, None]
+    if kind == "padding":
+        return (np.arange(keys) < rng.integers(0, keys + 1, (batch, 1)))[:, None, None]
+    return (rng.random((batch, 1, queries, keys)) < 0.7) & (np.arange(queries) != 2)[:, None]  # hides a whole row
+
+
+@examples(20)
+@given(
+    seeds,
+    st.tuples(st.integers(1, 3), st.integers(1, 3), st.sampled_from([4, 13, 130]), st.sampled_from([2, 17, 140])),
+    st.tuples(st.sampled_from([2, 16, 21]), st.sampled_from([2, 16, 35])),
+    st.sampled_from([None, "causal", "padding", "pairs"]),
+    st.sampled_from([-np.inf, -1e30, -2.0, "added"]),
+    st.sampled_from([None, None, np.nan]),
+)
+def test_attention(seed, counts, sizes, mask, hidden, poison):
+    batch, heads, queries, keys = counts
+
+    def attend(q, k, v):
+        scores = q @ k.mT / np.float32(np.sqrt(sizes[0]))
+        visible = masks(mask, seed, batch, queries, keys)
+        if mask and hidden == "added":
+            scores += np.where(visible, 0, -np.inf).astype("float32")
+        elif mask:
+            scores = T.where(visible, scores, np.float32(hidden))
+        return softmax(scores, axis=-1) @ v
+
+    shapes = [(batch, heads, *tail) for tail in [(queries, sizes[0]), (keys, sizes[0]), (keys, sizes[1])]]
+    assert_agrees(attend, normal(seed, *shapes, poison=poison), ["attend", "attend_gradient"])
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: x * (1 + T.erf(x / np.float32(1.4))) / 2,
+        lambda x: x * (1 + T.erf(x.T / ROOT_2)) / 2,
+        lambda x: (x - x.mean(-1, keepdims=True)) / T.sqrt(x.var(0, keepdims=True) + EPS),
+        lambda x: (x - x.mean(0)) / T.sqrt(x.var(-1, keepdims=True) + EPS),
+        lambda x: (x - x.mean(-1)) / T.sqrt(T.square(x - x.mean(-1)).mean(-1) + EPS),
+        lambda x: (x - x.mean(-1, keepdims=True)) / (x.std(-1, keepdims=True) + EPS),
+        lambda x: x / T.sqrt(T.mean(x**2, -1, keepdims=True) + T.square(x[0, 0])),
+        lambda x: T.maximum((x - x[0]) * x[1], 0),
+        lambda x: softmax(x[None] @ x[None].mT / 9, axis=1) @ x[None],
+        lambda x: softmax(x[None] @ x[None].mT / 9 + x, axis=-1) @ x[None],
+    ],
+)
+def test_maths_that_only_looks_alike_keeps_its_meaning(operation):
+    assert_agrees(operation, normal(0, (12, 12)), [])

@@ -1,0 +1,40 @@
+import numpy as np
+import pytensor.tensor as T
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.engine.native import paths
+from tests.engine.native.paths import assert_all_paths_agree, examples, normal, poisons, seeds, widths
+
+pytestmark = paths.needs_kernels
+sizes = st.sampled_from([2, 3, 7, 16, 33, 65, 200, 530])
+
+
+@examples(20)
+@given(seeds, sizes | st.just(1), sizes, sizes, st.booleans(), st.booleans(), poisons)
+def test_matrix_products(seed, rows, depth, columns, turn_left, turn_right, poison):
+    shapes = (rows, depth)[:: -1 if turn_left else 1], (depth, columns)[:: -1 if turn_right else 1]
+    arrays = normal(seed, *shapes, poison=poison)
+    assert_all_paths_agree(lambda a, b: (a.T if turn_left else a) @ (b.T if turn_right else b), arrays, ["contract"])
+
+
+@examples(8)
+@given(seeds, st.sampled_from([[(3,), (3,)], [(2, 1), (1, 5)], [(4,), ()], [(2, 3), (2, 3)]]), sizes, widths, widths)
+def test_products_in_batches(seed, batches, rows, depth, columns):
+    arrays = normal(seed, (*batches[0], rows, depth), (*batches[1], columns, depth))
+    assert_all_paths_agree(lambda a, b: a @ b.mT, arrays, ["contract"])
+
+
+@examples(6)
+@given(seeds, st.sampled_from([(1,), (5,), (3, 67), (9000,)]), widths, poisons)
+def test_sums_of_columns(seed, rows, width, poison):
+    arrays = normal(seed, (*rows, width), poison=poison)
+    assert_all_paths_agree(lambda x: T.sum(x * x, range(len(rows)), acc_dtype=x.dtype), arrays, ["column_sums"])
+
+
+@examples(6)
+@given(seeds, st.sampled_from([(1,), (5, 7), (2000,)]), st.sampled_from([1, 6, 900]), widths)
+def test_rows_of_a_table_with_repeated_and_negative_numbers(seed, count, length, width):
+    numbers = np.random.default_rng(seed).integers(-length, length, count)
+    arrays = normal(seed, (length, width), (width,))
+    assert_all_paths_agree(lambda table, row: table[[0, -1]].set(row)[numbers], arrays, ["take_rows", "put_rows"])
