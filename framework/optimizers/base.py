@@ -18,6 +18,7 @@ from framework.engine.compile.graph import BUILDING
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
+from framework.optimizers.rows import ReadRows, tables_in
 from framework.optimizers.state import Accumulator, Batch, Updates, summed, variable, widest_dtype
 from framework.schedules import Schedule
 from framework.weights.assignment import load_together
@@ -45,6 +46,8 @@ class Options(TypedDict, total=False):
         average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
         average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
             not, and a Trainer warns if there is any.
+        rows_only: In a table that the cost reads only by row numbers, such as an Embedding's, change only the rows
+            that the batch has read. The other rows keep their values and their state.
 
     >>> from framework.optimizers import SGD
     >>> SGD(0.1, **Options(clip_norm=1.0, l2=1e-4)).clip_norm
@@ -62,6 +65,7 @@ class Options(TypedDict, total=False):
     skip_below: float | None
     average: float | None
     average_state: bool | None
+    rows_only: bool
 
 
 class Optimizer(ABC):
@@ -85,6 +89,8 @@ class Optimizer(ABC):
         average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
         average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
             not, and a Trainer warns if there is any.
+        rows_only: In a table that the cost reads only by row numbers, such as an Embedding's, change only the rows
+            that the batch has read. The other rows keep their values and their state.
 
     >>> class SignDescent(Optimizer):
     ...     def rule(self, param, grad, state, rate, step):
@@ -110,6 +116,7 @@ class Optimizer(ABC):
         average: float | None = None,
         average_state: bool | None = None,
         rate_factors: Amounts = None,
+        rows_only: bool = False,
     ) -> None:
         self._named: dict[str, Shared] = {}
         self._l1, self._l2 = PerParam(l1, "l1", _at_least_zero), PerParam(l2, "l2", _at_least_zero)
@@ -124,6 +131,7 @@ class Optimizer(ABC):
         if average_state and average is None:
             raise ValueError("average_state needs average=, the decay of the averages.")
         self.average_state = average_state
+        self._rows_only = rows_only
         self._steps = variable("steps", 0, "int64")
         self._rate = variable("learning_rate", 0, "float64")
         self._rate_scale = variable("rate_scale", 1, "float64")
@@ -294,6 +302,8 @@ class Optimizer(ABC):
         given |= {name: getattr(self, f"_{name}").setting() for name in ("l1", "l2", "weight_decay", "max_norm")}
         if (factors := self._rate_factors.setting()) is not None:  # earlier checkpoints have no such entry
             given["rate_factors"] = factors
+        if self._rows_only:  # likewise
+            given["rows_only"] = True
         return {name: _described(value) for name, value in given.items()}
 
     def reset(self) -> None:
@@ -323,7 +333,8 @@ class Optimizer(ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_accumulator" in state:  # a pickle of the first release
             state |= {"_accumulators": list(filter(None, [state.pop("_accumulator")])), "average_state": None}
-        vars(self).update({"_rate_factors": PerParam(None, "rate_factors", _at_least_zero)} | state)
+        later = {"_rate_factors": PerParam(None, "rate_factors", _at_least_zero), "_rows_only": False}
+        vars(self).update(later | state)
         for shared, average in self._averages.items():
             load_together(shared, average)
 
@@ -372,6 +383,8 @@ class Optimizer(ABC):
             load_together(shared, self._averages[shared])
 
     def _accumulating(self, terms: int = 1) -> list[Accumulator]:
+        if self._rows_only:
+            raise ValueError("rows_only needs one batch's row numbers, so gradients cannot also be accumulated.")
         for term in range(len(self._accumulators), terms):
             self._accumulators.append(Accumulator(self._named, f"_{term}" if term else ""))
         return self._accumulators
@@ -397,7 +410,7 @@ class Optimizer(ABC):
             grads = clipped_by_value(grads, self.clip_value)
         if self.clip_norm is not None:
             grads = clipped_by_norm(grads, self.clip_norm)
-        deltas, state = self._changes(grads)
+        deltas, state = self._changes(grads, tables_in(batch.grads) if self._rows_only else {})
         if self.average is not None:
             state += self._new_averages({param: param + delta for param, delta in deltas.items()} | dict(followed))
         if self.skip_below is not None:
@@ -409,7 +422,9 @@ class Optimizer(ABC):
             state = [(shared, T.switch(wanted, value, shared)) for shared, value in state]
         return deltas, state
 
-    def _changes(self, grads: dict[Shared, Tensor]) -> tuple[dict[Shared, Tensor], Updates]:
+    def _changes(
+        self, grads: dict[Shared, Tensor], tables: Mapping[Shared, ReadRows]
+    ) -> tuple[dict[Shared, Tensor], Updates]:
         decays, limits = self._weight_decay.resolve(self._named), self._max_norm.resolve(self._named)
         factors = self._rate_factors.resolve(self._named, neutral=1)
         rate, steps = self._symbolic_rate(), self._steps + 1
@@ -420,20 +435,37 @@ class Optimizer(ABC):
                 own_rate, step, slots = T.cast(rate, param.dtype), T.cast(steps, param.dtype), self._slots[param]
                 if param in factors:
                     own_rate *= factors[param]
-                delta, values = self.rule(param, grad, dict(slots), own_rate, step)
-                if values.keys() != slots.keys():
-                    raise ValueError(
-                        f"{type(self).__name__}.rule returned the state {sorted(values)}, "
-                        f"but initial_state gives {sorted(slots)}. They must name the same."
-                    )
-                state += [(slot, T.cast(values[name], slot.dtype)) for name, slot in slots.items()]
-                delta = T.cast(delta, param.dtype)
-                if param in decays:
-                    delta -= own_rate * decays[param] * param
-                if param in limits:
-                    delta = within_norm(param + delta, limits[param]) - param
-                deltas[param] = delta
+                change = partial(self._change, own_rate, step, decays.get(param), limits.get(param))
+                if param in tables:
+                    deltas[param], values = tables[param].changed(change, grad, slots)
+                else:
+                    deltas[param], values = change(param, grad, slots)
+                state += [(slot, values[name]) for name, slot in slots.items()]
         return deltas, state
+
+    def _change(
+        self,
+        rate: Tensor,
+        step: Tensor,
+        decay: float | None,
+        limit: float | None,
+        w: Tensor,
+        grad: Tensor,
+        state: State,
+    ) -> Step:
+        """The rule, and then weight decay and the limit on the norm."""
+        delta, values = self.rule(w, grad, dict(state), rate, step)
+        if values.keys() != state.keys():
+            raise ValueError(
+                f"{type(self).__name__}.rule returned the state {sorted(values)}, "
+                f"but initial_state gives {sorted(state)}. They must name the same."
+            )
+        delta = T.cast(delta, w.dtype)
+        if decay is not None:
+            delta -= rate * decay * w
+        if limit is not None:
+            delta = within_norm(w + delta, limit) - w
+        return delta, {name: T.cast(values[name], old.dtype) for name, old in state.items()}
 
     def _new_averages(self, values: Mapping[Shared, Tensor]) -> Updates:
         assert self.average is not None
