@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from workloads import DENSE, WORKLOADS, main
+from workloads import DENSE, MOBILE, RESNET, WORKLOADS, main
 
 
 class Recurrent(nn.Module):
@@ -34,6 +34,62 @@ class Pooled(nn.Module):
         return self.out((x + self.block(x)).relu().mean((2, 3)) if self.skip else self.block(x).mean(1))
 
 
+def normalized(channels: int, filters: int, size: int, stride: int = 1, relu: bool = True, groups: int = 1) -> list:
+    conv = nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=False)
+    return [conv, nn.BatchNorm2d(filters), *[nn.ReLU(inplace=True)] * relu]
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, filters: int, stride: int) -> None:
+        super().__init__()
+        channels = filters // stride
+        self.both = nn.Sequential(*normalized(channels, filters, 3, stride), *normalized(filters, filters, 3, 1, False))
+        self.shortcut = nn.Sequential(*normalized(channels, filters, 1, stride, False) if stride > 1 else ())
+
+    def forward(self, x: Any) -> Any:
+        return self.both(x).add_(self.shortcut(x)).relu_()
+
+
+def two_convolutions(channels: int, filters: int) -> nn.Module:
+    first, second = (nn.Conv2d(n, filters, 3, padding=1) for n in (channels, filters))
+    return nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
+
+
+class Level(nn.Module):
+    def __init__(self, channels: int, filters: int, levels: int) -> None:
+        super().__init__()
+        self.first, self.second = two_convolutions(channels, filters), two_convolutions(2 * filters, filters)
+        below = Level(filters, 2 * filters, levels - 1) if levels else two_convolutions(filters, 2 * filters)
+        self.below = nn.Sequential(nn.MaxPool2d(2), below, nn.ConvTranspose2d(2 * filters, filters, 2, 2))
+
+    def forward(self, x: Any) -> Any:
+        skip = self.first(x)
+        return self.second(torch.cat([skip, self.below(skip)], 1))
+
+
+class CausalBlock(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.project, self.out = nn.Sequential(nn.LayerNorm(192), nn.Linear(192, 3 * 192)), nn.Linear(192, 192)
+        self.feed = nn.Sequential(nn.LayerNorm(192), nn.Linear(192, 768), nn.GELU(), nn.Linear(768, 192))
+
+    def forward(self, x: Any) -> Any:
+        heads = [part.unflatten(-1, (6, 32)).transpose(1, 2) for part in self.project(x).chunk(3, -1)]
+        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.feed(x)
+
+
+class GPT(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(256, 192), nn.Parameter(0.1 * torch.randn(128, 192))
+        self.rest = nn.Sequential(*(CausalBlock() for _ in range(4)), nn.LayerNorm(192), nn.Linear(192, 256))
+
+    def forward(self, x: Any) -> Any:
+        return self.rest(self.tokens(x) + self.positions)
+
+
 def network(name: str) -> nn.Module:
     if name in DENSE:
         sizes = [*WORKLOADS[name].shape, *DENSE[name]]
@@ -47,7 +103,19 @@ def network(name: str) -> nn.Module:
         return nn.Sequential(*stages, nn.Flatten(), nn.Linear(4096, 10))
     if name in ("lstm", "gru"):
         return Recurrent(nn.LSTM if name == "lstm" else nn.GRU, WORKLOADS[name].shape[-1])
-    return Pooled(name)
+    if name == "resnet":
+        blocks = [BasicBlock(*block) for block in RESNET]
+        return nn.Sequential(*normalized(3, 16, 3), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+    if name == "mobile":
+        blocks = [[*normalized(n, n, 3, stride, groups=n), *normalized(n, filters, 1)] for n, filters, stride in MOBILE]
+        layers = [*normalized(3, 24, 3), *(layer for block in blocks for layer in block)]
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(192, 10))
+    if name == "unet":
+        return nn.Sequential(Level(1, 24, 1), nn.Conv2d(24, 10, 1))
+    if name == "embed":
+        hidden = [nn.Linear(12 * 48, 64), nn.ReLU(inplace=True)]
+        return nn.Sequential(nn.Embedding(100_000, 48), nn.Flatten(), *hidden, nn.Linear(64, 10))
+    return GPT() if name == "gpt" else Pooled(name)
 
 
 def prepare(name: str, fields: dict[str, Any], options: argparse.Namespace) -> tuple[Any, Any]:
@@ -57,17 +125,25 @@ def prepare(name: str, fields: dict[str, Any], options: argparse.Namespace) -> t
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     y, inputs = torch.from_numpy(fields["y"]), [torch.from_numpy(v) for key, v in fields.items() if key != "y"]
 
+    def logits(*batch: Any) -> Any:
+        """With the classes last, which is how they lie in memory."""
+        outputs = model(*(field.permute(0, 3, 1, 2) if images else field for field in batch))
+        return outputs.permute(0, 2, 3, 1) if outputs.ndim == 4 else outputs
+
     def epoch() -> None:
         for rows in torch.randperm(len(y)).split(WORKLOADS[name].batch):
-            batch = [field[rows].permute(0, 3, 1, 2) if images else field[rows] for field in inputs]
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(*batch), y[rows]).backward()
+            outputs, labels = logits(*(field[rows] for field in inputs)), y[rows]
+            if labels.ndim > 1:
+                outputs, labels = outputs.flatten(0, -2), labels.flatten()
+            nn.functional.cross_entropy(outputs, labels).backward()
             optimizer.step()
 
-    def predict(x: Any) -> Any:
+    def predict(*batch: Any) -> Any:
         with torch.no_grad():
-            return model(torch.from_numpy(x).permute(0, 3, 1, 2) if images else torch.from_numpy(x)).numpy()
+            return logits(*map(torch.from_numpy, batch)).numpy()
 
+    model.train(options.measure != "predict")
     return epoch, predict
 
 
