@@ -75,7 +75,8 @@ class Handlers:
         """Winograd's method, where each transform of the kernel and of a tile serves enough products to pay."""
         problem, windows = self.problem, self.windows
         is_plain = windows.kernel == (3, 3) and {*windows.stride, *windows.dilation, problem.groups} == {1}
-        pays = min(problem.channels, problem.filters) >= 16 and problem.batch * prod(windows.counts) >= 512
+        tiles = problem.batch * prod((count + 1) // 4 for count in windows.counts)  # which are mostly filled
+        pays = min(problem.channels, problem.filters) >= 16 and tiles >= max(64, problem.channels, problem.filters)
         return [result, *(before for before, _ in windows.padding)] if is_plain and pays else []
 
     def _groups(self) -> tuple[Grid, Grid]:

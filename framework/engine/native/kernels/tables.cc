@@ -25,8 +25,8 @@ class NumberedRows {
   float* Row(int64_t i) const { return table_ + Number(i) * width; }
   int64_t Work() const { return count * (kMissWork + 8 * width); }
 
-  void Prefetch(int64_t i) const {
-    for (int64_t j = 0; j < std::min<int64_t>(width, 128); j += 16) __builtin_prefetch(Row(i) + j);
+  void FetchAhead(int64_t i) const {
+    for (int64_t j = 0; j < std::min<int64_t>(width, 128); j += 16) Prefetch(Row(i) + j);
   }
 
   const int64_t length, width, count;
@@ -40,7 +40,7 @@ void TakeRows(Pool pool, Input table, Numbers numbers, Output result) {
   const NumberedRows rows(table, numbers);
   ParallelRows(pool, rows.count, rows.Work(), [&](Range some) {
     for (int64_t i = some.first; i < some.end(); ++i) {
-      rows.Prefetch(std::min(i + kRowsAhead, some.end() - 1));
+      rows.FetchAhead(std::min(i + kRowsAhead, some.end() - 1));
       Copy(rows.Row(i), rows.width, result->typed_data() + i * rows.width);
     }
   });
@@ -59,7 +59,7 @@ void PutRows(Pool pool, Input, Numbers numbers, Input values, Output table, int6
       count += static_cast<uint64_t>(rows.Number(i) - own.first) < static_cast<uint64_t>(own.count);
     }
     for (int64_t i = 0; i < count; ++i) {
-      rows.Prefetch(chosen[std::min(i + kRowsAhead, count - 1)]);
+      rows.FetchAhead(chosen[std::min(i + kRowsAhead, count - 1)]);
       (adds ? AddTo : Copy)(values.typed_data() + chosen[i] * rows.width, rows.width, rows.Row(chosen[i]));
     }
   });

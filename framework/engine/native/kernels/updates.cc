@@ -59,7 +59,7 @@ void Execute(const std::vector<Instruction>& program, const std::vector<float*>&
   Floats x[kBlockVectors] = {};
   for (int64_t offset = 0; offset < blocks * kBlock; offset += kBlock) {
     for (const float* stream : streams) {
-      UNROLLED for (int i = 0; i < kBlock; i += 16) __builtin_prefetch(stream + offset + kAhead + i);
+      UNROLLED for (int i = 0; i < kBlock; i += 16) Prefetch(stream + offset + kAhead + i);
     }
     for (const Instruction& instruction : program) {
       float* a = instruction.first.At(offset);

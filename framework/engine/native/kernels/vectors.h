@@ -11,7 +11,7 @@
 
 #define INLINED __attribute__((always_inline))
 #define INLINE inline INLINED
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 36")
 
 namespace framework {
 
@@ -34,6 +34,12 @@ INLINE Floats Load(const float* from) {
 }
 
 INLINE void Store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+
+// The empty statement keeps GCC from taking a function that only prefetches for one that does nothing.
+INLINE void Prefetch(const float* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
 
 // True in the first `count` lanes.
 INLINE Integers FirstLanes(int64_t count) {
