@@ -1,6 +1,8 @@
 """Low-rank adapters (Hu et al., 2022): fine-tuning dense layers through two thin matrices beside each weight."""
 
 import math
+import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,7 +91,7 @@ def save_adapters(model: Layer, path: PathLike) -> None:
         name: {"rank": adapter.rank, "alpha": adapter.alpha, "dropout": adapter.dropout.drop_probability}
         for name, adapter in adapters.items()
     }
-    header = {"adapters": settings, "schema": getattr(model, "schema", None)}
+    header = {"adapters": settings, "base": _base_checksum(model, variables), "schema": getattr(model, "schema", None)}
     format.write(path, "adapters", format.values_of(variables), header)
 
 
@@ -97,7 +99,8 @@ def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
     """Give a model the adapters of a file, in place of any that it has. After an error the model is unchanged.
 
     Args:
-        model: A built model with the weights that the adapters were trained on. It is changed and returned.
+        model: A built model, which is changed and returned. If its weights are not those that the adapters were
+            trained on, there is a warning.
         path: What `save_adapters` wrote.
 
     >>> from framework import Sequential
@@ -117,6 +120,12 @@ def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
         if shapes.get(name) != array.shape:
             need = f"the model needs {shapes[name]}" if name in shapes else "the model has no place for it"
             raise ValueError(f"{path} is for another model: it holds {name} as {array.shape}, and {need}.")
+    if header["base"] != _base_checksum(model, arrays):
+        warnings.warn(
+            f"The adapters in {path} were trained on other weights than those of {describe(model)}, so it will not "
+            "predict as the saved model did. Load the original weights first, with no adapters merged into them.",
+            stacklevel=2,
+        )
     for layer in dense.values():
         layer.adapter = None
     _attach(model, header["adapters"])
@@ -148,6 +157,13 @@ def merge_adapters(model: AnyModel) -> AnyModel:
         assign({name: dense[name].W}, {name: dense[name].W.get_value() + change}, source="The adapter")
         dense[name].adapter = None
     return model
+
+
+def _base_checksum(model: Layer, saved: Collection[str]) -> str:
+    """Of the variables that an adapters file relies on, and does not hold."""
+    variables = model.named_variables().items()
+    base = {name: variable for name, variable in variables if name not in saved and not _is_of_adapter(name)}
+    return format.checksum(format.values_of(base))
 
 
 def _is_of_adapter(path: str) -> bool:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,15 @@ def test_adapters_train_alone_resume_save_alone_and_merge(tmp_path):
     merge_adapters(model).save(tmp_path / "merged")
     np.testing.assert_allclose(model.predict(X), output, atol=1e-5)
     np.testing.assert_allclose(base().load(tmp_path / "merged").predict(X), output, atol=1e-5)
+    with pytest.warns(UserWarning, match="trained on other weights"):
+        load_adapters(model, tmp_path / "adapters")
+
+
+def test_adapters_of_format_version_1_open():
+    model = Sequential([Dense(2, W=1.0)]).build(X)
+    load_adapters(model, Path(__file__).parent / "formats" / "adapters-1.safetensors")
+    # The file has rank 2 and alpha 3, and is 0.5 throughout.
+    np.testing.assert_array_equal(merge_adapters(model).params[0].get_value(), np.full((5, 2), 1.75))
 
 
 def test_mistakes_are_named_and_change_nothing(tmp_path):

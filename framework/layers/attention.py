@@ -11,7 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine.ops.buffers import write_at
+from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import check_indices
 from framework.engine.ops.recurrent.recurrence import where_real
 from framework.engine.types import Tensor
@@ -123,7 +123,7 @@ class MultiHeadAttention(Layer):
         keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
         real_keys, first_query = real, None
         if cache is not None and memory is None:
-            keys, values, real_keys, first_query = self._remembered(cache, keys, values, real)
+            keys, values, real_keys, first_query = self._remembered(cache, keys, values, real, mask)
         elif cache is not None:
             self._note_memory(cache)
 
@@ -141,23 +141,26 @@ class MultiHeadAttention(Layer):
         sizes = (self.heads, self.query.units // self.heads)
         return T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes)).swapaxes(1, 2)
 
-    def _remembered(self, cache: Cache, keys: Tensor, values: Tensor, real: Tensor | None) -> tuple[Tensor, ...]:
+    def _remembered(
+        self, cache: Cache, keys: Tensor, values: Tensor, real: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, ...]:
         """The keys, values and mask of all steps so far, in buffers of the cache's length; and where this piece is."""
         if not self.causal:
             raise ValueError(
                 f"{describe(self)} is not causal, so each new step changes the earlier ones, and it can use no cache. "
                 "Make it with causal=True."
             )
-        rows, steps = keys.shape[0], keys.shape[2]
-        empty = T.zeros((rows, self.heads, cache.length, self.query.units // self.heads), keys.dtype)
-        initial = [empty, empty, T.zeros((rows, cache.length), "bool"), T.zeros((), "int64")]
+        # Sized by the mask, the first buffers need none of the layers before this one to be traced.
+        rows, steps = (keys if mask is None else T.as_tensor(mask)).shape[0], keys.shape[2]
+        empty = Zeros(keys.dtype)(rows, self.heads, cache.length, self.query.units // self.heads)
+        initial = [empty, empty, Zeros("bool")(rows, cache.length), T.zeros((), "int64")]
         all_keys, all_values, all_real, first = cache.read(self, initial)
         problem = f"{describe(self)} has read more steps than its cache holds. Give the Cache a greater length."
         start = CheckAndRaise(ValueError, problem)(first, first + steps <= cache.length)
         state = (
             write_at(all_keys, keys, start, axis=2),
             write_at(all_values, values, start, axis=2),
-            write_at(all_real, T.ones((rows, steps), "bool") if real is None else real, start, axis=1),
+            write_at(all_real, ~Zeros("bool")(rows, steps) if real is None else real, start, axis=1),
         )
         cache.write(self, [*state, first + steps])
         return (*state, first)

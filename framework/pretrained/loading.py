@@ -3,7 +3,7 @@
 from typing import Any
 
 from framework._support.files import PathLike
-from framework.pretrained import bert, gpt2, resnet
+from framework.pretrained import bert, gpt2, timm_resnet
 from framework.pretrained.files import ModelFiles
 from framework.pretrained.settings import Settings
 from framework.pretrained.tensors import Tensors
@@ -46,10 +46,12 @@ def _family(settings: Settings) -> Any:
     kind = settings.values.get("model_type") or settings.values.get("architecture")
     if str(kind) in _BY_MODEL_TYPE:
         return _BY_MODEL_TYPE[str(kind)]
-    if resnet.is_known(str(settings.values.get("architecture"))):
-        return resnet
+    if timm_resnet.is_known(str(settings.values.get("architecture"))):
+        return timm_resnet
+    if kind is None:
+        raise ValueError(f'{settings.source} names no architecture. In a copy, add "model_type": "bert" or "gpt2".')
     raise ValueError(
         f"{settings.source} names the architecture {kind!r}, which cannot be loaded. The families are gpt2, bert, and "
-        "timm's resnet, wide_resnet, resnext, seresnet and seresnext. For another, write the model and use "
+        "timm's ResNets, such as timm/resnet50.a1_in1k. For another, write the model and use "
         "framework.weights.import_weights."
     )

@@ -1,22 +1,25 @@
-"""Residual networks (He et al., 2016), and how timm names and stores them."""
+"""Residual networks (He et al., 2016), and their common variants."""
 
-import re
+import math
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 import pytensor.tensor as T
 
-from framework._support.arguments import count
+from framework._support.arguments import count, positive
 from framework.engine.types import Tensor
 from framework.initializers import he_normal
 from framework.layers import (
     AveragePool2D,
     BatchNorm,
+    Conv1D,
     Conv2D,
     Dense,
     Dropout,
     GlobalAveragePool,
+    GroupNorm,
     Layer,
     MaxPool2D,
     Residual,
@@ -24,46 +27,79 @@ from framework.layers import (
 from framework.layers.dense import Init
 from framework.model import Model
 from framework.pretrained.images import ImagePreparation
-from framework.pretrained.settings import Settings
-from framework.pretrained.tensors import Tensors
 
 _HE = he_normal()
-_NAME = re.compile(
-    r"(?P<wide>wide_)?(?P<se>se)?resne(?P<next>x)?t(?P<depth>\d+)(?P<stem>[cdst])?"
-    r"(?(wide)_2)(?(next)_(?P<groups>\d+)x(?P<group_width>\d+)d)"
-)
-# By the number in the name: the blocks of each stage, and whether they are bottlenecks.
-_DEPTHS = {
-    "10": ((1, 1, 1, 1), False),
-    "14": ((1, 1, 1, 1), True),
-    "18": ((2, 2, 2, 2), False),
-    "26": ((2, 2, 2, 2), True),
-    "34": ((3, 4, 6, 3), False),
-    "50": ((3, 4, 6, 3), True),
-    "101": ((3, 4, 23, 3), True),
-    "152": ((3, 8, 36, 3), True),
-    "200": ((3, 24, 36, 3), True),
-    "269": ((3, 30, 48, 8), True),
-}
-# By the letter after the number: timm's stem_type, stem_width and avg_down.
-_STEMS = {
-    None: ("", 64, False),
-    "c": ("deep", 32, False),
-    "d": ("deep", 32, True),
-    "s": ("deep", 64, False),
-    "t": ("deep_tiered", 32, True),
-}
 
 
-class _SqueezeExcite(Layer):
+class SqueezeExcite(Layer):
     """Scales each channel by a gate that follows from the means of all of them (Hu et al., 2018)."""
 
-    def __init__(self, channels: int, W: Init) -> None:
-        self.squeeze = Conv2D(max(8, (channels // 16 + 4) // 8 * 8), 1, "relu", W=W)
+    def __init__(self, channels: int, ratio: float, W: Init) -> None:
+        self.squeeze = Conv2D(max(8, int(channels * ratio + 4) // 8 * 8), 1, "relu", W=W)
         self.excite = Conv2D(channels, 1, "sigmoid", W=W)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.excite(self.squeeze(x.mean(axis=(1, 2), keepdims=True)))
+
+
+class ChannelAttention(Layer):
+    """Scales each channel by a gate that follows from the means of its neighbours (Wang et al., 2020)."""
+
+    def __init__(self, channels: int, W: Init) -> None:
+        reach = max(1, int(math.log2(channels) + 1) // 4)
+        self.mix = Conv1D(1, 2 * reach + 1, "sigmoid", padding=reach, bias=False, W=W)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.mix(x.mean(axis=(1, 2))[:, :, None])[:, None, None, :, 0]
+
+
+class BlurPool(Layer):
+    """Halves the height and the width after a [1, 2, 1] filter, with mirrored edges (Zhang, 2019)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for _ in range(2):
+            x = T.concatenate([x[:, 1:2], x, x[:, -2:-1]], axis=1)
+            x = ((x[:, :-2:2] + 2 * x[:, 1:-1:2] + x[:, 2::2]) / 4).swapaxes(1, 2)
+        return x
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Makes the short runs of layers that a network repeats."""
+
+    W: Init
+    norm_groups: int | None
+    antialias: str | None
+
+    def unit(self, filters: int, size: int, stride: int = 1, groups: int = 1) -> list[Layer]:
+        return [self._convolution(filters, size, stride, groups), self._norm("relu", 1.0)]
+
+    def last_unit(self, filters: int, size: int) -> list[Layer]:
+        """With a gain of 0, a new block starts out passing on its input."""
+        return [self._convolution(filters, size), self._norm(None, 0.0)]
+
+    def strided_unit(self, filters: int, stride: int, groups: int) -> list[Layer]:
+        if stride == 1 or self.antialias is None:
+            return self.unit(filters, 3, stride, groups)
+        return [*self.unit(filters, 3, 1, groups), BlurPool() if self.antialias == "blur" else AveragePool2D(2)]
+
+    def stem_pool(self) -> list[Layer]:
+        if self.antialias == "blur":
+            return [MaxPool2D(3, stride=1, padding=1), BlurPool()]
+        return [AveragePool2D(2) if self.antialias else MaxPool2D(3, stride=2, padding=1)]
+
+    def shortcut(self, filters: int, stride: int, by_average: bool) -> list[Layer]:
+        if by_average and stride > 1:
+            return [AveragePool2D(stride, partial=True), *self.shortcut(filters, 1, by_average)]
+        return [self._convolution(filters, 1, stride), self._norm(None, 1.0)]
+
+    def _convolution(self, filters: int, size: int, stride: int = 1, groups: int = 1) -> Layer:
+        return Conv2D(filters, size, stride=stride, padding=size // 2, groups=groups, bias=False, W=self.W)
+
+    def _norm(self, activation: str | None, gamma: float) -> Layer:
+        if self.norm_groups is None:
+            return BatchNorm(activation, gamma=gamma)
+        return GroupNorm(self.norm_groups, activation, gamma=gamma)
 
 
 class ResNet(Model):
@@ -77,8 +113,12 @@ class ResNet(Model):
         groups: The groups of a bottleneck's 3x3 convolution.
         group_width: The channels of each of those groups, in a stage of 64 channels.
         stem: The filters of the first convolutions: one of 7x7, or several of 3x3.
+        stem_pool: Whether the stem ends by pooling. If not, it ends in a 3x3 convolution with a stride.
         average_shortcut: Whether a shortcut halves by average pooling, and not by a stride.
-        squeeze_excite: Whether each block gates its channels.
+        antialias: "average" or "blur": the filter by which the stem's pooling and the blocks halve.
+        gate: How each block scales its channels: "se" (squeeze and excite) or "eca" (efficient channel attention).
+        squeeze: The share of the channels that an "se" gate squeezes them to.
+        norm_groups: The groups of a `GroupNorm`, to use in the place of each `BatchNorm`.
         dropout: The probability of dropping a feature before the head.
         preparation: An `ImagePreparation`, kept as an attribute.
         W: The initial weights: a number or an initializer.
@@ -99,8 +139,12 @@ class ResNet(Model):
         groups: int = 1,
         group_width: int = 64,
         stem: Sequence[int] = (64,),
+        stem_pool: bool = True,
         average_shortcut: bool = False,
-        squeeze_excite: bool = False,
+        antialias: Literal["average", "blur"] | None = None,
+        gate: Literal["se", "eca"] | None = None,
+        squeeze: float = 1 / 16,
+        norm_groups: int | None = None,
         dropout: float = 0.0,
         preparation: ImagePreparation | None = None,
         W: Init = _HE,
@@ -111,24 +155,29 @@ class ResNet(Model):
             raise ValueError(f"ResNet needs a stem, and channels for each stage: {stem=}, {blocks=}, {channels=}.")
         if not bottleneck and (groups, group_width) != (1, 64):
             raise ValueError("ResNet: groups and group_width act on bottleneck blocks. Give bottleneck=True.")
-        self.preparation = preparation
+        if antialias not in ("average", "blur", None):
+            raise ValueError(f"ResNet: antialias is 'average', 'blur' or None, not {antialias!r}.")
+        if gate not in ("se", "eca", None):
+            raise ValueError(f"ResNet: gate is 'se', 'eca' or None, not {gate!r}.")
+        self.preparation, parts = preparation, _Parts(W, norm_groups, antialias)
         self.stem: list[Layer] = []
         for index, filters in enumerate(stem):
-            self.stem += _unit(filters, 7 if len(stem) == 1 else 3, W, stride=1 if index else 2)
-        self.stem.append(MaxPool2D(3, stride=2, padding=1))
+            self.stem += parts.unit(filters, 7 if len(stem) == 1 else 3, stride=1 if index else 2)
+        self.stem += parts.stem_pool() if stem_pool else parts.strided_unit(stem[-1], 2, 1)
         self.stages: list[list[Residual]] = [[] for _ in blocks]
         inputs = stem[-1]
         for index, (stage, size, width) in enumerate(zip(self.stages, blocks, channels, strict=True)):
             outputs, inner = 4 * width if bottleneck else width, width * group_width // 64 * groups
             for position in range(count(size, "ResNet: each of blocks")):
                 stride = 2 if index and not position else 1
-                body = _unit(inner, 1, W) if bottleneck else []
-                body += _unit(inner, 3, W, stride=stride, groups=groups)
-                # With a gain of 0, a new block starts out passing on its input.
-                body += _unit(outputs, 1 if bottleneck else 3, W, activation=None, gamma=0.0)
-                body += [_SqueezeExcite(outputs, W)] if squeeze_excite else []
+                body = parts.unit(inner, 1) if bottleneck else []
+                body += parts.strided_unit(inner, stride, groups) + parts.last_unit(outputs, 1 if bottleneck else 3)
+                if gate == "se":
+                    body.append(SqueezeExcite(outputs, positive(squeeze, "ResNet: squeeze"), W))
+                elif gate == "eca":
+                    body.append(ChannelAttention(outputs, W))
                 keeps_shape = stride == 1 and inputs == outputs
-                shortcut = [] if keeps_shape else _shortcut(outputs, stride, average_shortcut, W)
+                shortcut = [] if keeps_shape else parts.shortcut(outputs, stride, average_shortcut)
                 stage.append(Residual(body, shortcut=shortcut, activation="relu"))
                 inputs = outputs
         self.pool, self.dropout = GlobalAveragePool(), Dropout(dropout)
@@ -179,87 +228,3 @@ class ResNet(Model):
     def _logits(self, features: Tensor) -> Tensor:
         assert self.head is not None
         return self.head(features)
-
-
-def _unit(
-    filters: int, size: int, W: Init, *, stride: int = 1, groups: int = 1, activation: Any = "relu", gamma: float = 1.0
-) -> list[Layer]:
-    convolution = Conv2D(filters, size, stride=stride, padding=size // 2, groups=groups, bias=False, W=W)
-    return [convolution, BatchNorm(activation, gamma=gamma)]
-
-
-def _shortcut(filters: int, stride: int, by_average: bool, W: Init) -> list[Layer]:
-    if by_average and stride > 1:
-        return [AveragePool2D(stride, partial=True), *_unit(filters, 1, W, activation=None)]
-    return _unit(filters, 1, W, stride=stride, activation=None)
-
-
-def is_known(architecture: str) -> bool:
-    name = _NAME.fullmatch(architecture)
-    return name is not None and name["depth"] in _DEPTHS
-
-
-def built(settings: Settings, **options: Any) -> ResNet:
-    name = _NAME.fullmatch(settings.values["architecture"])
-    assert name is not None
-    settings.choice("global_pool", "avg", ["avg"])
-    given, tested = settings.part("model_args"), settings.part("pretrained_cfg")
-    shape_of_net = ("layers", "channels", "cardinality", "base_width", "stem_type", "stem_width", "avg_down")
-    given.allow_only(*shape_of_net, "in_chans", "num_classes", "drop_rate")
-    (blocks, bottleneck), (stem_type, width, average_shortcut) = _DEPTHS[name["depth"]], _STEMS[name["stem"]]
-    width = given.count("stem_width", width)
-    stems = {"": [64], "deep": [width, width, 2 * width], "deep_tiered": [width // 4 * 3, width, 2 * width]}
-    preparation = _preparation(tested)
-    model = ResNet(
-        settings.count("num_classes", given.count("num_classes", tested.count("num_classes", 1000, 0), 0), 0),
-        blocks=given.counts("layers", blocks),
-        channels=given.counts("channels", (64, 128, 256, 512)),
-        bottleneck=bottleneck,
-        groups=given.count("cardinality", int(name["groups"] or 1)),
-        group_width=given.count("base_width", int(name["group_width"] or (128 if name["wide"] else 64))),
-        stem=stems[given.choice("stem_type", stem_type, list(stems))],
-        average_shortcut=given.flag("avg_down", average_shortcut),
-        squeeze_excite=bool(name["se"]),
-        dropout=given.fraction("drop_rate", 0.0),
-        preparation=preparation,
-        **options,
-    )
-    return model.build(np.zeros((1, *preparation.size, given.count("in_chans", len(preparation.mean))), "float32"))
-
-
-def _preparation(tested: Settings) -> ImagePreparation:
-    channels, height, width = tested.counts("input_size", (3, 224, 224))
-    tested.choice("crop_mode", "center", ["center"])
-    return ImagePreparation(
-        (height, width),
-        tuple(tested.numbers("mean", (0.485, 0.456, 0.406), channels)),
-        tuple(tested.numbers("std", (0.229, 0.224, 0.225), channels)),
-        tested.positive("crop_pct", 0.875),
-        tested.choice("interpolation", "bilinear", ["nearest", "bilinear", "bicubic", "lanczos"]),
-    )
-
-
-def fill(model: ResNet, tensors: Tensors) -> None:
-    tensors.leave(r".*\.num_batches_tracked", "it is a count of steps, and no weight")
-    is_deep = len(model.stem) > 3
-    stem = ["conv1.0", "conv1.1", "conv1.3", "conv1.4", "conv1.6", "bn1"] if is_deep else ["conv1", "bn1"]
-    for layer, module in zip(model.stem[:-1], stem, strict=True):
-        tensors.give(layer, module)
-    for number, stage in enumerate(model.stages, 1):
-        for position, block in enumerate(stage):
-            _fill_block(block, tensors, f"layer{number}.{position}")
-    if model.head is not None:
-        tensors.give(model.head, "fc")
-
-
-def _fill_block(block: Any, tensors: Tensors, module: str) -> None:
-    for index, layer in enumerate(block.body):
-        if isinstance(layer, _SqueezeExcite):
-            tensors.give(layer.squeeze, f"{module}.se.fc1")
-            tensors.give(layer.excite, f"{module}.se.fc2")
-        else:
-            tensors.give(layer, f"{module}.{'bn' if index % 2 else 'conv'}{index // 2 + 1}")
-    # Where shortcuts average, timm keeps the first place for the pooling, even in a stage that needs none.
-    first = 1 if len(block.shortcut) > 2 or f"{module}.downsample.2.weight" in tensors else 0
-    for index, layer in enumerate(block.shortcut[-2:], first):
-        tensors.give(layer, f"{module}.downsample.{index}")

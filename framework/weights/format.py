@@ -38,7 +38,7 @@ def write(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray], header: M
         "format": f"framework.{kind}",
         "version": str(VERSIONS[kind]),
         "header": text,
-        "crc32": _checksum(packed, text),
+        "crc32": checksum(packed, text),
     }
     data = safetensors.numpy.save(packed, metadata)
     with replacing(path) as temporary:
@@ -71,12 +71,12 @@ def read(path: PathLike, *kinds: str) -> tuple[str, dict[str, np.ndarray], dict[
         raise ValueError(
             f"{path} has format version {version}, and this release reads up to {VERSIONS[kind]}. Upgrade."
         )
-    if not version.isdecimal() or metadata.get("crc32") != _checksum(arrays, text):
+    if not version.isdecimal() or metadata.get("crc32") != checksum(arrays, text):
         raise DamagedFileError(f"{path} is damaged: its contents do not match their checksum. Restore it from a copy.")
     return kind, arrays, json.loads(text)
 
 
-def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
+def checksum(arrays: Mapping[str, np.ndarray], text: str = "") -> str:
     total = zlib.crc32(text.encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), total)

@@ -24,7 +24,9 @@ for name, config in tiny.CONFIGS.items():
         del shapes["lm_head.weight"]  # which is tied
     model.eval().load_state_dict({key: torch.tensor(a) for key, a in tiny.weights(shapes).items()}, strict=False)
     results[f"{name} shapes"] = json.dumps(shapes)
-    if "resnet" in name:
+    if name in tiny.VARIANTS:
+        results[name] = model(torch.tensor(tiny.SQUARE).permute(0, 3, 1, 2))
+    elif "resnet" in name:
         images = torch.tensor(tiny.IMAGES).permute(0, 3, 1, 2)
         results[name] = model(images)
         results[f"{name} features"] = model.forward_head(model.forward_features(images), pre_logits=True)

@@ -56,6 +56,11 @@ def test_resnets_give_the_logits_features_and_preparation_of_timm(tmp_path):
         model.predict(tiny.PHOTO[None])
 
 
+@pytest.mark.parametrize("name", tiny.VARIANTS)
+def test_the_variants_of_resnet_give_the_logits_of_timm(tmp_path, name):
+    assert_recorded(load(tiny.write(tmp_path, name)).predict(tiny.SQUARE), name)
+
+
 def without(name):
     return lambda arrays: {key: array for key, array in arrays.items() if key != name}
 
@@ -64,7 +69,8 @@ def without(name):
     ("name", "settings", "edit", "message"),
     [
         ("gpt2", {"model_type": "llama"}, None, "architecture 'llama'.*families are"),
-        ("resnet", {"architecture": "resnet50_gn"}, None, "architecture 'resnet50_gn'"),
+        ("resnet", {"architecture": "resnet51q"}, None, "architecture 'resnet51q'"),
+        ("bert", {"model_type": None}, None, 'names no architecture.*add "model_type"'),
         ("resnet", {"model_args": {"output_stride": 8}}, None, "sets output_stride to 8"),
         ("resnet", {"global_pool": "max"}, None, 'sets global_pool to "max"'),
         ("bert", {"position_embedding_type": "relative_key"}, None, "sets position_embedding_type"),

@@ -26,10 +26,15 @@ CONFIGS = {
         "pretrained_cfg": _TESTED,
     },
 }
+VARIANTS = ("ecaresnet26t", "resnetaa34d", "resnetblur18", "resnetrs50", "resnet50_gn")
+for _name in VARIANTS:
+    _args = {"layers": [1, 1, 1, 1], "channels": [32] * 4, "stem_width": 8}
+    CONFIGS[_name] = {"architecture": _name, "num_classes": 5, "model_args": _args}
 _INPUTS = np.random.RandomState(0)
 TOKENS, IMAGES = _INPUTS.randint(23, size=(2, 6)), _INPUTS.normal(size=(2, 20, 27, 3)).astype("float32")
 MASK, SEGMENTS = np.array([[1] * 6, [1] * 4 + [0] * 2]), np.array([[0] * 3 + [1] * 3] * 2)
 PHOTO = _INPUTS.randint(256, size=(31, 50, 3)).astype("uint8")
+SQUARE = _INPUTS.normal(size=(1, 64, 64, 3)).astype("float32")  # the filters need sizes that halve
 
 
 def weights(shapes):

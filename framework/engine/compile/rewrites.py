@@ -25,6 +25,9 @@ _LEFT_OUT = (
     "ShapeOpt",
     "dot_diag_to_elemwise",
     "selection_dot_to_indexing",
+    # At every product or transpose, these search all of the graph before it for special matrices.
+    "orthogonal_dot_transpose_to_eye",
+    "useless_symmetric_transpose",
     # These serve PyTensor's own JAX linker, and importing it would change JAX's settings.
     "jax_shape_parameter_as_tuple",
     "jax_size_parameter_as_tuple",

@@ -1,15 +1,36 @@
-"""Recovering sizes that PyTensor's static shapes have lost, by tracing at two batch sizes."""
+"""The sizes that static shapes give, and recovering those that they have lost, by tracing at two batch sizes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import pytensor.tensor as T
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import toposort, walk
+from pytensor.tensor.basic import infer_static_shape
+from pytensor.tensor.shape import Shape
 
 from framework.engine.compile.tracing import Trace, is_static
 from framework.engine.types import Shared, Tensor, Value
 
 BATCH = 24
+
+
+def sizes_and_known(shape: Sequence[int | Tensor]) -> tuple[list[Tensor], tuple[int | None, ...]]:
+    """Sizes as the inputs of a node, and those of them that follow from static shapes.
+
+    PyTensor's `infer_static_shape` copies and rewrites all that comes before `x.shape`, which at every layer of a deep
+    model takes minutes. So it is shown only the type of each such `x`.
+    """
+
+    def is_shape(variable: Variable) -> bool:
+        return variable.owner is not None and isinstance(variable.owner.op, Shape)
+
+    sizes = [T.as_tensor(size, ndim=0) for size in shape]
+    reached = walk(sizes, lambda size: None if is_shape(size) or size.owner is None else size.owner.inputs)
+    shapes = {size: size.owner.inputs[0].type().shape for size in reached if is_shape(size)}
+    return sizes, tuple(infer_static_shape(clone_replace(sizes, shapes))[1])
 
 
 class ShapeProbe:

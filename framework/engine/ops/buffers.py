@@ -1,4 +1,4 @@
-"""Writing into a buffer at a place that is known only at run time, which XLA does without copying the buffer."""
+"""Making a buffer, and writing into it at a place that is known only at run time, which XLA does with no copy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,32 @@ import pytensor.tensor as T
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.compile.shapes import sizes_and_known
+from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Tensor, Value
+
+
+class Zeros(XlaOp):
+    """`T.zeros`, without its search of the whole graph for the sizes, which takes seconds in a deep model."""
+
+    __props__ = ("dtype",)
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+
+    def make_node(self, *shape: int | Tensor) -> Apply:
+        sizes, known = sizes_and_known(shape)
+        return Apply(self, sizes, [T.tensor(dtype=self.dtype, shape=known)])
+
+    def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
+        return jnp.zeros([int(static(size)) for size in inputs], trace.dtype(node.outputs[0]))
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] for _ in node.inputs]
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Any) -> list[Any]:
+        return [disconnected_type() for _ in inputs]
 
 
 class WriteAt(XlaOp):

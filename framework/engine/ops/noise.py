@@ -16,10 +16,9 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
-from pytensor.tensor.basic import infer_static_shape
 
 from framework.engine.compile import rows
-from framework.engine.compile.shapes import ShapeProbe
+from framework.engine.compile.shapes import ShapeProbe, sizes_and_known
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Shared, Tensor, Value
@@ -74,7 +73,7 @@ class Noise(XlaOp):
         self.distribution, self.dtype = distribution, dtype
 
     def make_node(self, key: Tensor, *shape: Tensor) -> Apply:
-        sizes, known = infer_static_shape(shape)
+        sizes, known = sizes_and_known(shape)
         return Apply(self, [T.as_tensor(key), *sizes], [T.tensor(dtype=self.dtype, shape=known)])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
