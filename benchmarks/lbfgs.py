@@ -69,7 +69,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 parser.add_argument("--iterations", type=int, default=3000)
 parser.add_argument("--points", type=int, default=5000)
-parser.add_argument("--history", type=int, default=50)
+parser.add_argument("--history", type=int, default=100)
 args = parser.parse_args()
 
 for seed in args.seeds:

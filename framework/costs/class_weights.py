@@ -18,17 +18,20 @@ class ClassWeights:
 
     values: tuple[float, ...]
     ignore: int | None
+    has_labels: bool  # and not probabilities
+    is_single: bool  # whether each target is the probability of class 1 alone
 
     def mean(self, y: np.ndarray, mask: np.ndarray | None = None) -> float:
         """The mean weight of the targets `y`. A bad one is left out, for the step that meets it to report."""
         values = np.array(self.values)
-        is_distribution = y.ndim > 1 and y.shape[-1] == len(values) and np.isclose(y.sum(-1), 1, atol=0.01).any()
-        if is_distribution:
-            weights = y @ values
-            counted = np.isclose(y.sum(-1), 1, atol=0.01)
-        else:
+        if self.has_labels:
             counted = np.isin(y, np.arange(len(values))) & (y != self.ignore)
             weights = values[np.where(counted, y, 0).astype(int)]
+        elif self.is_single:
+            counted = (y >= 0) & (y <= 1) & (y != self.ignore)
+            weights = values[0] + y * (values[1] - values[0])
+        else:
+            counted, weights = np.isclose(y.sum(-1), 1, atol=0.01), y @ values
         if mask is not None and mask.size == counted.size:
             counted &= mask.reshape(counted.shape) != 0
         return float(weights[counted].mean()) if weights[counted].any() else 1.0
@@ -46,7 +49,7 @@ def summed_over_classes(
     by_class = T.constant(np.array(values, terms.dtype))
     terms = T.specify_shape(terms, (*terms.type.shape[:-1], len(values)))
     own = targets.total(pair.y * by_class, -1)
-    own.tag.class_weights = ClassWeights(values, ignore)
+    own.tag.class_weights = ClassWeights(values, ignore, pair.given_labels is not None, pair.is_single)
     weights = own if pair.weights is None else own * targets.spread(pair.weights, own.ndim)
     return replace(pair, weights=weights).result(targets.total(terms * by_class, -1) / T.switch(own > 0, own, 1))
 

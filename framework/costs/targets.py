@@ -29,6 +29,7 @@ class Aligned:
     y_pred: Tensor
     weights: Tensor | None
     given_labels: Tensor | None = None
+    is_single: bool = False  # whether the two classes stand for a single logit
 
     def labels(self) -> Tensor:
         return T.argmax(self.y, axis=-1) if self.given_labels is None else self.given_labels
@@ -79,7 +80,7 @@ def classes(
         pair = binary(name, y, y_pred[..., None] if y_pred.ndim == 1 else y_pred, mask, weights)
         one = check_indices(pair.y, 2, f"{name}: the label").astype(pair.y.dtype) if ranking_only else pair.y
         scores = T.concatenate([T.zeros_like(pair.y_pred), pair.y_pred], axis=-1)
-        return Aligned(T.concatenate([1 - one, one], axis=-1), scores, pair.weights)
+        return Aligned(T.concatenate([1 - one, one], axis=-1), scores, pair.weights, is_single=True)
     scores, axes = class_logits(y_pred, name, ranking_only=ranking_only), y_pred.ndim - 1
     problem = _mismatch(name, y, y_pred, f"integer labels of shape {y_pred.type.shape[:-1]}, or one-hot rows")
     if y.ndim == scores.ndim and y.type.shape[-1] == 1:

@@ -340,6 +340,8 @@ class Optimizer(ABC):
 
     def __getattr__(self, name: str) -> Any:
         advice = "" if "_named" in vars(self) else " Its __init__ must call super().__init__(learning_rate, **options)."
+        if name in ("step", "zero_grad", "apply_gradients"):
+            advice = " Pass it to a Trainer as optimizer=; trainer.training(x, y) then takes one step."
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -1,7 +1,8 @@
 """Limited-memory BFGS."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pytensor.tensor as T
 from pytensor.tensor.random.type import RandomType
@@ -38,12 +39,13 @@ class LBFGS(Optimizer):
     """
 
     def __init__(
-        self, learning_rate: Rate = 1.0, *, history: int = 20, tolerance: float = 1e-9, l2: Amounts = None
+        self, learning_rate: Rate = 1.0, *, history: int = 50, tolerance: float = 1e-9, l2: Amounts = None
     ) -> None:
         super().__init__(learning_rate, l2=l2)
         self.history = count(history, "LBFGS: history")
         self.tolerance = real(tolerance, "LBFGS: tolerance", least=0)
         self._memory: Memory | None = None
+        self._is_repeated = variable("is_repeated", False, "bool")
 
     @property
     def converged(self) -> bool:
@@ -96,7 +98,9 @@ class LBFGS(Optimizer):
         grads = list(map(penalized(batch.grads, {}, amounts).get, params))
         vector = T.stack(list(extras)) if extras else T.zeros(0)
         rate = self._symbolic_rate()
-        deltas, known, memory = iteration(params, cost, grads, vector, rate, self._memory, self.tolerance)
+        deltas, known, memory = iteration(
+            params, cost, grads, vector, rate, self._is_repeated, self._memory, self.tolerance
+        )
         state = [(self._steps, self._steps + 1), *zip(self._memory, memory, strict=True)]
         return dict(zip(params, deltas, strict=True)), state, known
 
@@ -107,6 +111,28 @@ def step_with_extras(
     """As `deltas`, and for each of the scalars `extras` one of the same value that takes no forward pass of its own."""
     deltas, state, known = optimizer._iterate(params, grads, cost, extras)
     return deltas, state, {extra: known[index].astype(extra.dtype) for index, extra in enumerate(extras)}
+
+
+@contextmanager
+def repeating(optimizer: LBFGS, *, as_before: bool) -> Iterator[None]:
+    """Inside, each step starts from the cost and the gradient at which the last one ended, and saves an evaluation.
+
+    The caller knows that the steps differ in nothing but the params. With `as_before`, nor do they differ from those
+    of the last such block.
+    """
+    if not as_before:
+        optimizer.named_state()["is_known"].set_value(False)
+    optimizer._is_repeated.set_value(True)
+    try:
+        yield
+    finally:
+        optimizer._is_repeated.set_value(False)
+
+
+def inputs_of_cost(optimizer: LBFGS, deltas: Mapping[Shared, Tensor]) -> list[Shared]:
+    """The shared variables that its step reads, other than the params and its own."""
+    own = {*deltas, *optimizer.named_state().values(), optimizer._is_repeated}
+    return [shared for shared in shared_in(list(deltas.values())) if shared not in own]
 
 
 def convergence(optimizer: LBFGS) -> str:

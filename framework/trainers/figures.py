@@ -92,7 +92,7 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
 
     def score(y: Tensor) -> Figure:
         with habits.watching():
-            result = called(y, output, **fields.chosen(called, batch, skip=2))
+            result = called(y, output, **_further_fields(called, batch))
         figure = weighted(name, result, rows) if called is function else _of_an_epoch(function, result)
         refuse_crossed_rows(name, tensors(figure.sums))
         return figure
@@ -105,6 +105,14 @@ def scored(function: Any, batch: Mapping[str, Tensor], output: Any, rows: Tensor
             with suppress(ValueError, TypeError, IndexError):
                 return score(other)
         raise
+
+
+def _further_fields(function: Any, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """An option of a built-in cost or metric, such as `ignore` or `q`, is never filled by a field of that name."""
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    if module.startswith(("framework.costs.", "framework.metrics")):
+        batch = {name: batch[name] for name in ("mask", "weights") if name in batch}
+    return fields.chosen(function, batch, skip=2)
 
 
 def _of_an_epoch(metric: EpochMetric, sums: Mapping[str, Tensor]) -> Figure:

@@ -168,7 +168,7 @@ class StepFunction:
 
     def _not_finite(self, spoilt: list[Shared | None], batch: "_Batch", steps_before: int, explain: bool) -> Exception:
         paths = {None: "the cost"} | {variable: path for path, variable in variables_in(self._model).items()}
-        names = [paths.get(variable, str(variable)) for variable in sorted(spoilt, key=lambda one: one not in paths)]
+        names = [paths.get(variable, str(variable)) for variable in [one for one in spoilt if one in paths] or spoilt]
         what = names[0] if spoilt == [None] else f"the gradient or the update of {', '.join(names[:4])}"
         found = self._origin(spoilt, batch, int(self.turns(np.array(steps_before)))) if explain else None
         fields = [name for name, variable in self._used.items() if variable is found] or self._used

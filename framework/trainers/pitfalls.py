@@ -10,13 +10,12 @@ from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
-from framework.engine.compile.graph import shared_in
+from framework.engine.compile.graph import free_inputs, shared_in
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import origin
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.freezing import frozen_layers
 from framework.layers.core.layer import Layer
-from framework.layers.core.passes import free_inputs
 from framework.layers.core.tree import attributes, describe
 from framework.model import fields
 from framework.optimizers import Optimizer

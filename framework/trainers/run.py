@@ -9,7 +9,7 @@ from framework.engine.run import processes
 from framework.optimizers.lbfgs import convergence
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
-from framework.trainers.convergence import converging, shuffling_seed
+from framework.trainers.convergence import Repetition, converging, shuffling_seed
 from framework.trainers.display import Display, say
 from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
@@ -35,7 +35,7 @@ class Run:
         trainer, state = self._trainer, self._state
         self._interrupts = of_the_group.get() or Interrupts()
         self._signal = 0  # that all processes have agreed on
-        self._is_in_hook = False
+        self._is_in_hook, self._repetition = False, Repetition(trainer, self._functions)
         if state.is_in_history:
             replace_entries(state.history, -1)
         state.is_in_history, state.stop = False, Stop.NO
@@ -90,7 +90,9 @@ class Run:
         if not count:
             return False
         self._functions.sample_weights.measure(trainer.train)
-        epochs, batches = self._short_epochs.run(count), trainer.train.batches(trainer.batch_size) or 0
+        with self._repetition.during_call():
+            epochs = self._short_epochs.run(count)
+        batches = trainer.train.batches(trainer.batch_size) or 0
         for epoch in epochs:
             state.step += batches
             self._display.advance(state.step, f"epoch {state.epoch + 1}", epoch.train.copy)
@@ -152,9 +154,10 @@ class Run:
         limits = [self._steps_per_call.start(), *(period - state.step % period for period in periods_of(trainer))]
         if trainer.max_steps is not None:
             limits.append(trainer.max_steps - state.step)
-        outcome = function.run(
-            window, start, min(limits), state.step, "the training data", explain=is_reported(trainer)
-        )
+        with self._repetition.during_call():
+            outcome = function.run(
+                window, start, min(limits), state.step, "the training data", explain=is_reported(trainer)
+            )
         taken = len(outcome.outputs)
         state.totals.add(function.split(outcome))
         state.step, state.step_in_epoch = state.step + taken, state.step_in_epoch + taken

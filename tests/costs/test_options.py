@@ -58,13 +58,28 @@ def test_a_single_logit_takes_the_options_too():
     assert figure(focal(fed(labels), fed(Z)[..., None])) == pytest.approx(-((1 - true) ** 2 * np.log(true)).mean())
 
 
-def test_a_rare_class_keeps_its_weight_in_batches_of_one():
-    y = np.array([0, 0, 0, 1, -1])
-    model = Sequential([Dense(2, W=0.0)], dtype="float64")
-    cost = partial(cross_entropy, class_weights=[1, 9], ignore=-1)
-    Trainer(model, Dataset(np.zeros((5, 1)), y), cost=cost, optimizer=SGD(1e-6), batch_size=1, epochs=1).run()
-    # Four steps down the slope of the whole data's cost, in which the classes have the shares 1/4 and 3/4.
-    np.testing.assert_allclose(model.layers[0].b.get_value(), [-1e-6, 1e-6], rtol=1e-4)
+@pytest.mark.parametrize(
+    ("y", "units", "slope"),
+    [
+        ([0, 0, 0, 1, -1], 2, [-1, 1]),
+        ([0, 0, 0, 1, -1], 1, [1]),
+        (np.eye(2)[[0, 0, 0, 1]], 2, [-1, 1]),
+        ([[0, 0], [0, 1]], 2, [-0.5, 0.5]),  # labels of two steps, which a one-hot row resembles
+    ],
+)
+def test_a_rare_class_keeps_its_weight_in_batches_of_one(y, units, slope):
+    x = np.zeros((2, 2, 1) if len(y) == 2 else (len(y), 1))
+    model = Sequential([Dense(units, W=0.0)], dtype="float64")
+    cost = partial(cross_entropy, class_weights=[1, 9], ignore=-1 if np.ndim(y) == 1 else None)
+    Trainer(model, Dataset(x, y), cost=cost, optimizer=SGD(1e-6), batch_size=1, epochs=1).run()
+    # Steps down the slope of the whole data's cost, in which the classes have the shares 1/4 and 3/4.
+    np.testing.assert_allclose(model.layers[0].b.get_value(), 1e-6 * np.array(slope), rtol=1e-4)
+
+
+def test_a_field_does_not_fill_an_option():
+    data = Dataset({"x": np.eye(2), "y": [0, 0], "ignore": [1, 0], "label_smoothing": [0.5, 0.5]})
+    trainer = Trainer(Sequential([Dense(2, W=np.eye(2))]), data, cost=cross_entropy, metrics=[accuracy])
+    assert trainer.evaluate(data) == pytest.approx({"cost": np.log(1 + np.e) - 0.5, "accuracy": 0.5})
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 2])

@@ -8,15 +8,16 @@ import numpy as np
 import pytensor
 import pytensor.tensor as T
 import pytest
+from pytensor.printing import Print
 from scipy.optimize import rosen, rosen_der
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
-from framework import Dataset, Sequential, Trainer, function
+from framework import Dataset, Model, Sequential, Trainer, function
 from framework.costs import binary_cross_entropy, mse
 from framework.layers import Dense, Dropout
 from framework.optimizers import LBFGS, Adam
-from framework.trainers import NotFiniteError
+from framework.trainers import Callback, NotFiniteError
 
 X, Y = make_classification(300, 12, n_informative=6, random_state=0)
 
@@ -57,6 +58,56 @@ def test_it_ends_alike_in_one_call_and_resumed(tmp_path):
     assert len(again.run().steps) == whole.epoch
 
 
+class Fit(Model):
+    def __init__(self, drift):
+        super().__init__(seed=0)
+        self.first, self.out, self.drift = Dense(4, "tanh").freeze(), Dense(1), drift
+        self.shift = self.add_state(())
+
+    def forward(self, x):
+        if self.training and self.drift:
+            self.updates.append((self.shift, self.shift + self.drift))
+        return self.out(self.first(x) + self.shift)
+
+
+class Meddler(Callback):
+    every = 3
+
+    def on_steps(self, trainer):
+        if trainer.step == 3:
+            trainer.train.store.variables["x"].get_value(borrow=True)[0] += 1
+        elif trainer.step == 6:
+            trainer.model.first.b.get_value(borrow=True)[0] += 1
+        elif trainer.step == 9:
+            trainer.model.out.b.set_value(np.ones(1, "float32"))
+
+
+@pytest.mark.parametrize("drift", [0, 0.1])
+def test_a_run_takes_the_steps_that_evaluating_afresh_would_whatever_changes(drift):
+    run, single = (
+        Trainer(Fit(drift), Dataset(X, Y), cost=mse, optimizer=LBFGS(), batch_size=len(X), progress=False)
+        for _ in range(2)
+    )
+    run.epochs, run.callbacks = 12, [Meddler()]
+    costs = []
+    for _ in range(12):
+        costs.append(single.training(single.train["x"], Y)["cost"])
+        Meddler().on_steps(single)
+    assert run.run()["train_cost"] == costs
+    np.testing.assert_array_equal(weights(run), weights(single))
+
+
+@pytest.mark.filterwarnings("ignore:.*has no XLA lowering")
+def test_a_step_does_not_repeat_the_evaluation_that_ended_the_last():
+    seen = []
+
+    def cost(y, y_pred):
+        return T.square(Print(global_fn=lambda op, value: seen.append(value.tobytes()))(y_pred) - y)
+
+    Trainer(Sequential([Dense(1)]), Dataset(X, Y), cost=cost, optimizer=LBFGS(), batch_size=len(X), epochs=6).run()
+    assert len(seen) == len(set(seen)) > 6
+
+
 @pytest.fixture(scope="module")
 def valley():
     w, optimizer = pytensor.shared(np.zeros(6), name="w"), LBFGS(history=5)
@@ -79,10 +130,16 @@ def test_each_step_meets_the_strong_wolfe_conditions_along_the_bfgs_direction(va
     points = path(120)
     grads = np.array([rosen_der(point) for point in points])
     moves, changes = np.diff(points, axis=0), np.diff(grads, axis=0)
+    scales = np.ones(6)
     for k, move in enumerate(moves[:40]):
         assert rosen(points[k + 1]) <= rosen(points[k]) + 1e-4 * grads[k] @ move
         assert abs(grads[k + 1] @ move) <= 0.9 * abs(grads[k] @ move)
-        inverse = np.eye(6) * (moves[k - 1] @ changes[k - 1] / (changes[k - 1] @ changes[k - 1]) if k else 1)
+        inverse = np.eye(6)
+        if k:
+            s, y = moves[k - 1], changes[k - 1]
+            hessian = np.diag((y @ (scales * y)) / (s @ y) / scales)
+            scales = 1 / np.diag(hessian + np.outer(y, y) / (s @ y) - np.outer(hessian @ s, s @ hessian) / (s @ hessian @ s))
+            inverse = np.diag(scales) * np.sqrt((s @ (s / scales)) / (y @ (scales * y)))
         for s, y in zip(moves[max(k - 5, 0) : k], changes[max(k - 5, 0) : k], strict=True):
             left = np.eye(6) - np.outer(s, y) / (s @ y)
             inverse = left @ inverse @ left.T + np.outer(s, s) / (s @ y)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytensor
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -33,6 +33,11 @@ def float_type(dtype: str) -> Iterator[None]:
 
 def shared_in(outputs: Sequence[Variable]) -> list[Shared]:
     return [variable for variable in graph_inputs(outputs) if isinstance(variable, Shared)]
+
+
+def free_inputs(variables: Sequence[Variable]) -> set[Variable]:
+    """The inputs that must be given values to compute these variables."""
+    return {root for root in graph_inputs(variables) if not isinstance(root, Shared | Constant)}
 
 
 def with_default_updates(outputs: Sequence[Variable], updates: dict[Shared, Tensor]) -> dict[Shared, Tensor]:

@@ -24,6 +24,7 @@ class Trial(NamedTuple):
 class Measured(NamedTuple):
     """What is known at one point."""
 
+    point: Value
     cost: Value
     gradient: Value
     extras: Any  # which the search only hands on
@@ -34,6 +35,8 @@ class _Search(NamedTuple):
     measured: Measured  # at `best`
     beyond: Trial  # the bracket's other end, whose length is infinite until there is one
     length: Value  # to try next
+    # That length's step is carried, since XLA would round it otherwise if it fused the product with the next sum.
+    move: Value
     tried: Value
     is_done: Value
 
@@ -57,12 +60,12 @@ def search(
 ) -> tuple[Value, Measured]:
     """The length of the step that was found, and what is known there. It is 0 if no trial lowered the cost.
 
-    `evaluate` measures after a step of some length. NaN counts as too far, unless the search `takes_first` trial.
+    `evaluate` measures after a move from `here`. NaN counts as too far, unless the search `takes_first` trial.
     """
     start, slack = Trial(jnp.zeros_like(here.cost), here.cost, here.gradient @ direction), rounding(here.cost)
 
     def try_next(state: _Search) -> _Search:
-        measured = evaluate(state.length)
+        measured = evaluate(state.move)
         trial = Trial(state.length, measured.cost, measured.gradient @ direction)
         ceiling = jnp.minimum(start.cost + _DECREASE * trial.length * start.slope, state.best.cost) + slack
         is_lower = takes_first | ((trial.cost <= ceiling) & jnp.isfinite(trial.cost) & jnp.isfinite(trial.slope))
@@ -71,10 +74,11 @@ def search(
         best, measured = chosen(is_lower, (trial, measured), (state.best, state.measured))
         is_flat = jnp.abs(trial.slope) <= -_CURVATURE * start.slope
         length = jnp.where(jnp.isinf(beyond.length), _further(start, best), _between(best, beyond, slack))
-        return _Search(best, measured, beyond, length, state.tried + 1, takes_first | (is_lower & is_flat))
+        is_done = takes_first | (is_lower & is_flat)
+        return _Search(best, measured, beyond, length, length * direction, state.tried + 1, is_done)
 
     unbounded = start._replace(length=jnp.full_like(here.cost, jnp.inf))
-    state = _Search(start, here, unbounded, first_length, jnp.int32(0), jnp.array(False))
+    state = _Search(start, here, unbounded, first_length, first_length * direction, jnp.int32(0), jnp.array(False))
     state = jax.lax.while_loop(lambda state: ~state.is_done & (state.tried < most_trials), try_next, state)
     return state.best.length, state.measured
 

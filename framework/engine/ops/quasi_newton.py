@@ -1,7 +1,7 @@
 """One iteration of L-BFGS as an Op, which holds the graph of the cost so that its line search can evaluate it.
 
-A search ends with the cost and the gradient at the new weights. The next iteration starts from those if a checksum
-shows that nothing they depend on has changed, so most iterations evaluate the graph once.
+A search ends with the cost and the gradient at the new weights. The next iteration starts from those if it has the
+very same weights, and its caller says that all else is the same too. Otherwise it evaluates the graph first.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,6 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
-from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.tracing import Trace
 from framework.engine.ops.base import XlaOp
@@ -36,8 +35,10 @@ class Memory(NamedTuple):
     curvatures: Any  # the product of each move with its change
     inverse: Any  # of the triangle of each move's products with its own and later changes, in the ring's order
     pairs: Any  # how many have been stored since the ring was last emptied
-    checksum: Any  # of all that the graph read, where the last iteration ended
-    cost: Any  # there
+    scales: Any  # the diagonal of the inverse curvature that the pairs correct, but for a factor
+    point: Any  # where the last search ended
+    is_known: Any  # whether the next three may stand for an evaluation there
+    cost: Any
     gradient: Any
     extras: Any
     least_cost: Any
@@ -54,7 +55,9 @@ class Memory(NamedTuple):
             curvatures=np.ones(history, dtype),
             inverse=np.zeros((history, history), dtype),
             pairs=zero,
-            checksum=np.array(-1, "int64"),
+            scales=np.ones(size, dtype),
+            point=np.zeros(size, dtype),
+            is_known=np.array(False),
             cost=most,
             gradient=np.zeros(size, dtype),
             extras=np.zeros(extras, dtype),
@@ -86,15 +89,19 @@ def iteration(
     grads: Sequence[Tensor],
     extras: Tensor,
     rate: Tensor,
+    is_repeated: Tensor,
     memory: Memory,
     tolerance: float,
 ) -> tuple[list[Tensor], Tensor, Memory]:
-    """What to add to each param, the value of the vector `extras` before that, and the new memory."""
+    """What to add to each param, the value of the vector `extras` before that, and the new memory.
+
+    `is_repeated` says that all that the graph reads, besides the params, stays the same from step to step.
+    """
     outputs = [cost, extras, *grads]
     sources = list(dict.fromkeys([*params, *(x for x in graph_inputs(outputs) if not isinstance(x, Constant))]))
     inner = [source.type() for source in sources]
     landscape = Landscape(inner, clone_replace(outputs, dict(zip(sources, inner, strict=True))))
-    known, *results = LimitedMemoryStep(landscape, tolerance)(cost, rate, *memory, *sources)
+    known, *results = LimitedMemoryStep(landscape, tolerance)(cost, rate, is_repeated, *memory, *sources)
     return results[: len(params)], known, Memory(*results[len(params) :])
 
 
@@ -109,9 +116,10 @@ class LimitedMemoryStep(XlaOp):
     def __str__(self) -> str:
         return "LBFGS"
 
-    def make_node(self, cost: Tensor, rate: Tensor, *rest: Tensor) -> Apply:
+    def make_node(self, cost: Tensor, rate: Tensor, is_repeated: Tensor, *rest: Tensor) -> Apply:
         memory, params, _ = self._parts(rest)
-        return Apply(self, [cost, rate, *rest], [variable.type() for variable in (memory.extras, *params, *memory)])
+        outputs = [variable.type() for variable in (memory.extras, *params, *memory)]
+        return Apply(self, [cost, rate, is_repeated, *rest], outputs)
 
     def _parts(self, rest: Sequence[Any]) -> tuple[Memory, Sequence[Any], Sequence[Any]]:
         first = len(Memory.__annotations__)
@@ -119,7 +127,8 @@ class LimitedMemoryStep(XlaOp):
         return Memory(*rest[:first]), rest[first:last], rest[last:]
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
-        memory, params, others = self._parts(inputs[2:])
+        _, rate, is_repeated, *rest = inputs
+        memory, params, others = self._parts(rest)
         memory = Memory(*map(jnp.asarray, memory))
         dtype, ends = memory.cost.dtype, np.cumsum([param.size for param in params])
 
@@ -132,28 +141,16 @@ class LimitedMemoryStep(XlaOp):
 
         def evaluate(point: Value) -> Measured:
             (cost, extras, *grads), ok = self.landscape.graph.trace(trace, [*apart(point), *others])
-            return Measured(jnp.where(ok, cost, jnp.nan).astype(dtype), joined(grads), jnp.asarray(extras, dtype))
+            cost = jnp.where(ok, cost, jnp.nan).astype(dtype)
+            return Measured(point, cost, joined(grads), jnp.asarray(extras, dtype))
 
-        setting = np.uint32(int(fingerprint(self.landscape.inputs, self.landscape.outputs).digest[:8], 16))
-        setting, point = _checksum(setting, others), joined(params)
-        is_same = _checksum(setting, [point]) == memory.checksum
-        move, extras, memory = _iterate(evaluate, point, is_same, inputs[1].astype(dtype), memory, self.tolerance)
-        return [extras, *apart(move), *memory._replace(checksum=_checksum(setting, [point + move]).astype("int64"))]
-
-
-def _checksum(start: Value, arrays: Sequence[Value]) -> Value:
-    """32 bits, which change with any entry or with their order."""
-    for array in arrays:
-        flat = jnp.ravel(array)
-        words = flat.view("uint32") if flat.dtype.itemsize >= 4 else flat.astype("float32").view("uint32")
-        words = (words ^ (words >> 15)) * np.uint32(0x85EBCA6B) + jnp.arange(len(words), dtype="uint32")
-        words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
-        start = jnp.uint32(start) * np.uint32(0x9E3779B1) + jnp.sum(words ^ (words >> 16), dtype="uint32")
-    return start
+        memory = memory._replace(is_known=memory.is_known & is_repeated)
+        move, extras, memory = _iterate(evaluate, joined(params), rate.astype(dtype), memory, self.tolerance)
+        return [extras, *apart(move), *memory._replace(is_known=is_repeated)]
 
 
 def _iterate(
-    evaluate: Callable[[Value], Measured], point: Value, is_same: Value, rate: Value, memory: Memory, tolerance: float
+    evaluate: Callable[[Value], Measured], point: Value, rate: Value, memory: Memory, tolerance: float
 ) -> tuple[Value, Value, Memory]:
     # Measuring afresh is a search of one trial that goes nowhere, so that the graph is compiled only once.
     def phase(number: Value, carried: tuple[Measured, Measured, Value]) -> tuple[Measured, Measured, Value]:
@@ -163,24 +160,32 @@ def _iterate(
         length = rate * jnp.where(memory.pairs == 0, jnp.minimum(1, 1 / jnp.abs(here.gradient).sum()), 1)
         goes_down = (here.gradient @ direction < 0) & (jnp.abs(here.gradient).max() > tolerance)
         trials = jnp.where(is_fresh | goes_down, _MOST_TRIALS, 0)
-        length, there = search(lambda t: evaluate(point + t * direction), direction, here, length, trials, is_fresh)
+        length, there = search(lambda move: evaluate(point + move), direction, here, length, trials, is_fresh)
         return here, there, jnp.where(length > 0, length * direction, 0)
 
-    known = Measured(memory.cost, memory.gradient, memory.extras)
+    known = Measured(memory.point, memory.cost, memory.gradient, memory.extras)
+    is_known = memory.is_known & jnp.all(point == known.point)
     opening = known, known, jnp.zeros_like(point)
-    here, there, move = jax.lax.fori_loop(is_same.astype("int32"), np.int32(2), phase, opening)
+    here, there, move = jax.lax.fori_loop(is_known.astype("int32"), np.int32(2), phase, opening)
     memory = _with_pair(memory, move, there.gradient - here.gradient)._replace(**there._asdict())
     # A gradient that is not finite must reach the weights, where the Trainer's guard finds it.
     move = jnp.where(jnp.isfinite(here.gradient), move, jnp.nan)
-    return move, here.extras, _with_progress(memory, here.cost, is_same, tolerance)
+    return move, here.extras, _with_progress(memory, here.cost, known.cost, tolerance)
 
 
 def _direction(memory: Memory, gradient: Value) -> Value:
     """The two-loop recursion (Nocedal, 1980), with each loop as a product (Byrd, Nocedal and Schnabel, 1994)."""
     newest = (memory.pairs - 1) % len(memory.moves)
-    scale = jnp.where(memory.pairs > 0, memory.curvatures[newest] / jnp.square(memory.changes[newest]).sum(), 1)
+    move, change, scales = memory.moves[newest], memory.changes[newest], memory.scales
+    import os
+    mode = os.environ.get("MODE", "dgeo")
+    scales = scales if mode[0] == "d" else 1
+    # The geometric mean of the two factors that fit the newest pair (Barzilai and Borwein, 1988).
+    factor = jnp.sqrt(move @ (move / scales)) / jnp.sqrt(change @ (change * scales))
+    if not mode.endswith("geo"):
+        factor = move @ change / (change @ (change * scales))
     shares = memory.inverse @ (memory.moves @ gradient)
-    scaled = scale * (gradient - shares @ memory.changes)
+    scaled = jnp.where(memory.pairs > 0, factor * scales, 1) * (gradient - shares @ memory.changes)
     return -scaled - ((memory.curvatures * shares - memory.changes @ scaled) @ memory.inverse) @ memory.moves
 
 
@@ -199,13 +204,26 @@ def _with_pair(memory: Memory, move: Value, change: Value) -> Memory:
     moves, changes, curvatures = (
         jax.lax.dynamic_update_index_in_dim(ring, entry, place, 0) for ring, entry in zip(rings, entries, strict=True)
     )
-    inverse, pairs = chosen(move.any(), (inverse, memory.pairs + is_curved), (0, 0))
-    return memory._replace(moves=moves, changes=changes, curvatures=curvatures, inverse=inverse, pairs=pairs)
+    scales = jnp.where(is_curved, _with_curvature(memory.scales, move, change), memory.scales)
+    inverse, scales, pairs = chosen(move.any(), (inverse, scales, memory.pairs + is_curved), (0, 1, 0))
+    return memory._replace(
+        moves=moves, changes=changes, curvatures=curvatures, inverse=inverse, scales=scales, pairs=pairs
+    )
 
 
-def _with_progress(memory: Memory, cost_before: Value, is_same: Value, tolerance: float) -> Memory:
+def _with_curvature(scales: Value, move: Value, change: Value) -> Value:
+    """The diagonal of a BFGS update of the diagonal matrix (Gilbert and Lemaréchal, 1989)."""
+    move, change = move / jnp.abs(move).max(), change / jnp.abs(change).max()  # only their directions matter
+    along_move, along_change = move * move / scales, change * change * scales
+    scales = scales / (1 - along_move / along_move.sum() + along_change / along_change.sum())
+    least = jnp.finfo(scales.dtype).eps
+    return jnp.clip(scales, least, 1 / least)
+
+
+def _with_progress(memory: Memory, cost_before: Value, last_cost: Value, tolerance: float) -> Memory:
+    """`cost_before` is where this search began, and `last_cost` where the one before it ended."""
     norm, slack = jnp.linalg.norm(memory.gradient), rounding(memory.cost)
-    is_other_problem = ~is_same & (cost_before > memory.least_cost + slack)
+    is_other_problem = cost_before > last_cost + slack
     has_fallen = is_other_problem | (memory.cost < memory.least_cost - slack)
     has_gained = has_fallen | (norm < memory.least_gradient)
     stalls = jnp.where(has_gained, 0, memory.stalls + 1)

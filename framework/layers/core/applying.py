@@ -5,12 +5,12 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import BUILDING
+from framework.engine.compile.graph import BUILDING, free_inputs
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import building
 from framework.layers.core.freezing import frozen_variables
 from framework.layers.core.nests import map_tensors, shapes_of, tensors
-from framework.layers.core.passes import Pass, PassResult, current, free_inputs, loop_error
+from framework.layers.core.passes import Pass, PassResult, current, loop_error
 from framework.layers.core.tree import Node, Origin, core, describe, layers_in, needs_build, own_dtype, variables_in
 
 

@@ -1,17 +1,17 @@
 """The habits of NumPy, PyTorch and Keras, each answered with this library's spelling.
 
-Most of them fail by themselves, and only get advice added. Two do not: PyTensor compares variables by identity, so
-`x == 0` is False; and NumPy takes a tensor for one object, so `np.dot(x, W)` is `x * W`. PyTensor relies on both.
-So while a user's function builds a graph, they are errors in that user's lines, and nowhere else.
+Most of them fail by themselves, and only get advice added to their error. Two do not: PyTensor compares variables by
+identity, so `x == 0` is False; and NumPy takes a tensor for one object, so `np.dot(x, W)` is `x * W`. PyTensor relies
+on both. So while a user's function builds a graph, they are refused in that user's lines, and nowhere else. Who asks
+decides only whether there is an error: no answer ever differs from PyTensor's own.
 """
 
 import dis
 import inspect
-import linecache
 import re
 import sys
 import threading
-import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from numbers import Number
@@ -21,12 +21,16 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import BUILDING
+from framework.engine.compile.graph import BUILDING, free_inputs
 from framework.engine.types import Shared, Tensor
 
 _LIBRARIES = {"framework", "pytensor", "numpy", "scipy", "jax", *sys.stdlib_module_names}
-# These only ask a tensor, which knows the answer.
-_HARMLESS = {np.shape, np.ndim, np.size, np.result_type, np.transpose, np.swapaxes, np.squeeze}
+# These use only a tensor's own attributes, methods and indexing.
+_HARMLESS = {
+    *(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.real, np.imag, np.polyval),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.flip, np.repeat, np.split, np.array_split),
+}
+_IMPORT = "with `import pytensor.tensor as T`"
 
 _MODES = "There is no mode to switch: a Trainer's steps run in training mode, and predict and evaluate in testing mode."
 _DEVICES = "The Trainer places a model and its data; see its devices=. For float64, write Model(dtype='float64')."
@@ -63,13 +67,19 @@ _OF_TENSORS = {
     "softmax": "Write T.special.softmax(x, axis=-1).",
     "relu": "Write framework.layers.activations.relu(x).",
     "dim": "Write x.ndim.",
+    "numel": "Write x.size.",
     "backward": "The Trainer takes the gradient of the cost. For another, write pytensor.grad(cost, x).",
 }
+# Python and NumPy say what these errors are about only in their text.
 _BY_MESSAGE = {
     r"keyword argument '(dim|keepdim)'": "Write axis= and keepdims=, as in x.sum(axis=1, keepdims=True).",
     r"converted to Python bool|does not support boolean": (
-        "A tensor has no value while the graph is built, so `if`, `and` and `max` cannot look at it. Write "
-        "T.switch(x > 0, a, b), a & b or T.maximum(a, b); for whole branches, pytensor.ifelse.ifelse."
+        "A tensor has no value while the graph is built, so `if`, `and`, `max` and NumPy cannot look at it. Write "
+        f"T.switch(x > 0, a, b), a & b or T.maximum(a, b), {_IMPORT}; for whole branches, pytensor.ifelse.ifelse."
+    ),
+    r"ufunc|converted to Python (float|int)|array element with a sequence": (
+        "NumPy and math work on numbers and arrays. For a symbolic tensor, write the function of the same name in T, "
+        f"such as T.isnan or T.sqrt, {_IMPORT}."
     ),
     r"'Tensor\w+' (object is not callable|has no len)": "For a size, write x.shape[0].",
     r"reshape\(\) takes|ndim=\S+ does not match": "Give the sizes in a tuple: x.reshape((x.shape[0], -1)).",
@@ -85,6 +95,7 @@ def watching() -> Iterator[None]:
             _this_thread.is_watching = True
             stack.callback(setattr, _this_thread, "is_watching", False)
             stack.enter_context(_advising())
+            stack.enter_context(_refusing_comparisons())
             for name, method in _GUARDS.items():
                 stack.enter_context(_replaced(name, method))
         yield
@@ -110,37 +121,32 @@ def _advising() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def _refusing_comparisons() -> Iterator[None]:
+    """A comparison that was not asked for its truth was taken for an array, whether or not that has failed yet."""
+    _this_thread.comparisons = comparisons = list[_Comparison]()
+    cause = None
+    try:
+        yield
+    except Exception as error:
+        cause = error
+        raise
+    finally:
+        if comparisons:
+            raise TypeError(comparisons[0].problem) from cause
+
+
 def _advice(error: Exception) -> str | None:
     if isinstance(error, AttributeError):
         return _OF_TENSORS.get(error.name or "") if isinstance(error.obj, Tensor) else None
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    lines = [
-        line for frame, line in zip(frames, traceback.extract_tb(error.__traceback__), strict=True) if _is_users(frame)
-    ]
-    failed = _failed_expression(lines[-1]) if lines else ""
-    if not isinstance(error, HabitError) and (call := re.match(r"(?:np|numpy|math)\.([\w.]+)\(", failed)):
-        return f"NumPy and math work on numbers and arrays, not on symbolic tensors. {_spelling(call[1])}"
     return next((advice for pattern, advice in _BY_MESSAGE.items() if re.search(pattern, str(error))), None)
 
 
-def _failed_expression(frame: traceback.FrameSummary) -> str:
-    return linecache.getline(frame.filename, frame.lineno or 0).encode()[frame.colno or 0 :].decode().lstrip()
-
-
-def _spelling(function: str) -> str:
-    name = function.rpartition(".")[2]
+def _spelling(name: str) -> str:
     for prefix, module in (("T", T), ("T.linalg", T.linalg)):
         if hasattr(module, name):
-            return f"Write {prefix}.{name}, with `import pytensor.tensor as T`."
+            return f"Write {prefix}.{name}, {_IMPORT}."
     return "Use the functions of pytensor.tensor."
-
-
-class HabitError(TypeError):
-    """Its message has the advice already."""
-
-
-def _is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
 def _caller() -> Any:
@@ -150,31 +156,57 @@ def _caller() -> Any:
 
 
 def _is_watched(frame: FrameType) -> bool:
-    return getattr(_this_thread, "is_watching", False) and _is_users(frame)
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return getattr(_this_thread, "is_watching", False) and package not in _LIBRARIES
 
 
-def _comparison(operator: str, function: str) -> Callable[[Tensor, Any], Any]:
+class _Comparison:
+    """What `==` or `!=` on a tensor gives in a user's line. It has PyTensor's answer as its truth, and no other use.
+
+    `if self.rate == 0:` may be meant, for a rate that is either a number or a variable, so it only gets a warning.
+    """
+
+    def __init__(self, operator: str, frame: FrameType) -> None:
+        self._answer = operator == "!="
+        self.problem = (
+            f"`{operator}` on a tensor compares the Python objects and not their entries, so in line {frame.f_lineno} "
+            f"of {frame.f_code.co_filename} it is always {self._answer}. Write T.{'neq' if self._answer else 'eq'}"
+            f"(a, b), {_IMPORT}. To ask whether two are the same variable, write `is`."
+        )
+
+    def __bool__(self) -> bool:
+        _this_thread.comparisons[:] = [other for other in _this_thread.comparisons if other is not self]
+        warnings.warn(self.problem, stacklevel=2)
+        return self._answer
+
+
+def _comparison(operator: str) -> Callable[[Tensor, Any], Any]:
     def compare(x: Tensor, other: Any) -> Any:
+        frame, is_number = _caller(), isinstance(other, Number | np.ndarray | np.generic)
+        if not _is_watched(frame) or not (is_number or isinstance(other, Tensor | list | tuple)):
+            return NotImplemented
         # Asking whether two weights are the same one, or looking a tensor up in a list, means what it says.
-        is_identity = other is x or (isinstance(x, Shared) and isinstance(other, Shared))
-        if not is_identity and isinstance(other, Tensor | Number | np.ndarray | np.generic | list):
-            frame = _caller()
-            if _is_watched(frame) and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "COMPARE_OP":
-                raise HabitError(
-                    f"`{operator}` on a tensor compares the Python objects and not their entries, so here it is always "
-                    f"{operator == '!='}. Write T.{function}(a, b), with `import pytensor.tensor as T`. To ask whether "
-                    "two are the same variable, write `is`."
-                )
-        return NotImplemented
+        instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+        is_lookup = instruction == "CONTAINS_OP" or (instruction != "COMPARE_OP" and not is_number)
+        if is_lookup or other is x or (isinstance(x, Shared) and isinstance(other, Shared)):
+            return NotImplemented
+        comparison = _Comparison(operator, frame)
+        if is_number and free_inputs([x]):
+            raise TypeError(comparison.problem)
+        _this_thread.comparisons.append(comparison)
+        return comparison
 
     return compare
 
 
 def _numpy_function(x: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if function not in _HARMLESS and _is_watched(_caller()):
-        name = function.__name__
-        raise HabitError(f"NumPy's {name} works on arrays, and was given a symbolic tensor. {_spelling(name)}")
-    return function.__wrapped__(*args, **kwargs)
+    if not _is_watched(_caller()):
+        return function.__wrapped__(*args, **kwargs)
+    # Where a tensor's method does not take NumPy's arguments, NumPy puts the tensor in an array of one object.
+    if function in _HARMLESS and not isinstance(result := function.__wrapped__(*args, **kwargs), np.ndarray):
+        return result
+    name = function.__name__
+    raise TypeError(f"NumPy's {name} works on arrays, and was given a symbolic tensor. {_spelling(name)}")
 
 
-_GUARDS = {"__eq__": _comparison("==", "eq"), "__ne__": _comparison("!=", "neq"), "__array_function__": _numpy_function}
+_GUARDS = {"__eq__": _comparison("=="), "__ne__": _comparison("!="), "__array_function__": _numpy_function}

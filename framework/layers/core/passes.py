@@ -8,11 +8,11 @@ from types import MappingProxyType
 from typing import Any
 
 import pytensor.tensor as T
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from framework.engine import internals
-from framework.engine.compile.graph import float_type
+from framework.engine.compile.graph import float_type, free_inputs
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.ops.noise import advance
 from framework.engine.run.printing import TOKEN, printed
@@ -205,11 +205,6 @@ class Pass:
         updates = [*self._updates.items(), *((key, advance(key, count)) for key, count in self._draws.items())]
         stats = {name: each[0] if len(each) == 1 else T.mean(T.stack(each)) for name, each in self._stats.items()}
         return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs))
-
-
-def free_inputs(variables: list[Variable]) -> set[Variable]:
-    """The inputs that must be given values to compute these variables."""
-    return {root for root in graph_inputs(variables) if not isinstance(root, Shared | Constant)}
 
 
 def loop_error(problem: str) -> ValueError:

@@ -1,8 +1,10 @@
 """Other libraries' habits get our spelling; and one layer takes another's weights."""
 
+import math
 import threading
 
 import numpy as np
+import pytensor
 import pytensor.tensor as T
 import pytest
 
@@ -11,6 +13,7 @@ from framework.layers import BatchNorm, Conv2D, Dense, Lambda
 from framework.optimizers import SGD
 
 X = np.array([[1.0, 0.0], [2.0, 3.0]], "float32")
+RATE = pytensor.shared(0.5)
 
 
 def applied(function):
@@ -24,6 +27,13 @@ def applied(function):
         (lambda x: x * (x.sum(1, keepdims=True) != 0), r"T\.neq"),
         (lambda x: x * (x == x.max()), r"T\.eq"),
         (lambda x: x * (np.zeros(2) == x), r"T\.eq"),
+        (lambda x: T.switch(x == x + 1, x, 0), r"T\.eq"),
+        (lambda x: (x, x == x + 1), r"T\.eq"),
+        (lambda x: x * (RATE == 0), r"T\.eq"),
+        (lambda x: x * np.equal(x, 0), r"T\.eq"),
+        (lambda x: x if x.sum() == 0 else -x, r"T\.eq"),
+        (lambda x: np.transpose(x) * 2, r"T\.transpose"),
+        (lambda x: x / math.sqrt(x.sum()), r"T\.sqrt"),
         (lambda x: x if x > 0 else -x, r"T\.switch"),
         (lambda x: x.view(-1, 2), r"x\.reshape"),
         (lambda x: x.reshape(-1, 2), "in a tuple"),
@@ -41,6 +51,17 @@ def test_a_habit_in_forward_gets_our_spelling(function, spelling):
     with pytest.raises((TypeError, ValueError, AttributeError)) as caught:
         applied(function)
     assert caught.match(spelling) and str(caught.value).count("Write") <= 1
+
+
+def test_what_gave_the_right_result_in_the_first_release_still_does():
+    def function(x):
+        left, right = np.split(np.flip(x, 1), [1], axis=1)
+        y = np.moveaxis(np.repeat(np.exp(left) + np.square(right), 2, axis=1), 0, 0)
+        return y if RATE == 0 or y == x or y == [] else y * RATE
+
+    with pytest.warns(UserWarning, match="always False"):
+        y = applied(function).predict(X)
+    np.testing.assert_allclose(y, np.repeat(np.exp(X[:, 1:]) + X[:, :1] ** 2, 2, axis=1) / 2, rtol=1e-6)
 
 
 def test_a_cost_is_watched_too():
