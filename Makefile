@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: lasagne demo test lint pytest bench
+.PHONY: lasagne mozi deepy demo test lint pytest bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -27,6 +27,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/online.py
+	$(BIN)/python -m framework.compat benchmarks/theano_epochs.py
 
 # Lasagne 0.1's own tests, unchanged. Its conftest.py needs a pytest before 9, which is kept apart with it.
 lasagne: $(VENV)/.test build/lasagne/Lasagne-0.1
@@ -38,6 +39,20 @@ build/lasagne/Lasagne-0.1: | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps --target build/lasagne/site build/lasagne/Lasagne-0.1.tar.gz
 	$(BIN)/python -m pip install -q --target build/lasagne/site mock 'pytest<9'
 	tar -xzf build/lasagne/Lasagne-0.1.tar.gz -C build/lasagne
+
+# Three models through each library's own trainer, with the library as it was published, in Python 2.
+mozi: build/mozi/Mozi-2.0.3
+deepy: build/deepy/deepy-0.2.1
+mozi deepy:
+	cd build/$@ && PYTHONPATH=$(CURDIR):site $(abspath $(BIN))/python \
+		-m framework.compat --python2 $(abspath benchmarks/old_libraries/$@_models.py)
+
+# deepy's setup.py imports deepy, so pip's child processes must translate too.
+build/mozi/Mozi-2.0.3 build/deepy/deepy-0.2.1: | $(VENV)/.test
+	$(BIN)/python -m pip install -q --target $(@D)/tools 'setuptools>=70.1'
+	PYTHONPATH=$(CURDIR):$(abspath $(@D)/tools):$(abspath benchmarks/old_libraries/installing) $(BIN)/python \
+		-m pip install -q --no-deps --no-compile --no-build-isolation --use-pep517 --target $(@D)/site $(subst -,==,$(@F))
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -51,6 +51,12 @@ class _Refusing:
 optdb = _Refusing()
 
 
+class Refused:
+    """Stands for a class that needs CUDA, and that libraries derive their own from."""
+
+    __init__ = refuse
+
+
 class GpuOp:
     """The base of a library's own CUDA Ops, which it defines whether it uses them or not."""
 

@@ -10,7 +10,7 @@ _ADVICE = {
     r"\.(cuda|gpuarray)\b": _CUDA,
     r"\.(opt|optdb|toolbox|local_optimizer|Optimizer)\b": "write graph rewrites with pytensor.graph.rewriting",
     r"COp|OpenMPOp|Linker|cmodule|\.blas": "no C code is compiled. Give a theano.Op a `perform` method",
-    r"\.misc\b": "to read the files of pkl_utils, use framework.weights.read_arrays",
+    r"\.pkl_utils\b": "use its dump and load, or framework.weights.read_arrays",
     r"raw_random|\.multinomial|randomstreams": "use theano.tensor.shared_randomstreams.RandomStreams",
     r"scan_checkpoints": "use theano.scan, which keeps every step",
     r"\.corr|ConvOp|CorrMM|Conv3D|convTransp": "use theano.tensor.nnet.conv2d, conv3d or conv2d_transpose",

@@ -121,6 +121,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.ifelse": ("pytensor: ifelse", "framework.engine.compile.lazy: IfElse"),
     "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing: _TagGenerator", "pytensor.printing"),
     "theano.misc": (),
+    "theano.misc.pkl_utils": (f"{_HERE}.saving",),
     "theano.misc.strutil": (f"{_HERE}.utilities: render_string",),
     "theano.tests": (),
     "theano.tests.disturb_mem": (f"{_HERE}.debugging: disturb_mem",),

@@ -213,6 +213,15 @@ class MRG_RandomStreams(RandomStreams):
     def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
 
+    @property
+    def rstate(self) -> np.ndarray:
+        """What the keys of later draws follow from. Programs keep it, to put it back."""
+        return np.array(self._seed)
+
+    @rstate.setter
+    def rstate(self, state: Any) -> None:
+        self._seed = tuple(np.ravel(state).tolist())
+
     def uniform(self, *arguments: Any, nstreams: int | None = None, **named: Any) -> Tensor:
         return super().uniform(*arguments, **named)
 

@@ -32,7 +32,7 @@ def test_every_name_resolves_and_a_missing_one_gives_advice(python):
         with pytest.raises(ImportError, match="does not provide theano.tensor.nnet.ConvOp: use .*conv2d"):
             from theano.tensor.nnet import ConvOp
         with pytest.raises(ImportError, match="framework.weights.read_arrays"):
-            import theano.misc.pkl_utils
+            from theano.misc.pkl_utils import CompatUnpickler
 
         from theano.sandbox.cuda import cuda_available, dnn
         assert not (cuda_available or dnn.dnn_available() or theano.gpuarray.pygpu) and theano.config.device == "cpu"

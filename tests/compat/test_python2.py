@@ -47,3 +47,16 @@ def test_a_syntax_error_shows_its_line(python, tmp_path):
     write(tmp_path, {"main.py": "print 'a'\nif x = 1: pass\n"})
     error = python(*RUNNER, "--python2", "main.py", status=1)
     assert 'main.py", line 2' in error and "if x = 1: pass" in error
+
+
+def test_shared_variables_that_the_real_theano_pickled_are_loaded(python):
+    script = """
+        import cPickle, sys, numpy, pytest, theano
+        class LogisticRegression(object): pass
+        params, model = [cPickle.load(open(sys.argv[1] + name)) for name in "/shared-variables.pkl", "/whole-model.pkl"]
+        assert (8 * params["b"]).eval().tolist() == [0, 1, 2] and params["W"].dtype == "float32"
+        assert model.params[0] is model.W and (model.W.get_value() == numpy.arange(12).reshape(4, 3) / 8.0).all()
+        graph = [value for value in vars(model).values() if "real Theano" in repr(value)]
+        pytest.raises(AttributeError, getattr, graph[0], "eval").match("build it again")
+    """
+    python(*RUNNER, "--python2", "-c", script, Path(__file__).parents[1] / "weights/old-pickles")

@@ -43,7 +43,7 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = 
     is_implicit = package is not None and "absolute_import" not in namespace and top != "__future__"
     if is_implicit and _exists(top, getattr(package, "__path__", [])):
         return real(name, level=1)
-    if name == "six.moves" and fromlist:
+    if name in ("six.moves", "theano.compat.six.moves") and fromlist:
         return _six_moves()
     is_replaced = top in library.MOVED and top not in sys.stdlib_module_names and _exists(top, None)
     if library.has_view(name) and not is_replaced:

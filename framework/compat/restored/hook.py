@@ -47,7 +47,7 @@ class _Finder(MetaPathFinder):
         specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, specs), None)
         if spec is None:
-            return ModuleSpec(name, _Restoring(None)) if name in REPLACED else None
+            return ModuleSpec(name, _Restoring(None), is_package=True) if name in REPLACED else None
         spec.loader = _Restoring(spec.loader)
         return spec
 

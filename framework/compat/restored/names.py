@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.compat import gpu
 from framework.compat.restored import images, packaging_tools
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
@@ -89,6 +90,10 @@ REMOVED: dict[str, dict[str, Any]] = {
         "obj2sctype": lambda value: np.dtype(value.dtype if isinstance(value, np.ndarray) else value).type,
     },
     "pkg_resources": packaging_tools.NAMES,
+    # Platoon spread Theano's CUDA back end over GPUs. Libraries import it without requiring it, and it is not on PyPI.
+    "platoon": {},
+    "platoon.channel": dict.fromkeys(("Controller", "Worker"), gpu.Refused),
+    "platoon.param_sync": dict.fromkeys(("ASGD", "EASGD"), gpu.Refused),
     "scipy.misc": images.NAMES,
     "scipy.ndimage": {"imread": images.imread},
     "scipy.stats": {"itemfreq": lambda values: np.array(np.unique(values, return_counts=True)).T},
@@ -125,4 +130,7 @@ MOVED: dict[str, dict[str, str]] = {
 }
 ADJUSTED: dict[str, Callable[[Any], None]] = {"scipy": _numpy_in_scipy, "yaml": _optional_loader}
 # These modules are made, of their restored names alone, if they no longer exist.
-REPLACED = {"imp", "numpy.lib.arraypad", "numpy.linalg.linalg", "pkg_resources", "scipy.misc"}
+REPLACED = {
+    *("imp", "numpy.lib.arraypad", "numpy.linalg.linalg", "pkg_resources", "scipy.misc"),
+    *("platoon", "platoon.channel", "platoon.param_sync"),
+}

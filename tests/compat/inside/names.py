@@ -59,11 +59,14 @@ def test_the_state_of_a_draw_is_told_from_a_param():
 
 
 def test_a_name_of_a_back_end_imports_and_says_so_when_called():
+    from platoon.channel import Worker
     from theano.gof import local_optimizer
     from theano.sandbox.cuda import gpu_from_host
 
     with pytest.raises(RuntimeError, match="requires a GPU"):
         gpu_from_host(T.matrix())
+    with pytest.raises(RuntimeError, match="requires a GPU"):
+        Worker(control_port=1)
     with pytest.raises(RuntimeError, match="C back end"):
         local_optimizer([])
 
@@ -116,3 +119,23 @@ def test_names_that_numpy_and_scipy_removed(tmp_path):
     imsave(tmp_path / "ramp.png", np.array([[0.0, 0.5], [0.25, 1.0]]))
     assert imread(tmp_path / "ramp.png").tolist() == [[0, 128], [64, 255]]
     assert imresize(np.array([[1, 2]], "uint8"), (1, 4), "nearest").tolist() == [[1, 1, 2, 2]]
+
+
+def test_pkl_utils_keeps_variables_and_names_their_arrays(tmp_path):
+    from theano.misc import pkl_utils
+
+    first, second = theano.shared(np.ones(2), "layer.W"), theano.shared(np.zeros(3), "layer.W")
+    with open(tmp_path / "model.zip", "wb") as stream:
+        pkl_utils.dump([first, second, first], stream)
+    loaded = pkl_utils.load(tmp_path / "model.zip")
+    assert loaded[0] is loaded[2] and (2 * loaded[0]).eval().tolist() == [2, 2]
+    with np.load(tmp_path / "model.zip") as arrays:
+        assert arrays["layer.W"].tolist() == [1, 1] and arrays["layer.W_2"].tolist() == [0, 0, 0]
+
+
+def test_the_state_of_mrg_streams_can_be_put_back():
+    from theano.sandbox.rng_mrg import MRG_RandomStreams
+
+    first, second = MRG_RandomStreams(1), MRG_RandomStreams(2)
+    second.rstate = first.rstate
+    assert (first.uniform((3,)).eval() == second.uniform((3,)).eval()).all()
