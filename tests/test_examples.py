@@ -27,13 +27,14 @@ LEARNED = {
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
     "optuna_search": ("three best together:", 0.93, 1),
     "seq2seq": ("each next letter:", 0.4, 1),  # 0.12 over the first epoch
+    "table_to_onnx": ("Cross-validated accuracy:", 0.8, 1),  # two classes; it checks serve_onnx.py itself
     "theano_lenet": ("test error", 0, 10),  # in per cent
     "theano_logistic_regression": ("test error", 0, 10),
     "vae": ("'cost':", 0, 350),
 }
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"made_up"}))
+@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"made_up", "serve_onnx"}))
 def test_each_example_learns(name, run_script, monkeypatch):
     words, least, most = LEARNED[name]
     monkeypatch.syspath_prepend(EXAMPLES)  # as under `python examples/NAME.py`

@@ -10,11 +10,13 @@ from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
 from framework.layers.group_normalization import GroupNorm, RMSNorm
+from framework.layers.members import MemberDense
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, LayerNorm
 from framework.layers.positions import PositionEmbedding
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
+from framework.layers.preparation.quantiles import PiecewiseLinear, RobustScale
 from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
 from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.recurrent.layers import GRU, LSTM, RNN, Bidirectional, Recurrent
@@ -69,12 +71,14 @@ __all__ = [
     "MaxPool2D",
     "MaxPool3D",
     "Maxout",
+    "MemberDense",
     "MinMax",
     "MultiHeadAttention",
     "MultiscaleConv2D",
     "NormalizeContrast",
     "PReLU",
     "Parallel",
+    "PiecewiseLinear",
     "PositionEmbedding",
     "RMSNorm",
     "RNNCell",
@@ -84,6 +88,7 @@ __all__ = [
     "Recurrent",
     "Reshape",
     "Residual",
+    "RobustScale",
     "ScalePixels",
     "Standardize",
     "SubpixelUpsample2D",

@@ -122,7 +122,7 @@ class Model(Layer):
     build.makes_nothing = True  # type: ignore[attr-defined]
 
     def prepare(self, data: Any, *, batches: int | None = None) -> Self:
-        """Fit `Standardize`, `MinMax` and `ZCA` layers afresh. A Trainer fits those that are unfitted by itself.
+        """Fit layers such as `Standardize` afresh. A Trainer fits those that are unfitted by itself.
 
         Args:
             data: A Dataset, whose `schema` the model takes, or an array.

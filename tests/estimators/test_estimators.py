@@ -1,0 +1,134 @@
+"""What the estimators take, learn and export."""
+
+import pickle
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from framework import Sequential
+from framework.estimators import NetClassifier, NetRegressor
+from framework.estimators.rows import fold_weights, merged
+from framework.layers import Dense
+
+
+def shop(rows, seed):
+    """A raw table, and a price to which each kind of column adds a term of its own."""
+    rng = np.random.default_rng(seed)
+    size, colour, is_new = rng.lognormal(size=rows), rng.choice(["red", "blue", None], rows), rng.random(rows) < 0.5
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(700, size=rows), "D")
+    weight = np.where(rng.random(rows) < 0.3, np.nan, rng.random(rows))
+    frame = pd.DataFrame({"size": size, "colour": colour, "is new": is_new, "day": day, "weight": weight})
+    return frame, np.sin(2 * np.log(size)) + (colour == "red") + is_new + (day.day_of_week >= 5) + np.isnan(weight)
+
+
+TRAIN, PRICES = shop(1000, seed=0)
+NEW, NEW_PRICES = shop(100, seed=1)
+
+
+def labels(prices):
+    return np.where(prices > 1.5, "dear", "cheap")
+
+
+def serve(path, inputs):
+    return onnxruntime.InferenceSession(path).run(None, inputs)
+
+
+def raw_columns(frame):
+    return {
+        **{name: frame[name].to_numpy(float) for name in ("size", "is new", "weight")},
+        "colour": frame["colour"].fillna("").to_numpy(object),
+        "day": ((frame["day"] - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy(),
+    }
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return NetClassifier(epochs=12, random_state=0).fit(TRAIN, pd.Series(labels(PRICES), dtype="category"))
+
+
+def test_a_regressor_learns_several_targets_from_every_kind_of_column(tmp_path):
+    net = NetRegressor(epochs=20, random_state=0).fit(TRAIN, np.column_stack([PRICES, 5e4 - 1e3 * PRICES]))
+    predicted = net.predict(NEW)
+    errors = (predicted - np.column_stack([NEW_PRICES, 5e4 - 1e3 * NEW_PRICES])) / [1, 1e3]
+    assert np.sqrt(np.mean(errors**2, axis=0)).max() < 0.25  # Without any one column it would be over 0.45.
+    net.export_onnx(tmp_path / "net.onnx")
+    np.testing.assert_allclose(serve(tmp_path / "net.onnx", raw_columns(NEW))[0], predicted, rtol=1e-5, atol=1e-4)
+
+
+def test_a_classifier_gives_labels_by_name_and_exports_them(classifier, tmp_path):
+    assert classifier.score(NEW, labels(NEW_PRICES)) > 0.85
+    classifier.export_onnx(tmp_path / "net.onnx")
+    served_labels, probabilities = serve(tmp_path / "net.onnx", raw_columns(NEW))
+    assert served_labels.tolist() == classifier.predict(NEW).tolist()
+    np.testing.assert_allclose(probabilities, classifier.predict_proba(NEW), atol=1e-4)
+
+
+def test_a_fit_repeats_exactly_from_polars_and_in_another_order():
+    def fitted(frame, prices, seed):
+        return NetRegressor(hidden=(), epochs=2, random_state=seed).fit(frame, prices)
+
+    first = fitted(TRAIN, PRICES, 0).predict(NEW)
+    assert np.array_equal(fitted(pl.from_pandas(TRAIN[::-1]), PRICES[::-1], 0).predict(pl.from_pandas(NEW)), first)
+    assert not np.array_equal(fitted(TRAIN, PRICES, 1).predict(NEW), first)
+
+
+def test_columns_are_matched_by_name_after_pickling(classifier):
+    loaded = pickle.loads(pickle.dumps(classifier))
+    assert np.array_equal(loaded.predict_proba(NEW.iloc[:, ::-1].assign(id="a")), classifier.predict_proba(NEW))
+    with pytest.raises(ValueError, match="lacks the column 'day'"):
+        loaded.predict(NEW.drop(columns="day"))
+    with pytest.warns(UserWarning, match="'pink' in column 'colour'") as caught:
+        loaded.predict(NEW.assign(colour="pink"))
+    assert len(caught) == 1
+
+
+def test_a_row_of_gaps_keeps_its_place(classifier):
+    gappy = NEW.reindex([-1, *NEW.index[1:]])
+    assert np.array_equal(classifier.predict_proba(gappy)[1:], classifier.predict_proba(NEW)[1:])
+
+
+def test_a_users_model_is_copied_and_trained_on_a_sparse_matrix(tmp_path):
+    x = sparse.random_array((400, 4), density=0.5, rng=0, format="csr", dtype="float32")
+    y = (x @ np.array([1, -1, 0, 0]) > 0.1).astype(int)
+    model = Sequential([Dense(1)])
+    net = NetClassifier(model=model, learning_rate=0.1, epochs=12, random_state=0).fit(x, y)
+    assert net.score(x, y) > 0.9
+    assert not hasattr(model.layers[0], "W")
+    net.export_onnx(tmp_path / "net.onnx")
+    assert serve(tmp_path / "net.onnx", {"x": x.toarray()})[0].tolist() == net.predict(x).tolist()
+
+
+def test_weights_decide_between_rows_that_disagree():
+    x, y = np.array([[0.0], [0], [1], [1]]), np.array([0.0, 1, 0, 1])
+    net = NetRegressor(hidden=(), random_state=0).fit(x, y, sample_weight=[90, 10, 30, 70])
+    np.testing.assert_allclose(net.predict([[0], [1]]), [0.1, 0.7], atol=0.03)
+
+
+def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
+    x, y = np.arange(400.0).repeat(3)[:, None], np.arange(400).repeat(3) < 40
+    rows = merged(x, np.column_stack([y, ~y]), np.ones(1200))
+    folds = fold_weights(rows, 4, np.random.default_rng(0))
+    assert np.sort(folds, axis=1).tolist() == [[0, 0, 0, 3]] * 400
+    assert (rows.y.T @ folds).tolist() == [[30] * 4, [270] * 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "message"),
+    [
+        ({}, {"y": ["a", None, "b"]}, "no label in row 1"),
+        ({}, {"y": ["a", "a", "a"]}, "only one class, 'a'"),
+        ({}, {"sample_weight": [1, 1, -1]}, "negative in row 2"),
+        ({}, {"X": pd.DataFrame({"a": [1, np.inf, 2]})}, "row 1, column 'a'"),
+        ({"hidden": 64}, {}, "list of widths"),
+        ({"epochs": 0}, {}, "epochs == 0"),
+        ({"categorical": ["a"]}, {}, "X is no frame"),
+        ({"model": Sequential([Dense(5)])}, {}, r"one tensor of \(rows, 2\)"),
+    ],
+)
+def test_bad_input_is_named(options, given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        NetClassifier(**options).fit(**{"X": np.eye(3), "y": ["a", "b", "a"]} | given)
