@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive

@@ -138,7 +138,9 @@ def test_each_step_meets_the_strong_wolfe_conditions_along_the_bfgs_direction(va
         if k:
             s, y = moves[k - 1], changes[k - 1]
             hessian = np.diag((y @ (scales * y)) / (s @ y) / scales)
-            scales = 1 / np.diag(hessian + np.outer(y, y) / (s @ y) - np.outer(hessian @ s, s @ hessian) / (s @ hessian @ s))
+            scales = 1 / np.diag(
+                hessian + np.outer(y, y) / (s @ y) - np.outer(hessian @ s, s @ hessian) / (s @ hessian @ s)
+            )
             inverse = np.diag(scales) * np.sqrt((s @ (s / scales)) / (y @ (scales * y)))
         for s, y in zip(moves[max(k - 5, 0) : k], changes[max(k - 5, 0) : k], strict=True):
             left = np.eye(6) - np.outer(s, y) / (s @ y)

@@ -178,6 +178,7 @@ def _direction(memory: Memory, gradient: Value) -> Value:
     newest = (memory.pairs - 1) % len(memory.moves)
     move, change, scales = memory.moves[newest], memory.changes[newest], memory.scales
     import os
+
     mode = os.environ.get("MODE", "dgeo")
     scales = scales if mode[0] == "d" else 1
     # The geometric mean of the two factors that fit the newest pair (Barzilai and Borwein, 1988).

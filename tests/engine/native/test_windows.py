@@ -41,7 +41,10 @@ def test_convolution(seed, rows, channels, largest_dilation):
 @given(seeds, st.integers(14, 21), st.integers(14, 21), st.sampled_from([16, 33, 64]), widths, poisons)
 def test_three_by_three_convolution_with_nan_and_infinity(seed, height, width, channels, filters, poison):
     padding = np.random.default_rng(seed).integers(0, 3, (2, 2)).tolist()
-    arrays = [*normal(seed, (11, height, width, channels), poison=poison), *normal(seed, (3, 3, channels, filters + 24))]
+    arrays = [
+        *normal(seed, (11, height, width, channels), poison=poison),
+        *normal(seed, (3, 3, channels, filters + 24)),
+    ]
     assert_all_paths_agree(lambda x, kernel: convolve(x, kernel, padding=padding), arrays, ["contract"])
 
 
