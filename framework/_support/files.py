@@ -5,6 +5,7 @@ import errno
 import io
 import itertools
 import os
+import sys
 import tempfile
 import uuid
 import warnings
@@ -45,9 +46,22 @@ def _flush_folder(folder: Path) -> None:
 def _flush(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int) -> None:
+    """Return once what has been written to an open file would survive a power cut."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # as on a network share
+                raise
 
 
 def check_writable(path: PathLike) -> None:

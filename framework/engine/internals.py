@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from jax._src import clusters, xla_bridge
+import jax
+from jax._src import clusters, distributed, xla_bridge
+from jax._src.lib import _jax
 from pytensor.compile import sharedvalue
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import Alloc
@@ -46,3 +49,25 @@ def launchers_address() -> str | None:
         if launcher.is_env_present():
             return launcher.get_coordinator_address(None, os.environ.get("JAX_COORDINATOR_PORT"))
     return None
+
+
+def start_gloo(host: str) -> None:
+    """Have CPUs exchange arrays at this address. JAX takes that of the host's name, which is often the loopback's."""
+    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+        collectives = _jax.make_gloo_tcp_collectives(_coordinator(), hostname=host)
+        make_client = partial(xla_bridge.make_cpu_client, collectives)
+        xla_bridge.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)
+
+
+def publish(key: str, value: str) -> None:
+    """Leave a value with the coordinator of `jax.distributed`."""
+    _coordinator().key_value_set(key, value)
+
+
+def published(key: str, seconds: int) -> str:
+    """The value that some process has published, or does within this time."""
+    return _coordinator().blocking_key_value_get(key, 1000 * seconds)
+
+
+def _coordinator() -> Any:
+    return distributed.global_state.client

@@ -42,6 +42,8 @@ def _with_arguments(kind: type) -> Any:
 
 
 class _Net(BaseEstimator):
+    model_: TableModel
+
     def __init__(
         self,
         *,
@@ -85,7 +87,8 @@ class _Net(BaseEstimator):
             The estimator itself.
         """
         self._check_params()
-        vars(self).pop("model_", None)  # After an error, the old model would not fit the new columns and classes.
+        if hasattr(self, "model_"):  # After an error, the old model would not fit the new columns and classes.
+            del self.model_
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         x, schema = self._training_inputs(X)

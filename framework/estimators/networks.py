@@ -129,6 +129,10 @@ class TableModel(Model):
         self.features, self.scale, self.network, self.outputs = features, scale, network, outputs
         self.targets: Standardize | None = None
 
+    @property
+    def members(self) -> int:
+        return self.network.members if isinstance(self.network, Members) else 1
+
     def prepared(self, x: TensorVariable) -> TensorVariable:
         """What the network reads."""
         return self.scale(self.features(x))
@@ -155,4 +159,4 @@ class TableModel(Model):
         if not has_members:
             return scores
         # The logarithm of the mean of the members' probabilities.
-        return T.logsumexp(T.special.log_softmax(scores, axis=-1), axis=1) - math.log(self.network.members)
+        return T.logsumexp(T.special.log_softmax(scores, axis=-1), axis=1) - math.log(self.members)

@@ -33,7 +33,7 @@ class Settings(NamedTuple):
 
 def train_members(model: TableModel, rows: Rows, settings: Settings) -> None:
     """Each member learns from all folds but its own, and keeps the epoch in which it did best on that."""
-    members = model.network.members
+    members = model.members
     held = fold_weights(rows, max(members, _LEAST_FOLDS), np.random.default_rng(settings.seed))[:, :members]
     # Prepared once, the rows leave a graph that does not depend on the table. A sparse matrix might not fit in memory.
     is_prepared = not sparse.issparse(rows.x)
@@ -84,7 +84,7 @@ class _Supervised(Model):
         super().__init__(seed, model.dtype)
         self.model = model
 
-    def costs(self, x: TensorVariable, y: TensorVariable, weights: TensorVariable) -> dict[str, Any]:  # type: ignore[override]
+    def costs(self, x: TensorVariable, y: TensorVariable, weights: TensorVariable) -> dict[str, Any]:
         if self.model.targets is None:
             return {"error": cross_entropy(y.argmax(axis=1), self.model.scores(x), weights=weights)}
         return {"error": mse(y, self.model.scores(x), weights=weights)}
@@ -96,9 +96,9 @@ class _Bagging(Model):
     def __init__(self, model: TableModel, seed: int, is_prepared: bool) -> None:
         super().__init__(seed)
         self.model, self.is_prepared = model, is_prepared
-        self.held_errors = self.add_state(model.network.members)
+        self.held_errors = self.add_state(model.members)
 
-    def costs(  # type: ignore[override]
+    def costs(
         self, x: TensorVariable, y: TensorVariable, taught: TensorVariable, held: TensorVariable
     ) -> dict[str, Any]:
         scores, y = self.model.network(x) if self.is_prepared else self.model.scores(x), y[:, None]

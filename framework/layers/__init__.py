@@ -6,6 +6,7 @@ from framework.layers.boltzmann import RBM
 from framework.layers.cache import Cache
 from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.core.layer import Layer
+from framework.layers.core.recomputing import recomputed
 from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.embedding import Embedding
@@ -94,5 +95,6 @@ __all__ = [
     "SubpixelUpsample2D",
     "Upsample1D",
     "Upsample2D",
+    "recomputed",
     "tied",
 ]

@@ -15,6 +15,7 @@ from pytensor.graph import Variable
 
 from framework._support.arguments import count, positive, real
 from framework.engine.compile.graph import BUILDING
+from framework.engine.run import memory
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
@@ -321,14 +322,13 @@ class Optimizer(ABC):
     def averaged(self) -> Iterator[None]:
         """Inside, the params hold their averages. Without `average=`, or before the first update, nothing changes."""
         averages = self._averages if self._averages and self._steps.get_value() else {}
-        live = {param: param.get_value() for param in averages}
+        params = list(averages)
+        live = memory.snapshot(params)
         try:
-            for param, average in averages.items():
-                param.set_value(average.get_value())
+            memory.write(params, memory.snapshot(list(averages.values())))
             yield
         finally:
-            for param, value in live.items():
-                param.set_value(value)
+            memory.write(params, live)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_accumulator" in state:  # a pickle of the first release

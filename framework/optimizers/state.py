@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as T
 from numpy.typing import ArrayLike
 
+from framework.engine.run.memory import resident
 from framework.engine.types import Shared, Tensor
 from framework.optimizers.constraints import like
 
@@ -17,7 +18,7 @@ Updates: TypeAlias = list[tuple[Shared, Tensor]]
 
 def variable(name: str, value: ArrayLike, dtype: str) -> Shared:
     array = np.array(value, dtype)
-    return pytensor.shared(array, name=name, shape=array.shape, borrow=True)
+    return resident(pytensor.shared(array, name=name, shape=array.shape, borrow=True))
 
 
 def widest_dtype(named: Mapping[str, Shared]) -> str:

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as T
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs
 
 from framework.datasets import Dataset, Window
 from framework.datasets.arranged import is_on_device
 from framework.datasets.stores.order import JointWindow, columns_of
 from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.graph import with_default_updates
+from framework.engine.compile.graph import with_default_updates, with_known
 from framework.engine.ops.checks import BadIndexError
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
@@ -72,7 +72,7 @@ class StepFunction:
             in_order = sorted(own_figures.values(), key=lambda figure: figure.gathers)
             outputs = [self._cost, *(T.as_tensor(x) for figure in in_order for x in figure.sums.values())]
             if known:
-                outputs = _with_known(outputs, known)
+                outputs = with_known(outputs, known)
             self._branches.append(Branch(outputs, with_default_updates(outputs, updates)))
         self._summed = 1 + sum(len(figure.sums) for figure in self.figures.values() if not figure.gathers)
         self._results = [x for branch in self._branches for x in (*branch.outputs, *branch.updates.values())]
@@ -118,7 +118,7 @@ class StepFunction:
 
     def restorer(self) -> Callable[[], None]:
         """A function that gives all that a step changes the values that it has now."""
-        return partial(memory.write, self.loop.state, [variable.get_value() for variable in self.loop.state])
+        return partial(memory.write, self.loop.state, memory.snapshot(self.loop.state))
 
     def batches(self, window: Window) -> Batches:
         data = [self.layout.data(window.data[name]) for name in self._used]
@@ -191,16 +191,6 @@ class StepFunction:
             return replay.explain(cost, params, updates)
         except MemoryError:
             return "There is not enough memory to find where it arose: try a smaller batch_size. "
-
-
-def _with_known(outputs: list[Tensor], known: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """`outputs`, computed from what stands for the known parts. That itself reads those parts, and is not copied."""
-    copies = dict(known)
-    for node in toposort(outputs, blockers=known):
-        if any(x in copies for x in node.inputs):
-            copy = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
-            copies.update(zip(node.outputs, copy.outputs, strict=True))
-    return [copies.get(x, x) for x in outputs]
 
 
 class _Batch(NamedTuple):
@@ -284,7 +274,8 @@ class TestingFunction(StepFunction):
                     outcome = self.run(window, done, self._steps_per_call.start(), 0, source)
                     if outcome.error:
                         raise outcome.error
-                    if any(self._steps_per_call.finish(len(outcome.outputs), is_interrupted())):
+                    self._steps_per_call.finish(len(outcome.outputs))
+                    if any(processes.greatest("go on scoring", is_interrupted())):
                         return None
                     totals.add(self.split(outcome))
                     done += len(outcome.outputs)

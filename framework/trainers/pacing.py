@@ -1,7 +1,6 @@
 """How many steps to ask of one call of the compiled loop."""
 
 from framework.engine.compile.program import running_time
-from framework.engine.run import processes
 
 # A call lasts about this long, so that the bar moves and Ctrl-C is heard.
 _SECONDS = 0.25
@@ -17,13 +16,11 @@ class StepsPerCall:
         self._started = running_time()
         return self.steps
 
-    def finish(self, taken: int, *flags: int) -> list[int]:
-        """Note how long the call took. In one exchange, the processes agree on the pace and on each flag's greatest."""
+    def finish(self, taken: int) -> None:
+        """Note how long the call took."""
         rate = taken / max(running_time() - self._started, 1e-6)
         fitting = int(max(rate * _SECONDS, min(rate * _LONGEST_SECONDS, _FEW_STEPS)))
         if taken < self.steps and fitting >= taken:
             # A call of few steps, such as an epoch's last, says little: it is mostly overhead, or a short batch.
             fitting = max(self.steps, min(fitting, 2 * self.steps))
-        negated, *agreed = processes.greatest(-max(fitting, 1), *flags)
-        self.steps = -negated
-        return agreed
+        self.steps = max(fitting, 1)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from framework.datasets import Window
 from framework.engine.run import processes
 from framework.optimizers.lbfgs import convergence
+from framework.trainers.agreement import require_same_run
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
 from framework.trainers.convergence import Repetition, converging, shuffling_seed
@@ -32,6 +33,11 @@ class Run:
         self._compiled_for: object = None
 
     def __call__(self) -> None:
+        with processes.together():
+            require_same_run(self._trainer, self._functions)
+            self._run()
+
+    def _run(self) -> None:
         trainer, state = self._trainer, self._state
         self._interrupts = of_the_group.get() or Interrupts()
         self._signal = 0  # that all processes have agreed on
@@ -55,7 +61,7 @@ class Run:
                 if state.step and not self._is_in_hook and not isinstance(error, NotFiniteError):
                     self._checkpoints.save_after(error)
                 raise
-            self._agree()
+            self._agree("end the run")
             self._checkpoints.save_last(is_complete=not self._signal and state.stop != Stop.PAUSE)
             if state.step_in_epoch and not self._signal:
                 state.is_in_history = self._record(is_whole=False)
@@ -100,7 +106,7 @@ class Run:
             state.epoch += 1
         if epochs:
             steps = len(epochs) * self._short_epochs.steps_per_epoch()
-            self._signal, _ = self._steps_per_call.finish(steps, self._interrupts.received, state.stop)
+            self._steps_per_call.finish(steps)
             self._call_hooks("on_steps", [callback for callback in trainer.callbacks if not callback.every])
             self._end_epochs()
         return bool(epochs)
@@ -164,8 +170,7 @@ class Run:
         if outcome.error:
             skip_or_raise(trainer, outcome.error)
             state.step, state.step_in_epoch, taken = state.step + 1, state.step_in_epoch + 1, taken + 1
-        self._signal, stop = self._steps_per_call.finish(taken, self._interrupts.received, state.stop)
-        state.stop = Stop(stop)
+        self._steps_per_call.finish(taken)
         # Those with a period come first, so that the others see what they record.
         due = [callback for callback in trainer.callbacks if callback.every and state.step % callback.every == 0]
         self._call_hooks("on_steps", [*due, *(callback for callback in trainer.callbacks if not callback.every)])
@@ -185,7 +190,7 @@ class Run:
             )
         figures = self._functions.training().finish(state.totals)
         if (scores := self._validate(leave_state=not is_whole)) is None:
-            self._agree()
+            self._agree("leave validation")
             return False
         self._add_entry(figures, scores, [optimizer.current_rate() for optimizer in optimizers_of(trainer)], is_whole)
         return True
@@ -216,16 +221,16 @@ class Run:
         self._display.line(f"epoch {state.epoch + 1}{of_all if is_whole else ' (in part)'}", figures)
 
     def _call_hooks(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
-        if self._trainer.callbacks:
-            self._is_in_hook = True
-            for callback in self._trainer.callbacks if callbacks is None else callbacks:
-                getattr(callback, hook)(self._trainer)
-            self._is_in_hook = False
-            self._agree()
+        """The processes meet only afterwards, so that if one has failed, the others can save a whole state."""
+        self._is_in_hook = True
+        for callback in self._trainer.callbacks if callbacks is None else callbacks:
+            getattr(callback, hook)(self._trainer)
+        self._is_in_hook = False
+        self._agree(f"go on after {hook}")
 
-    def _agree(self) -> None:
+    def _agree(self, purpose: str) -> None:
         """A signal or a stop in one process holds for all."""
-        self._signal, stop = processes.greatest(self._interrupts.received, self._state.stop)
+        self._signal, stop = processes.greatest(purpose, self._interrupts.received, self._state.stop)
         self._state.stop = Stop(stop)
 
     def _is_epoch_whole(self) -> bool:
@@ -266,5 +271,5 @@ def _warn_if_never_updated(trainer: TrainerBase) -> None:
             warnings.warn(
                 f"The run ended after {trainer.step} steps, and with accumulate={optimizer.accumulate} no update was "
                 "made. Train for longer, or accumulate fewer batches.",
-                stacklevel=4,
+                stacklevel=5,
             )

@@ -13,6 +13,7 @@ from framework.datasets import Dataset, Field
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import shared_in
 from framework.engine.compile.rewrites import before_grad
+from framework.engine.ops.recomputing import Block, recomputing
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import applying
 from framework.layers.core.freezing import frozen_variables
@@ -87,7 +88,7 @@ class ForwardPass:
         self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
         if training:
             self.divisors = {name: task.sample_weights.expected(x, self.inputs) for name, x in self.divisors.items()}
-        self._rewrite()
+        self._rewrite(result.recomputed if training else ())
 
     def cost(self, names: Sequence[str]) -> Tensor:
         """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
@@ -104,7 +105,7 @@ class ForwardPass:
             )
         self.figures[name] = figure
 
-    def _rewrite(self) -> None:
+    def _rewrite(self, recomputed: Sequence[Block]) -> None:
         """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
         holders = [
             self.updates,
@@ -112,7 +113,7 @@ class ForwardPass:
             *(figure.sums for figure in (*self.terms.values(), *self.figures.values())),
         ]
         places = [(holder, key) for holder in holders for key in holder]
-        rewritten = before_grad([T.as_tensor(holder[key]) for holder, key in places])
+        rewritten = before_grad(recomputing([T.as_tensor(holder[key]) for holder, key in places], recomputed))
         for (holder, key), value in zip(places, rewritten, strict=True):
             holder[key] = value
 

@@ -20,6 +20,7 @@ from framework.model import Model, fields
 from framework.model.fitting import fit_layers
 from framework.model.model import trained_method
 from framework.optimizers import Optimizer
+from framework.trainers.agreement import require_same_data
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
 from framework.trainers.convergence import warn_of_small_batches
@@ -208,6 +209,7 @@ class Trainer(TrainerBase):
                 f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
                 stacklevel=2,
             )
+        require_same_data(dataset)
         return self.__functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
 
     def find_learning_rate(self, *, low: float = 1e-6, high: float = 10.0, steps: int = 100) -> RateCurve:

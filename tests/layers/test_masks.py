@@ -45,6 +45,7 @@ ALONE = [
     L.Recurrent(L.RNNCell(2)),
     L.Bidirectional(L.RNN(2)),
     L.Embedding(9, 2),
+    L.PositionEmbedding(16),
     fitted(L.Standardize()),
     fitted(L.MinMax()),
     L.Lambda(masked_sum),

@@ -1,7 +1,7 @@
 """A graph as a pure function of its inputs and shared variables, on XLA or on the host."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.link.vm import VMLinker
 
 from framework.engine.compile.fingerprint import fingerprint
@@ -50,6 +50,16 @@ def with_default_updates(outputs: Sequence[Variable], updates: dict[Shared, Tens
     return updates
 
 
+def with_known(outputs: list[Tensor], known: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """`outputs`, computed from what stands for the known parts. That itself reads those parts, and is not copied."""
+    copies = dict(known)
+    for node in toposort(outputs, blockers=known):
+        if any(x in copies for x in node.inputs):
+            copy = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
+            copies.update(zip(node.outputs, copy.outputs, strict=True))
+    return [copies.get(x, x) for x in outputs]
+
+
 class Graph:
     """Computes `outputs` from the values of `inputs` followed by those of `shared`, the shared variables it reads."""
 
@@ -77,7 +87,7 @@ class Graph:
 
     def on_host(self, values: Sequence[Any]) -> list[Any]:
         """The outputs, from PyTensor's Python linker: slow, but it runs any graph and raises each Op's own errors."""
-        return list(self._host_function(*values, *(variable.container.storage[0] for variable in self.shared)))
+        return list(self._host_function(*values, *(variable.container.value for variable in self.shared)))
 
     @cached_property
     def _host_function(self) -> Any:

@@ -55,7 +55,8 @@ class ShapeProbe:
         needed = [v for v in (variable, *(v for node in nodes for v in node.inputs)) if not isinstance(v, Constant)]
         for root in needed:
             if root.owner is None and root not in known:
-                sizes = root.get_value(borrow=True).shape if isinstance(root, Shared) else root.type.shape
+                is_open = isinstance(root, Shared) and None in root.type.shape
+                sizes = root.get_value(borrow=True).shape if is_open else root.type.shape
                 known[root] = jax.ShapeDtypeStruct([size if n is None else n for n in sizes], root.type.dtype)
         given = {v: known[v] for v in needed if v in known}
         abstract = [v for v, value in given.items() if isinstance(value, jax.ShapeDtypeStruct)]

@@ -1,5 +1,7 @@
 """The devices of a run. Each batch is spread over them, and the weights and the data are copied to all."""
 
+import zlib
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
@@ -7,15 +9,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from framework._support import limits
-from framework.engine.run import memory
-from framework.engine.types import Value
+from framework.engine.run import memory, processes
+from framework.engine.types import Shared, Value
 
 
 def free_memory() -> int:
-    """The bytes that the default device can still allocate."""
+    """The bytes that data can still take: on the default device, and on the host, which keeps a copy."""
     stats = jax.local_devices()[0].memory_stats()
     if stats and "bytes_limit" in stats:
-        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+        return min(int(stats["bytes_limit"] - stats["bytes_in_use"]), limits.free_memory())
     return limits.free_memory()
 
 
@@ -45,14 +47,37 @@ class Layout:
     def jit_options(self) -> dict[str, Any]:
         return {} if self.count == 1 else {"in_shardings": self._everywhere, "out_shardings": self._everywhere}
 
-    def everywhere(self, value: Any) -> Any:
+    def everywhere(self, value: np.ndarray | memory.Source) -> jax.Array:
         """`value` on each of this process's devices. Nothing checks that other processes give the same."""
-        value = memory.to_device(value) if isinstance(value, np.ndarray) else value
-        if self.count == 1:
-            return value
+        source = value.base
+        if type(source) is not memory.Source:
+            return self._copied(value)
+        # A mirror on the CPU can be edited in place, which changes only the first device's copy.
+        may_be_stale = memory.shares_memory() and self.count > self.processes
+        if may_be_stale or source.replicated is None or source.replicated.sharding != self._everywhere:
+            source.replicated = self._copied(source.device_array)
+        return source.replicated
+
+    def _copied(self, value: Value) -> jax.Array:
         with jax.enable_x64(True):
             copies = [jax.device_put(value, device) for device in self._mesh.local_devices]
             return jax.make_array_from_single_device_arrays(value.shape, self._everywhere, copies)
+
+    def variables(self, variables: Sequence[Shared]) -> list[jax.Array]:
+        """Their values on each device. Those that any process has set since the last call must be the same in all."""
+        sources = list(map(memory.source_of, variables))
+        if self.processes > 1:
+            own = [index for index, source in enumerate(sources) if source.replicated is None]
+            changed = set().union(*processes.meet("take up the variables", own))
+            checksums = {
+                f"the checksum of {variable} (variable {index})": zlib.crc32(np.asarray(source).tobytes())
+                for index, (variable, source) in enumerate(zip(variables, sources, strict=True))
+                if index in changed
+            }
+            if changed:
+                remedy = "Give the model one seed, and make each load, edit or change of rate in every process."
+                processes.require_same("the values of their variables", checksums, remedy)
+        return list(map(self.everywhere, sources))
 
     def data(self, values: np.ndarray) -> Any:
         """A field's rows, from which `batch` can take any."""

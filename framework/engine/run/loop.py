@@ -137,6 +137,8 @@ class Loop:
         """A step for each of `turns`, from the batch `start` on, or as many as one call holds."""
         outputs: list[np.ndarray] = []
         done, left, searching = 0, min(len(turns), batches.capacity), False
+        if self._layout.processes > 1:
+            left = min(processes.meet("train" if self._finite else "score the model", left))
         while True:
             count = max(left // 2, 1) if searching else left
             before = memory.read_all(self.variables)
@@ -173,14 +175,21 @@ class Loop:
 
     def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
         plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity)
-        arrays = [np.array(len(turns), "int32"), plan, *values]
-        return [*(arrays if self._layout.count == 1 else map(self._layout.everywhere, arrays)), *batches.data]
+        count, layout = np.array(len(turns), "int32"), self._layout
+        if layout.count == 1:
+            return [count, plan, *values, *batches.data]
+        return [layout.everywhere(count), layout.everywhere(plan), *layout.variables(self.variables), *batches.data]
 
     def _call(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> Any:
         arguments = self._arguments(batches, start, turns, values)
         varying = [arguments[1], *batches.data] if self._has_fixed_shapes else None
+        program = self._program(batches.fetching)
         try:
-            state, results, finite, shapes = self._program(batches.fetching)(*arguments, varying=varying)
+            if self._layout.processes > 1:
+                program.ready_for(arguments, varying)  # first, since compiling may fail in one process alone
+                shapes_by_field = [(batches.rows.shape[1], *x.shape[1:]) for x in batches.data]
+                processes.meet(f"take batches of the shapes {shapes_by_field}")
+            state, results, finite, shapes = program(*arguments, varying=varying)
         except Untraceable as error:
             raise ValueError(
                 f"The model cannot be compiled, because {error}. Keep shapes fixed: multiply by a mask instead of "

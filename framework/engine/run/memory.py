@@ -1,10 +1,12 @@
 """Keeping NumPy arrays and device arrays coherent.
 
-A shared variable always holds a true NumPy array, so that plain PyTensor can read and write it. On the CPU that array
+A shared variable always gives a true NumPy array, so that plain PyTensor can read and write it. On the CPU that array
 is a view of XLA's own buffer, and crossing over costs nothing. Elsewhere it is a read-only copy that remembers its
-source. Either way an array that someone else has put there is recognised, because it has no such source.
+source, and is made only when someone asks for it. Either way an array that someone else has put there is recognised,
+because it has no such source.
 """
 
+import copy
 import functools
 import math
 import threading
@@ -14,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
+from pytensor.link.basic import Container
 
 from framework.engine.types import Shared
 
@@ -22,45 +25,110 @@ _EXCHANGE = threading.Lock()
 _EXTENDED_BYTES = 32 << 20
 
 
-class _Source:
-    """The `base` of a NumPy array that mirrors `device_array`. `extended` is the same, with spare rows after it."""
+class Source:
+    """A device array, as the `base` of the NumPy arrays that mirror it. `np.asarray(source)` makes one.
 
-    extended: jax.Array | None = None
+    Args:
+        array: Of a replicated one, `device_array` is this process's first copy, and `replicated` the whole.
+        host: Its values, if the host has them already.
+    """
 
-    def __init__(self, array: jax.Array) -> None:
-        self.device_array, shape = array, array.shape
-        if _is_cpu() and 0 not in shape:
+    extended: jax.Array | None = None  # the same, with spare rows after it
+    replicated: jax.Array | None = None
+
+    def __init__(self, array: jax.Array, host: np.ndarray | None = None) -> None:
+        if array.sharding.num_devices > 1:
+            self.replicated, array = array, array.addressable_data(0)
+        self.device_array, self._host = array, host
+
+    @property
+    def base(self) -> "Source":
+        """As for a mirror, in whose place it stands until one is needed."""
+        return self
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        array = self.device_array
+        if shares_memory() and 0 not in array.shape:
             address = array.block_until_ready().unsafe_buffer_pointer()
-            interface = {"shape": shape, "typestr": array.dtype.str, "data": (address, False), "version": 3}
-        else:
-            self.host = np.asarray(array)
-            interface = self.host.__array_interface__
-            interface["data"] = (self.host.ctypes.data, self.host.size > 0)
-        self.__array_interface__ = interface
+            return {"shape": array.shape, "typestr": array.dtype.str, "data": (address, False), "version": 3}
+        if self._host is None:
+            self._host = jax.device_get(array)
+        return self._host.__array_interface__ | {"data": (self._host.ctypes.data, self._host.size > 0)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.array, (np.asarray(self),)
+
+
+class DeviceContainer(Container):
+    """Holds a shared variable's value, which may be a `Source` that no one has read yet.
+
+    A function of plain PyTensor's takes the list `storage` when it is compiled, and reads it with no notice. So once
+    that list has been asked for, it always holds a NumPy array.
+    """
+
+    is_lent = False
+
+    @property
+    def storage(self) -> list[Any]:
+        with _EXCHANGE:
+            cell, self.is_lent = vars(self)["storage"], True
+            cell[0] = self.value
+        return cell
+
+    @storage.setter
+    def storage(self, cell: list[Any]) -> None:
+        vars(self)["storage"] = cell
+
+    @property
+    def value(self) -> Any:
+        held = vars(self)["storage"][0]
+        return np.asarray(held) if type(held) is Source else held
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        checker = Container(self.type, [None], strict=self.strict, allow_downcast=self.allow_downcast, name=self.name)
+        checker.value = value
+        vars(self)["storage"][0] = checker.value
+
+    data = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceContainer":
+        twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def resident(variable: Shared) -> Shared:
+    """Let a variable that has just been made keep its values on the device, until someone reads them.
+
+    Any other is copied to the host whenever it changes, since a function of plain PyTensor's may hold its storage.
+    """
+    variable.container.__class__ = DeviceContainer
+    return variable
 
 
 @functools.cache
-def _is_cpu() -> bool:
+def shares_memory() -> bool:
+    """Whether the device's memory is the host's."""
     return jax.default_backend() == "cpu"
 
 
 def to_host(array: jax.Array) -> np.ndarray:
     """A NumPy mirror of a device array that nothing else refers to. Of a replicated one, this process's copy."""
-    if array.sharding.num_devices > 1:
-        array = array.addressable_data(0)
-    return np.asarray(_Source(array))
+    return np.asarray(Source(array))
 
 
 def to_device(value: np.ndarray) -> jax.Array | np.ndarray:
     """The device array that `value` mirrors, or else `value`, which a program will copy in."""
     source = value.base
-    return source.device_array if type(source) is _Source else value
+    return source.device_array if type(source) is Source else value
 
 
 def with_spare_rows(value: np.ndarray) -> Any:
     """As `to_device`, but with as many rows as any other array that was placed with them. Those must not be read."""
     source = value.base
-    return to_device(value) if type(source) is not _Source or source.extended is None else source.extended
+    return to_device(value) if type(source) is not Source or source.extended is None else source.extended
 
 
 def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
@@ -70,9 +138,9 @@ def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
     rows can share a program. The rest is never touched, so on a CPU it takes addresses but no memory.
     """
     array = np.asarray(value)
-    if type(array.base) is _Source:
+    if type(array.base) is Source:
         return array
-    is_extended = spare_rows and _is_cpu() and 0 < array.nbytes <= _EXTENDED_BYTES
+    is_extended = spare_rows and shares_memory() and 0 < array.nbytes <= _EXTENDED_BYTES
     shape = (_EXTENDED_BYTES // array[0].nbytes, *array.shape[1:]) if is_extended else array.shape
     # JAX adopts an aligned host buffer instead of copying it, whatever `may_alias` says: give it one of its own.
     size = math.prod(shape) * array.itemsize
@@ -82,41 +150,58 @@ def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
     own = whole[: len(array)] if is_extended else whole
     own[...] = array
     with jax.enable_x64(True):
-        source = _Source(jax.device_put(own))
+        source = Source(jax.device_put(own), own)
         source.extended = jax.device_put(whole) if is_extended else None
     return np.asarray(source)
 
 
-def _read(variable: Shared) -> jax.Array:
+def _cell(variable: Shared) -> list[Any]:
+    return vars(variable.container)["storage"]
+
+
+def source_of(variable: Shared) -> Source:
     """A shared variable's value on the device, where it then stays."""
-    storage = variable.container.storage
-    value = storage[0]
-    if type(getattr(value, "base", None)) is not _Source:
+    cell = _cell(variable)
+    value = cell[0]
+    if type(getattr(value, "base", None)) is not Source:
         given, value = value, place(value)
-        if storage[0] is given:  # unless another thread has set it meanwhile
-            storage[0] = value
-    array: jax.Array = value.base.device_array
-    return array
+        if cell[0] is given:  # unless another thread has set it meanwhile
+            cell[0] = value
+    return value.base
 
 
 def read_all(variables: Sequence[Shared]) -> list[jax.Array]:
     with _EXCHANGE:
         try:
-            return [variable.container.storage[0].base.device_array for variable in variables]
+            return [variable.container.__dict__["storage"][0].base.device_array for variable in variables]
         except AttributeError:  # one has been set since it was last read
-            return list(map(_read, variables))
+            return [source_of(variable).device_array for variable in variables]
+
+
+def snapshot(variables: Sequence[Shared]) -> list[np.ndarray | Source]:
+    """The present values, for `write` or `np.array` to take later. They stay on the device that has them."""
+    with _EXCHANGE:
+        if shares_memory():  # where a borrowed array can be changed in place
+            return [variable.get_value() for variable in variables]
+        return list(map(source_of, variables))
 
 
 def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Sequence[jax.Array] | None = None) -> None:
-    """Give shared variables new values, from the device or the host.
+    """Give shared variables new values, from the device, the host or a snapshot.
 
     `read_before` holds the values from which the new ones were computed. A variable that another thread has set since
     keeps what it was set to, as if that had happened just after this write.
     """
-    # Waiting for the device comes first, so that an interruption leaves all of the old values.
-    hosted = [to_host(value) if isinstance(value, jax.Array) else value for value in values]
     with _EXCHANGE:
-        for index, (variable, value) in enumerate(zip(variables, hosted, strict=True)):
-            storage = variable.container.storage
-            if read_before is None or to_device(storage[0]) is read_before[index]:
-                storage[0] = value
+        # Any waiting for the device comes first, so that an interruption leaves all of the old values.
+        held = [_to_hold(variable, value) for variable, value in zip(variables, values, strict=True)]
+        for index, (cell, value) in enumerate(zip(map(_cell, variables), held, strict=True)):
+            if read_before is None or to_device(cell[0]) is read_before[index]:
+                cell[0] = value
+
+
+def _to_hold(variable: Shared, value: Any) -> Any:
+    if isinstance(value, jax.Array):
+        value = Source(value)
+    can_wait = not shares_memory() and not getattr(variable.container, "is_lent", True)
+    return np.asarray(value) if type(value) is Source and not can_wait else value

@@ -15,6 +15,7 @@ from framework.engine import internals
 from framework.engine.compile.graph import float_type, free_inputs
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.ops.noise import advance
+from framework.engine.ops.recomputing import Block
 from framework.engine.run.printing import TOKEN, printed
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import habits
@@ -28,12 +29,16 @@ current: ContextVar["Pass | None"] = ContextVar("current", default=None)
 
 @dataclass(frozen=True)
 class PassResult:
-    """The `output`, the `updates` to pass to `function`, and by path the layers' `stats` and each call's output."""
+    """The `output`, the `updates` to pass to `function`, and by path the layers' `stats` and each call's output.
+
+    `recomputed` has the calls of the layers that are to be computed again for a gradient.
+    """
 
     output: Any
     updates: list[tuple[Shared, Tensor]]
     stats: Mapping[str, Tensor]
     layer_outputs: Mapping[str, list[Any]]
+    recomputed: Sequence[Block] = ()
 
 
 @dataclass
@@ -78,6 +83,7 @@ class Pass:
         self._layers: dict[int, LayerInPass] = {}
         self._settled: set[Apply] = set()
         self._calls: list[_Call] = []
+        self._recomputed: list[Block] = []
         self._stack = [_Call(None, [], {})]
 
     def run(self, body: Callable[["Pass"], Any], inputs: Any, dtype: str) -> PassResult:
@@ -126,6 +132,8 @@ class Pass:
         finally:
             self._stack.pop()
         self._calls.append(call)
+        if core(layer).switches.get("recomputed"):
+            self._recomputed.append(Block(call.arguments, tensors(call.output)))
         return call.output
 
     def draw(self, layer: Node, key: Shared) -> Tensor:
@@ -204,7 +212,7 @@ class Pass:
                 layer_outputs[call.path].append(call.output)
         updates = [*self._updates.items(), *((key, advance(key, count)) for key, count in self._draws.items())]
         stats = {name: each[0] if len(each) == 1 else T.mean(T.stack(each)) for name, each in self._stats.items()}
-        return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs))
+        return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs), self._recomputed)
 
 
 def loop_error(problem: str) -> ValueError:

@@ -6,6 +6,7 @@ from typing import Any
 import pytensor.tensor as T
 
 from framework.engine.ops import noise
+from framework.engine.run.memory import resident
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import passes
 from framework.layers.core.tree import Node, core, describe, join, layers_in
@@ -65,7 +66,7 @@ def chosen_by(uniform: Tensor, logits: Tensor) -> Tensor:
 def _key(layer: Node, use: str) -> Shared:
     keys = core(layer).keys
     if use not in keys:
-        keys[use] = noise.key_variable(0, f"rng.{use}")
+        keys[use] = resident(noise.key_variable(0, f"rng.{use}"))
     return keys[use]
 
 

@@ -64,7 +64,7 @@ def _snapshot(model: Node, values_read: list[Any]) -> Snapshot:
     """The tree's structure, and in depth only what was read: a log or a vocabulary costs nothing until it is used."""
     structure: list[Any] = []
     for layer in [*layers_in(model).values(), *(value for value in values_read if isinstance(value, Node))]:
-        structure += [attributes(layer), core(layer).params, core(layer).freezes]
+        structure += [attributes(layer), core(layer).params, core(layer).freezes, core(layer).switches]
         containers = [value for _, value in contents(layer) if isinstance(value, CONTAINERS)]
         structure += [box for box in containers if any(map(is_member, box.values() if isinstance(box, dict) else box))]
     return Snapshot(structure, values_read, stop_at=Node)

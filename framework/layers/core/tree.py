@@ -72,6 +72,7 @@ class Core:
     output_shapes: str = ""
     assembling: bool = False  # inside __init__ or build
     passed: bool = False  # a pass over a tree that holds the layer has finished
+    switches: dict[str, bool] = field(default_factory=dict)  # of how the layer is traced, such as "recomputed"
     traces: Traces = field(default_factory=Traces)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,6 +84,7 @@ class Core:
             raise ValueError(
                 f"This layer's pickle has version {version}, and this release reads up to {PICKLE_VERSION}. Upgrade."
             )
+        self.switches = {}  # which earlier pickles lack
         vars(self).update(state if version else _from_unversioned(state), traces=Traces())
         # What happens to the layer from now on comes after all that happened before it was pickled.
         Counter.last = max(Counter.last, self.built_at or 0, *(count for count, _, _ in self.freezes))

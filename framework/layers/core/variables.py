@@ -11,6 +11,7 @@ import pytensor
 from framework._support.limits import require_memory
 from framework._support.selection import select
 from framework.engine.ops.noise import new_key
+from framework.engine.run.memory import resident
 from framework.engine.types import Shared, Tensor
 from framework.layers.core.tree import (
     Node,
@@ -81,7 +82,7 @@ def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
     what = f"A variable of the shape {shape} in {describe(layer)}"
     require_memory(math.prod(shape) * (8 + np.dtype(dtype).itemsize), what, "Make the layer, or its input, smaller.")
     value = _draw(layer, len(own.made), shape, init, dtype)
-    variable = pytensor.shared(value, shape=shape, allow_downcast=True, borrow=own.built_at is not None)
+    variable = resident(pytensor.shared(value, shape=shape, allow_downcast=True, borrow=own.built_at is not None))
     if own.built_at is None:
         own.provisional.append((variable, init, value))
     own.made.append(variable)

@@ -9,12 +9,15 @@ import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
 from framework._support.files import PathLike, check_writable, set_aside
+from framework.engine.run import memory
 from framework.engine.types import Shared
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History, better_direction
 from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of
 
 _FAR_WORSE = 0.5  # as a share of the best figure
+
+_Values = dict[str, np.ndarray | memory.Source]
 
 
 class Watching(TypedDict, total=False):
@@ -175,8 +178,8 @@ class EarlyStopping(Watcher):
 
     def _forget(self) -> None:
         super()._forget()
-        self._weights: dict[str, np.ndarray] = {}
-        self._live: dict[str, np.ndarray] = {}
+        self._weights: _Values = {}
+        self._live: _Values = {}
 
     def on_run_start(self, trainer: TrainerBase) -> None:
         super().on_run_start(trainer)
@@ -215,7 +218,7 @@ class EarlyStopping(Watcher):
             print(*notes, file=sys.stderr)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"_weights": self._weights}
+        return super().state() | {"_weights": {name: np.asarray(value) for name, value in self._weights.items()}}
 
 
 def _variables(trainer: TrainerBase) -> dict[str, Shared]:
@@ -224,14 +227,15 @@ def _variables(trainer: TrainerBase) -> dict[str, Shared]:
     return trainer.model.named_variables() | {name: state[name] for name in state if name.endswith(".averaged")}
 
 
-def _copy(trainer: TrainerBase) -> dict[str, np.ndarray]:
-    return {name: variable.get_value() for name, variable in _variables(trainer).items()}
+def _copy(trainer: TrainerBase) -> _Values:
+    variables = _variables(trainer)
+    return dict(zip(variables, memory.snapshot(list(variables.values())), strict=True))
 
 
-def _set(trainer: TrainerBase, values: dict[str, np.ndarray]) -> None:
+def _set(trainer: TrainerBase, values: _Values) -> None:
     for name, variable in _variables(trainer).items():
         if name in values:
-            variable.set_value(values[name])
+            variable.set_value(np.asarray(values[name]))
 
 
 class KeepBest(Watcher):

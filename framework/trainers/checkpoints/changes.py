@@ -48,5 +48,5 @@ def warn_of_lost_edits(model: Model, checkpoint: Checkpoint) -> None:
             f"Since {checkpoint.path.name} was saved, {', '.join(edited[:4])} changed, by your code or by "
             "EarlyStopping. The checkpoint's values replace them. To go on from the model as it is, give this "
             "Trainer a folder of its own.",
-            stacklevel=6,
+            stacklevel=7,
         )

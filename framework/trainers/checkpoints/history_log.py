@@ -1,12 +1,12 @@
 """The older entries of a long history, written once, so that a checkpoint does not cost more as a run goes on."""
 
 import json
-import os
 import warnings
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from framework._support.files import flush
 from framework.trainers.history import History, entries_of
 
 # A checkpoint itself holds up to this many entries that are not in the log yet.
@@ -37,7 +37,7 @@ class HistoryLog:
                 file.truncate(size)
                 file.write(line)
                 file.flush()
-                os.fsync(file.fileno())
+                flush(file.fileno())
             entries = (written[0] + len(parts[0]), written[1] + len(parts[1]))
             self._extent = Extent(entries, size + len(line), zlib.crc32(line, crc))
         return self._extent if self._extent.size else None

@@ -215,7 +215,7 @@ class Checkpoints:
                 "the training data is a stream that may not repeat itself, so the run will not be exactly the same"
             )
         if notes and processes.is_first():
-            warnings.warn(f"Since {path.name} was saved: {'; '.join(notes)}.", stacklevel=6)
+            warnings.warn(f"Since {path.name} was saved: {'; '.join(notes)}.", stacklevel=7)
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint saved now would hold under "settings"."""
