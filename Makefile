@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: lasagne mozi deepy demo test lint pytest bench
+.PHONY: lasagne mozi deepy demo test lint pytest bench bench-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -28,6 +28,10 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/online.py
 	$(BIN)/python -m framework.compat benchmarks/theano_epochs.py
+
+# The CUDA builds are several GB, so they are installed only where there is a card.
+bench-gpu: $(VENV)/.$(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),bench-gpu,demo)
+	$(BIN)/python benchmarks/gpu.py
 
 # Lasagne 0.1's own tests, unchanged. Its conftest.py needs a pytest before 9, which is kept apart with it.
 lasagne: $(VENV)/.test build/lasagne/Lasagne-0.1

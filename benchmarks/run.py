@@ -29,12 +29,12 @@ ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": s
 Results = dict[str, dict[str, dict[str, float]]]  # by workload, side and measure
 
 
-def measure(options: argparse.Namespace, side: str, *arguments: str, **environment: str) -> dict[str, float]:
+def measure(options: argparse.Namespace, side: str, *arguments: str, timeout: float | None = None, **environment: str) -> dict[str, float]:
     script = Path(__file__).with_name(f"side_{side}.py")
     environment["BENCHMARK_STARTED"] = str(time.time())
     command = [options.torch_python if side == "torch" else sys.executable, str(script), *arguments]
-    done = subprocess.run(command, env=os.environ | ENVIRONMENT | environment, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    output = subprocess.check_output(command, env=os.environ | ENVIRONMENT | environment, timeout=timeout)
+    return json.loads(output.splitlines()[-1])
 
 
 def steps(options: argparse.Namespace) -> Results:

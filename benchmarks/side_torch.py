@@ -1,6 +1,7 @@
-"""The workloads in eager PyTorch: fused Adam, channels-last, pooling before ReLU, batches indexed from a tensor."""
+"""The workloads in PyTorch: fused Adam, channels-last, pooling before ReLU, batches indexed from a tensor."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -118,26 +119,61 @@ def network(name: str) -> nn.Module:
     return GPT() if name == "gpt" else Pooled(name)
 
 
+def captured(step: Callable[[Any], None], fixed_rows: Any) -> Callable[[Any], None]:
+    """The whole step, with the optimizer, as one CUDA graph."""
+    warming, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    warming.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warming):
+        for _ in range(3):
+            step(fixed_rows)
+    torch.cuda.current_stream().wait_stream(warming)
+    with torch.cuda.graph(graph):
+        step(fixed_rows)
+
+    def replay(rows: Any) -> None:
+        fixed_rows.copy_(rows)
+        graph.replay()
+
+    return replay
+
+
 def prepare(name: str, fields: dict[str, Any], options: argparse.Namespace) -> tuple[Any, Any]:
     torch.set_flush_denormal(True)  # as XLA does
     images = fields["x"].ndim == 4
-    model = network(name).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    y, inputs = torch.from_numpy(fields["y"]), [torch.from_numpy(v) for key, v in fields.items() if key != "y"]
+    device = torch.device(options.device)
+    model = network(name).to(device, memory_format=torch.channels_last)
+    is_captured = options.compile and device.type == "cuda"
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True, capturable=is_captured)
+    inputs = [torch.from_numpy(values).to(device) for key, values in fields.items() if key != "y"]
+    y = torch.from_numpy(fields["y"]).to(device)
+    torch.backends.cudnn.benchmark = True
 
     def logits(*batch: Any) -> Any:
         """With the classes last, which is how they lie in memory."""
         outputs = model(*(field.permute(0, 3, 1, 2) if images else field for field in batch))
         return outputs.permute(0, 2, 3, 1) if outputs.ndim == 4 else outputs
 
+    def cost(labels: Any, *batch: Any) -> Any:
+        outputs = logits(*batch)
+        if labels.ndim > 1:
+            outputs, labels = outputs.flatten(0, -2), labels.flatten()
+        return nn.functional.cross_entropy(outputs, labels)
+
+    def step(rows: Any) -> None:
+        optimizer.zero_grad()
+        cost(y[rows], *(field[rows] for field in inputs)).backward()
+        optimizer.step()
+
+    if options.compile:
+        cost = torch.compile(cost)
+    if is_captured:
+        step = captured(step, torch.arange(WORKLOADS[name].batch, device=device))
+
     def epoch() -> None:
-        for rows in torch.randperm(len(y)).split(WORKLOADS[name].batch):
-            optimizer.zero_grad()
-            outputs, labels = logits(*(field[rows] for field in inputs)), y[rows]
-            if labels.ndim > 1:
-                outputs, labels = outputs.flatten(0, -2), labels.flatten()
-            nn.functional.cross_entropy(outputs, labels).backward()
-            optimizer.step()
+        for rows in torch.randperm(len(y), device=device).split(WORKLOADS[name].batch):
+            step(rows)
+        if device.type == "cuda":
+            torch.cuda.synchronize()
 
     def predict(*batch: Any) -> Any:
         with torch.no_grad():

@@ -80,6 +80,8 @@ def main(prepare: Callable[[str, dict[str, np.ndarray], argparse.Namespace], tup
     parser.add_argument("--measure", choices=["step", "start", "predict"], default="step")
     parser.add_argument("--scale", type=float, default=1, help="of the number of rows")
     parser.add_argument("--steps-per-execution", type=int, default=1, help="for Keras")
+    parser.add_argument("--device", default="cpu", help="for PyTorch")
+    parser.add_argument("--compile", action="store_true", help="for PyTorch: with CUDA graphs, on a GPU")
     parser.add_argument("--rows-only", action="store_true", help="for this library's optimizer")
     parser.add_argument("--rows", type=int, nargs="+", default=[1], help="to predict")
     options = parser.parse_args()

@@ -80,7 +80,8 @@ class StepFunction:
         self._used = {name: variable for name, variable in self.inputs.items() if variable in reached}
         narrow, finite = self._model.dtype == "float32", isinstance(self, TrainingFunction)
         shapes_seen = core(self._model).traces.shapes_seen
-        self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, narrow=narrow, finite=finite)
+        options = {"narrow": narrow, "finite": finite, "is_bfloat16": forward.is_bfloat16}
+        self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, **options)
         self._turns = np.zeros(1, int)
         self._descended: list[tuple[Tensor, list[Shared]]] = []  # each branch's own cost, and the params that it trains
         self._present: Batches | None = None  # of the window that is under way

@@ -48,6 +48,7 @@ class TrainerBase(ABC):
     checkpoint: PathLike | None = None
     checkpoint_every: int | None = None
     devices: int | Literal["all"] | None = None
+    precision: Literal["float32", "bfloat16"] | None = None
     progress: bool = True
     skip_nonfinite: bool = False
     layer_stats: bool = False

@@ -13,6 +13,7 @@ from framework.datasets import Dataset, Field
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import shared_in
 from framework.engine.compile.rewrites import before_grad
+from framework.engine.ops.precision import in_float32
 from framework.engine.ops.recomputing import Block, recomputing
 from framework.engine.types import Shared, Tensor
 from framework.layers.core import applying
@@ -38,6 +39,7 @@ class Task(NamedTuple):
     metrics: tuple[Any, ...]
     layer_stats: bool
     sample_weights: SampleWeights
+    precision: str | None
 
 
 class BatchType(NamedTuple):
@@ -56,6 +58,7 @@ class ForwardPass:
 
     def __init__(self, task: Task, batch_type: BatchType, *, training: bool) -> None:
         self.task, model = task, task.model
+        self.is_bfloat16 = training and task.precision == "bfloat16"
         self.inputs = fields.symbolic_batch(dict(batch_type.fields))
         batch = self.inputs | dict(batch_type.static)
 
@@ -88,7 +91,7 @@ class ForwardPass:
         self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
         if training:
             self.divisors = {name: task.sample_weights.expected(x, self.inputs) for name, x in self.divisors.items()}
-        self._rewrite(result.recomputed if training else ())
+        self._rewrite(result.recomputed if training else (), _layer_outputs(result, output))
 
     def cost(self, names: Sequence[str]) -> Tensor:
         """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
@@ -105,7 +108,7 @@ class ForwardPass:
             )
         self.figures[name] = figure
 
-    def _rewrite(self, recomputed: Sequence[Block]) -> None:
+    def _rewrite(self, recomputed: Sequence[Block], layer_outputs: Sequence[Tensor]) -> None:
         """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
         holders = [
             self.updates,
@@ -113,9 +116,15 @@ class ForwardPass:
             *(figure.sums for figure in (*self.terms.values(), *self.figures.values())),
         ]
         places = [(holder, key) for holder in holders for key in holder]
-        rewritten = before_grad(recomputing([T.as_tensor(holder[key]) for holder, key in places], recomputed))
-        for (holder, key), value in zip(places, rewritten, strict=True):
+        values = [T.as_tensor(holder[key]) for holder, key in places]
+        if self.is_bfloat16:
+            values = in_float32(values, after=layer_outputs)
+        for (holder, key), value in zip(places, before_grad(recomputing(values, recomputed)), strict=True):
             holder[key] = value
+
+
+def _layer_outputs(result: PassResult, model_output: Any) -> list[Tensor]:
+    return tensors([model_output, *(outputs for path, outputs in result.layer_outputs.items() if path)])
 
 
 def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
@@ -201,6 +210,10 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
     options: dict[str, Any] = {"other_terms": terms[1:]} if terms[1:] else {}
     options |= {"layer_state": state} if optimizer.average_state else {}
     deltas, updates = optimizer.deltas(params, terms[0][0], cost=terms[0][1], weight=terms[0][2], **options)
+    if forward.is_bfloat16:
+        given = [*forward.updates.values(), *tensors(terms)]
+        exact = in_float32([*deltas, *(new for _, new in updates)], after=given)
+        deltas, updates = exact[: len(deltas)], list(zip(dict(updates), exact[len(deltas) :], strict=True))
     return Descent(params, grads, dict(zip(grads, deltas, strict=True)), dict(updates), objective.turns, cost)
 
 

@@ -19,7 +19,7 @@ from framework.layers.core.tree import describe
 from framework.model import Model, fields
 from framework.model.fitting import fit_layers
 from framework.model.model import trained_method
-from framework.optimizers import Optimizer
+from framework.optimizers import LBFGS, Optimizer
 from framework.trainers.agreement import require_same_data
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
@@ -57,6 +57,7 @@ class Trainer(TrainerBase):
         checkpoint: A folder. A run goes on, exactly, from the newest checkpoint in it.
         checkpoint_every: The steps between checkpoints. By default one is saved after each epoch.
         devices: How many devices share each batch, or "all".
+        precision: "bfloat16" rounds the operands of the layers' products and convolutions to it, in training.
         progress: Whether to show a bar and each epoch's figures.
         skip_nonfinite: Leave out a step that gives NaN or infinity, instead of raising `NotFiniteError`.
         layer_stats: Record the size of each param, of its gradient and of each layer's output.
@@ -117,7 +118,8 @@ class Trainer(TrainerBase):
         >>> trainer.params
         [layers.0.W, layers.0.b]
         """
-        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, self.__functions.sample_weights)
+        sample_weights = self.__functions.sample_weights
+        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, sample_weights, self.precision)
         settings = (task, self.devices, self.optimizer, *(self.objectives or ()))
         if self.__functions.are_current(settings):
             return
@@ -334,6 +336,16 @@ class Trainer(TrainerBase):
                 setattr(self, name, count(getattr(self, name), f"Trainer: {name}", least=least))
         if self.checkpoint_every and self.checkpoint is None:
             raise ValueError("checkpoint_every needs a folder to save in: pass checkpoint= too.")
+        _check_precision(self)
+
+
+def _check_precision(trainer: Trainer) -> None:
+    if trainer.precision not in (None, "float32", "bfloat16"):
+        raise ValueError(f"Trainer: precision is 'bfloat16', 'float32' or None, not {trainer.precision!r}.")
+    if trainer.precision and trainer.model.dtype != "float32":
+        raise ValueError(f"precision= is for a float32 model, and this one is {trainer.model.dtype}. Leave it out.")
+    if trainer.precision == "bfloat16" and any(isinstance(one, LBFGS) for one in optimizers_of(trainer)):
+        raise ValueError("The line search of LBFGS would be lost in the rounding of bfloat16. Leave out precision=.")
 
 
 @cache

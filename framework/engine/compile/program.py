@@ -32,6 +32,7 @@ if jax.__version_info__[:2] == (0, 10):
 # XLA would make one kernel of a small loop, and how its body rounds would then depend on the size of the data's store.
 # And it would drop the barriers of recomputed blocks so early that it then merged each block with its copy.
 _TRAINING_OPTIONS = {"xla_disable_hlo_passes": "small-while-loop-hoisting,cse_barrier_expander"}
+_SWITCHES = ("FRAMEWORK_ONEDNN", "FRAMEWORK_DETERMINISTIC")
 
 # The executables that were asked for last, by what they compute. They refer to no model.
 recent: OrderedDict[Hashable, Future[Any]] = OrderedDict()
@@ -99,7 +100,7 @@ class Program:
                 "multiprocessing.get_context('spawn'), or fork before any model or dataset is used."
             )
         types = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
-        key = (self._identity, types, own_device.get(), *self._jit_options.items(), os.environ.get("FRAMEWORK_ONEDNN"))
+        key = (self._identity, types, own_device.get(), *self._jit_options.items(), *map(os.environ.get, _SWITCHES))
         with _not_running(), BUILDING:
             future = self._compiling.get(key) or recent.pop(key, None)
             if future is None or (future.done() and future.exception()):
@@ -127,9 +128,17 @@ class Program:
             return jax.jit(self._body, keep_unused=True, **self._jit_options).lower(*types)
 
     def _compile(self, lowered: Any, device: Any) -> Any:
-        options = CPU_OPTIONS | self._own_options if jax.default_backend() == "cpu" else {}
+        options = CPU_OPTIONS | self._own_options if jax.default_backend() == "cpu" else _gpu_options()
         with jax.enable_x64(True):
             return lowered.compile(options) if self._jit_options or device else cache.compile(lowered, options)
+
+
+def _gpu_options() -> dict[str, Any]:
+    """Left to itself, XLA picks kernels by timing them, and adds in whatever order its threads arrive."""
+    setting = os.environ.get("FRAMEWORK_DETERMINISTIC") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"FRAMEWORK_DETERMINISTIC must be 1 (on) or 0 (off), not {setting!r}.")
+    return {"xla_gpu_deterministic_ops": True} if setting == "1" and jax.default_backend() == "gpu" else {}
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
@@ -58,14 +59,23 @@ def perform(node: Apply, inputs: Sequence[Any]) -> list[Any]:
 
 
 class Trace:
-    """What lowerings share while one program is traced. With `narrow`, float64 is computed as float32."""
+    """What lowerings share while one program is traced.
 
-    def __init__(self, *, narrow: bool = False, devices: int = 1) -> None:
-        self.narrow = narrow
-        self.devices = devices
-        self.platform = jax.default_backend()
+    Args:
+        narrow: Compute float64 as float32.
+        mesh: The devices among which the batch is divided, if there are several.
+        is_bfloat16: Round the float32 operands of products and convolutions to bfloat16.
+    """
+
+    def __init__(self, *, narrow: bool = False, mesh: Mesh | None = None, is_bfloat16: bool = False) -> None:
+        self.narrow, self.mesh, self.is_bfloat16 = narrow, mesh, is_bfloat16
+        self.devices = 1 if mesh is None else mesh.size
         self.inside_an_op = False  # true while the inner graph of an OpFromGraph is traced
         self._checks: list[Value] = []
+
+    @property
+    def platform(self) -> str:
+        return jax.default_backend()
 
     def dtype(self, variable: Variable) -> np.dtype:
         return self.narrowed(variable.type.dtype)
@@ -73,6 +83,16 @@ class Trace:
     def narrowed(self, name: str) -> np.dtype:
         """The dtype in which one of this name is computed."""
         return np.dtype(_NARROWER.get(name, name) if self.narrow else name)
+
+    def factor(self, x: Value) -> Value:
+        """An operand of a product, in the type in which it is multiplied."""
+        return jnp.asarray(x, jnp.bfloat16) if self.is_bfloat16 and x.dtype == np.float32 else x
+
+    def kernel_factor(self, x: Value) -> Value:
+        """As `factor`, for a convolution or attention. A CPU's kernels take float32, so there it is only rounded."""
+        if self.platform == "cpu" and self.is_bfloat16 and x.dtype == np.float32:
+            return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+        return self.factor(x)
 
     def require(self, ok: Value) -> None:
         """Ask that `ok` hold at run time. If not, the call is repeated on the host, where the Op raises its error."""

@@ -157,9 +157,11 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
     if x.shape[-1] != inner:
         raise ValueError(f"Shape mismatch: cannot multiply {x.shape} by {y.shape}, as {x.shape[-1]} is not {inner}.")
     dtype = trace.dtype(node.outputs[0])
-    x, y = x.astype(dtype), y.astype(dtype)
+    x, y = trace.factor(x.astype(dtype)), trace.factor(y.astype(dtype))
     operands = _untransposed(node.inputs[0], x), _untransposed(node.inputs[1], y)
-    return products.multiply(*operands) if products.covers(trace, *operands) else jnp.matmul(x, y)
+    if products.covers(trace, *operands):
+        return products.multiply(*operands)
+    return jnp.matmul(x, y, preferred_element_type=dtype if x.dtype == jnp.bfloat16 else None)
 
 
 def _untransposed(variable: Tensor, value: Value) -> products.Operand:

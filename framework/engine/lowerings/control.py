@@ -14,6 +14,7 @@ from pytensor.scan.op import Scan
 
 from framework.engine.compile.rewrites import rewritten
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.ops.precision import InFloat32
 from framework.engine.types import Value
 
 # PyTensor moved its conditionals, and added a lazy one, after 3.0.
@@ -71,6 +72,15 @@ def _op_from_graph(op: OpFromGraph, node: Apply, trace: Trace, *inputs: Value) -
         return trace.run(graph.inputs, graph.outputs, inputs)
     finally:
         trace.inside_an_op = outer
+
+
+@lower.register(InFloat32)
+def _in_float32(op: InFloat32, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
+    outer, trace.is_bfloat16 = trace.is_bfloat16, False
+    try:
+        return _op_from_graph(op, node, trace, *inputs)
+    finally:
+        trace.is_bfloat16 = outer
 
 
 @lower.register(Scan)

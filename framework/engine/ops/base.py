@@ -1,16 +1,26 @@
 """The base of the Ops that PyTensor lacks."""
 
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from framework.engine.compile import rows
 from framework.engine.compile.program import Program
-from framework.engine.compile.tracing import Trace, Untraceable, lower
+from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower
 from framework.engine.types import Value
+
+
+class Shares(NamedTuple):
+    """The positions of the inputs whose first axis can be cut, and of the outputs that are sums over that axis."""
+
+    cut: Collection[int]
+    summed: Collection[int] = ()
 
 
 class XlaOp(Op):
@@ -22,6 +32,15 @@ class XlaOp(Op):
         `predict` then may pad a batch that goes through it. The other inputs must not depend on the batch.
         """
         return None
+
+    def shares(self, node: Apply) -> Shares | None:
+        """How each of several devices can compute its own share of the rows. XLA cannot divide a kernel's call."""
+        return None
+
+    def lower_share(self, node: Apply, trace: Trace, devices: Sequence[str], *inputs: Value) -> list[Value]:
+        """The outputs for one device's rows. `devices` names the axes over which the sums are then added up."""
+        results, summed = _as_list(self.lower(node, trace, *inputs)), (self.shares(node) or Shares(())).summed
+        return [jax.lax.psum(y, devices) if position in summed else y for position, y in enumerate(results)]
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Any:
         """The output, or a list of them, from JAX arrays."""
@@ -46,7 +65,7 @@ class XlaOp(Op):
         def body(*values: Value) -> list[Value]:
             trace = Trace()
             result, ok = trace.checked(self.lower, node, trace, *(fixed.get(i, v) for i, v in enumerate(values)))
-            return [*(result if isinstance(result, list | tuple) else [result]), jnp.asarray(ok)]
+            return [*_as_list(result), jnp.asarray(ok)]
 
         programs = node.tag.__dict__.setdefault("programs", _Programs())
         key = (node, *(array.tobytes() for array in fixed.values()))
@@ -63,7 +82,27 @@ class _Programs(dict[Any, Program]):
 
 @lower.register(XlaOp)
 def _xla_op(op: XlaOp, node: Apply, trace: Trace, *inputs: Value) -> Any:
-    return op.lower(node, trace, *inputs)
+    mesh, shares = trace.mesh, op.shares(node)
+    if mesh is None or shares is None:
+        return op.lower(node, trace, *inputs)
+    cut = [position for position in shares.cut if len(inputs[position]) != 1]  # the others are broadcast
+    lengths = {len(inputs[position]) for position in cut}
+    if len(lengths) != 1 or 0 in lengths or min(lengths) % mesh.size:
+        return op.lower(node, trace, *inputs)
+    divided, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+    given = {position: x for position, x in enumerate(inputs) if position in cut or not is_static(x)}
+
+    def on_one_device(parts: dict[int, Value]) -> list[Value]:
+        alone = Trace(narrow=trace.narrow, is_bfloat16=trace.is_bfloat16)
+        return op.lower_share(node, alone, mesh.axis_names, *(parts.get(i, x) for i, x in enumerate(inputs)))
+
+    in_specs = {position: divided if position in cut else whole for position in given}
+    out_specs = [whole if position in shares.summed else divided for position in range(node.nout)]
+    return jax.shard_map(on_one_device, mesh=mesh, in_specs=(in_specs,), out_specs=out_specs, check_vma=False)(given)
+
+
+def _as_list(result: Any) -> list[Value]:
+    return list(result) if isinstance(result, list | tuple) else [result]
 
 
 @rows.rule.register(XlaOp)

@@ -42,6 +42,7 @@ class Layout:
         self.count = available if devices == "all" else devices
         by_process = [[d for d in jax.devices() if d.process_index == rank] for rank in range(self.processes)]
         self._mesh = Mesh(np.array([own[: self.count // self.processes] for own in by_process]), ("process", "device"))
+        self.mesh = self._mesh if self.count > 1 else None
         self._everywhere = NamedSharding(self._mesh, PartitionSpec())
 
     def jit_options(self) -> dict[str, Any]:

@@ -111,4 +111,4 @@ class EpochsLoop:
         epochs = min(len(plans[0]), max(_MOST_RESULTS // sum(rows.size for rows in record[0]), 1))
         empty = jax.tree.map(lambda one: jnp.zeros((epochs, *one.shape), one.dtype), record)
         taken, last, (results, watched) = jax.lax.while_loop(goes_on, advance, (np.int32(0), opening, empty))
-        return taken, last, results, watched, stayed_finite(opening, last, devices=1), shapes
+        return taken, last, results, watched, stayed_finite(opening, last), shapes

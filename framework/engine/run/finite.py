@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
@@ -13,9 +14,9 @@ from framework.engine.types import Value
 _SMALL = 1 << 14  # entries
 
 
-def stayed_finite(before: Sequence[Value], after: Sequence[Value], devices: int) -> Value:
+def stayed_finite(before: Sequence[Value], after: Sequence[Value], mesh: Mesh | None = None) -> Value:
     """Traced: whether every entry that was finite still is."""
-    trace, pairs = Trace(devices=devices), list(zip(before, after, strict=True))
+    trace, pairs = Trace(mesh=mesh), list(zip(before, after, strict=True))
     native = [x for pair in pairs if library.usable(trace, *pair) for x in pair]
     verdicts = [library.call("stayed_finite", [()], *native)[0] > 0] if native else []
     others = [(old, new) for old, new in pairs if new.dtype.kind == "f" and not library.usable(trace, old, new)]

@@ -106,8 +106,10 @@ class Loop:
         *,
         narrow: bool,
         finite: bool,
+        is_bfloat16: bool,
     ) -> None:
         self._branches, self._layout, self._narrow, self._finite = branches, layout, narrow, finite
+        self._is_bfloat16 = is_bfloat16
         self._graphs = [Graph(inputs, [*branch.outputs, *branch.updates.values()]) for branch in branches]
         self.state = list(dict.fromkeys(variable for branch in branches for variable in branch.updates))
         read = [variable for graph in self._graphs for variable in graph.shared]
@@ -131,7 +133,7 @@ class Loop:
             (tuple(map(positions.get, graph.shared)), tuple(map(positions.get, branch.updates)))
             for graph, branch in zip(self._graphs, self._branches, strict=True)
         )
-        return (graphs, wiring, self._narrow, self._finite) if all(graphs) else None
+        return (graphs, wiring, self._narrow, self._finite, self._is_bfloat16) if all(graphs) else None
 
     def run(self, batches: Batches, start: int, turns: np.ndarray) -> Outcome:
         """A step for each of `turns`, from the batch `start` on, or as many as one call holds."""
@@ -245,14 +247,14 @@ class Loop:
         return (
             last,
             results,
-            stayed_finite(first, last, self._layout.count) if self._finite else jnp.array(True),
+            stayed_finite(first, last, self._layout.mesh) if self._finite else jnp.array(True),
             shapes,
         )
 
     def _branch(self, turn: int, constants: dict[Shared, Value], state: list[Value], batch: list[Value]) -> Any:
         branch, graph = self._branches[turn], self._graphs[turn]
         values = constants | dict(zip(self.state, state, strict=True))
-        trace = Trace(narrow=self._narrow, devices=self._layout.count)
+        trace = Trace(narrow=self._narrow, mesh=self._layout.mesh, is_bfloat16=self._is_bfloat16)
         results, ok = _traced(
             trace, graph, list(branch.updates), [*batch, *(values[shared] for shared in graph.shared)]
         )

@@ -78,7 +78,7 @@ class DeviceContainer(Container):
 
     @storage.setter
     def storage(self, cell: list[Any]) -> None:
-        vars(self)["storage"] = cell
+        self.__dict__["storage"] = cell
 
     @property
     def value(self) -> Any:
@@ -95,7 +95,7 @@ class DeviceContainer(Container):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceContainer":
         twin = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
 

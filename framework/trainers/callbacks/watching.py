@@ -17,7 +17,7 @@ from framework.trainers.interface import Callback, TrainerBase, averaged, optimi
 
 _FAR_WORSE = 0.5  # as a share of the best figure
 
-_Values = dict[str, np.ndarray | memory.Source]
+_Values = dict[str, Any]  # by path, as `memory.snapshot` gives them
 
 
 class Watching(TypedDict, total=False):

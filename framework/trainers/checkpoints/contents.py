@@ -45,6 +45,7 @@ def settings(trainer: TrainerBase, functions: Functions) -> dict[str, Any]:
     names = ("batch_size", "epochs", "max_steps", "shuffle", "seed", "skip_nonfinite")
     found = {name: getattr(trainer, name) for name in names} | {
         "devices": function.layout.count,
+        "precision": "bfloat16" if trainer.precision == "bfloat16" else None,
         "cost": trainer.cost and name_of(trainer.cost),
         "figures": list(function.figures),
         "shuffling": trainer.train.shuffling(trainer.batch_size) if trainer.shuffle else None,

@@ -20,7 +20,8 @@ from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, is_learned, is_like, made_by, number, readers, scaled
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import attention as native
-from framework.engine.ops.base import XlaOp
+from framework.engine.ops.base import Shares, XlaOp
+from framework.engine.ops.fused import attention_cudnn as cudnn
 from framework.engine.types import Tensor, Value
 
 
@@ -32,7 +33,10 @@ class _AttentionOp(XlaOp):
     def __init__(self, hidden: float | None, is_biased: bool) -> None:
         self.hidden, self.is_biased = hidden, is_biased
 
-    def _operands(self, inputs: Sequence[Value]) -> native.Operands:
+    def shares(self, node: Apply) -> Shares:
+        return Shares(range(node.nin))
+
+    def _operands(self, trace: Trace, inputs: Sequence[Value]) -> native.Operands:
         """The arrays, checked: native code trusts their shapes."""
         queries, keys, values, *per_pair = map(jnp.asarray, inputs)
         pairs = (*queries.shape[:3], keys.shape[2])
@@ -42,14 +46,21 @@ class _AttentionOp(XlaOp):
             raise ValueError(f"Shape mismatch: attention's queries, keys, values and masks have the shapes {shapes}.")
         visible = None if self.hidden is None else per_pair[0]
         bias = per_pair[-1] if self.is_biased else None
+        if trace.platform == "cpu":
+            queries, keys, values = map(trace.kernel_factor, (queries, keys, values))
         return native.Operands(queries, keys, values, visible, bias, np.float32(self.hidden or 0))
 
 
-def _formula(operands: native.Operands) -> Value:
+def _formula(operands: native.Operands, trace: Trace) -> Value:
+    def product(a: Value, b: Value) -> Value:
+        return jnp.matmul(trace.factor(a), trace.factor(b), preferred_element_type="float32")
+
+    if cudnn.covers(operands, trace):
+        return cudnn.attend(operands)
     queries, keys, values, visible, bias, hidden = operands
-    scores = queries @ keys.mT if bias is None else queries @ keys.mT + bias
+    scores = product(queries, keys.mT) if bias is None else product(queries, keys.mT) + bias
     scores = scores if visible is None else jnp.where(visible, scores, hidden)
-    return jax.nn.softmax(scores) @ values
+    return product(jax.nn.softmax(scores), values)
 
 
 class Attention(_AttentionOp):
@@ -58,8 +69,8 @@ class Attention(_AttentionOp):
         return Apply(self, list(inputs), [T.tensor(dtype="float32", shape=shape)])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        operands = self._operands(inputs)
-        return native.attend(operands) if native.covers(operands, trace) else _formula(operands)
+        operands = self._operands(trace, inputs)
+        return native.attend(operands) if native.covers(operands, trace) else _formula(operands, trace)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[x.dtype != "bool"] for x in node.inputs]
@@ -79,13 +90,13 @@ class AttentionGradient(_AttentionOp):
         return Apply(self, [*inputs[:-1], inputs[-1].astype("float32")], [x.type() for x in inputs[:3]])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Any:
-        operands = self._operands(inputs[:-1])
+        operands = self._operands(trace, inputs[:-1])
         d_output = jnp.broadcast_to(inputs[-1], (*operands.queries.shape[:3], operands.values.shape[3]))
         if native.covers(operands, trace):
             return native.gradients(operands, d_output)
 
         def output(queries: Value, keys: Value, values: Value) -> Value:
-            return _formula(operands._replace(queries=queries, keys=keys, values=values))
+            return _formula(operands._replace(queries=queries, keys=keys, values=values), trace)
 
         return jax.vjp(output, *operands[:3])[1](d_output)
 

@@ -5,6 +5,7 @@ What lies between the two is maths on vectors, and stays as it was written.
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import pytensor.scalar as S
 import pytensor.tensor as T
@@ -18,7 +19,7 @@ from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, is_like, made_by, number, readers, scaled, squared
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
-from framework.engine.ops.base import XlaOp
+from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import (
     ROWS,
     ScaledAndShifted,
@@ -40,6 +41,16 @@ class Moments(XlaOp):
 
     def make_node(self, x: Tensor) -> Apply:
         return Apply(self, [x], [vector_type(x), vector_type(x)])
+
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0], summed=[0, 1])
+
+    def lower_share(self, node: Apply, trace: Trace, devices: Sequence[str], *inputs: Value) -> list[Value]:
+        """Each share's squares are about its own mean. In float64 they can be moved to zero and back, to be added."""
+        own_total, own_squares = (y.astype("float64") for y in self.lower(node, trace, *inputs))
+        rows = inputs[0].size // max(own_total.size, 1)
+        total, squares = jax.lax.psum(jnp.stack([own_total, own_squares + own_total**2 / rows]), devices)
+        return [total, jnp.maximum(squares - total**2 / (rows * jax.lax.axis_size(devices)), 0)]
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
         x = jnp.asarray(inputs[0])
@@ -85,6 +96,9 @@ class Affine(_AffineOp, ScaledAndShifted):
 
     arrays = 1
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, *coefficients = self._checked(inputs)
         if is_native(trace, x):
@@ -102,6 +116,9 @@ class CoefficientGradients(_AffineOp):
     def _outputs(self, x: Tensor) -> list[Tensor]:
         return [vector_type(x), vector_type(x)]
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1], summed=[0, 1])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
         dy, x, *coefficients = self._checked(inputs)
         if is_native(trace, x):
@@ -112,6 +129,9 @@ class CoefficientGradients(_AffineOp):
 
 class InputGradient(_AffineOp):
     """The gradient of x, from the same. Three more coefficients give a second affine map of x, which is added."""
+
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         dy, x, *coefficients = self._checked(inputs)

@@ -14,7 +14,7 @@ from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, factors, is_like, number
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
-from framework.engine.ops.base import XlaOp
+from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import as_vector, checked, is_native, is_row, replaced
 from framework.engine.types import Tensor, Value
 
@@ -28,6 +28,9 @@ class Gelu(XlaOp):
 
     def make_node(self, x: Tensor, bias: Tensor) -> Apply:
         return Apply(self, [x, bias], [x.type()])
+
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, bias = checked(inputs[0], inputs[:1], inputs[1:])
@@ -43,6 +46,9 @@ class GeluGradient(XlaOp):
 
     def make_node(self, dy: Tensor, x: Tensor, bias: Tensor) -> Apply:
         return Apply(self, [dy, x, bias], [x.type()])
+
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         dy, x, bias = checked(inputs[1], inputs[:2], inputs[2:])

@@ -18,7 +18,7 @@ from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, factors, is_learned, is_like, made_by, squared
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
-from framework.engine.ops.base import XlaOp
+from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import ScaledAndShifted, as_vector, checked, is_native, is_row, replaced
 from framework.engine.types import Tensor, Value
 
@@ -42,6 +42,9 @@ class NormalizeRows(_RowsOp, ScaledAndShifted):
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, list(inputs), [inputs[0].type()])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, settings, *coefficients = inputs
         arrays = [x, settings, *checked(x, vectors=coefficients)]
@@ -59,6 +62,9 @@ class NormalizeRowsGradient(_RowsOp):
 
     def make_node(self, dy: Tensor, x: Tensor, settings: Tensor, scale: Tensor) -> Apply:
         return Apply(self, [dy, x, settings, scale], [x.type(), scale.type(), scale.type()])
+
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1], summed=[1, 2])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Any:
         dy, x, settings, scale = inputs

@@ -17,7 +17,7 @@ from pytensor.tensor.type import discrete_dtypes, integer_dtypes
 from framework._support import arguments
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.native import convolution as native
-from framework.engine.ops.base import XlaOp
+from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.windowed import convolution_xla
 from framework.engine.types import Tensor, Value
 from framework.engine.windows import Ints, Padding, PerAxis, Problem, Sizes, Sliding
@@ -86,7 +86,11 @@ def _sliding(x: Tensor, stride: PerAxis, padding: Padding, dilation: PerAxis) ->
     return Sliding.of(spatial_rank(x), stride, padding, dilation)
 
 
-class _Bilinear(XlaOp):
+def _factors(trace: Trace, inputs: Sequence[Value]) -> list[Value]:
+    return [trace.kernel_factor(jnp.asarray(x)) for x in inputs[:2]]
+
+
+class Bilinear(XlaOp):
     """Two of input, kernel and output in, the third out. Any further inputs are the third's spatial sizes."""
 
     __props__ = ("sliding", "groups")
@@ -147,13 +151,16 @@ class _Bilinear(XlaOp):
         return KernelGradient(self.sliding, self.groups)(x, y, *sizes_of(like, slice(None, -2)))
 
 
-class Convolution(_Bilinear):
+class Convolution(Bilinear):
     def make_node(self, x: Tensor, kernel: Tensor) -> Apply:
         x, kernel = self._operands(x, kernel)
         return Apply(self, [x, kernel], [T.tensor(dtype=x.dtype, shape=self._check(x.type.shape, kernel.type.shape))])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        x, kernel = map(jnp.asarray, inputs)
+        x, kernel = _factors(trace, inputs)
         return self._lowering(trace, x.dtype, x.shape, kernel.shape).output(x, kernel)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
@@ -161,7 +168,7 @@ class Convolution(_Bilinear):
         return [self._input(y, kernel, x), self._kernel(x, y, kernel)]
 
 
-class InputGradient(_Bilinear):
+class InputGradient(Bilinear):
     def make_node(self, y: Tensor, kernel: Tensor, *sizes: int | Tensor) -> Apply:
         y, kernel = self._operands(y, kernel)
         scalars, known = size_inputs(sizes, self.sliding.rank)
@@ -170,8 +177,11 @@ class InputGradient(_Bilinear):
         self._check(shape, kernel.type.shape, y.type.shape)
         return Apply(self, [y, kernel, *scalars], [T.tensor(dtype=y.dtype, shape=shape)])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        y, kernel = map(jnp.asarray, inputs[:2])
+        y, kernel = _factors(trace, inputs)
         shape = (len(y), *traced_sizes(inputs[2:]), kernel.shape[-2] * self.groups)
         return self._lowering(trace, y.dtype, shape, kernel.shape, y.shape).input_gradient(y, kernel)
 
@@ -180,7 +190,7 @@ class InputGradient(_Bilinear):
         return [self._output(x, kernel), self._kernel(x, y, kernel), *(DisconnectedType()() for _ in sizes)]
 
 
-class KernelGradient(_Bilinear):
+class KernelGradient(Bilinear):
     def make_node(self, x: Tensor, y: Tensor, *sizes: int | Tensor) -> Apply:
         x, y = self._operands(x, y)
         scalars, known = size_inputs(sizes, self.sliding.rank)
@@ -189,8 +199,11 @@ class KernelGradient(_Bilinear):
         self._check(x.type.shape, shape, y.type.shape)
         return Apply(self, [x, y, *scalars], [T.tensor(dtype=x.dtype, shape=shape)])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1], summed=[0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        x, y = map(jnp.asarray, inputs[:2])
+        x, y = _factors(trace, inputs)
         shape = (*traced_sizes(inputs[2:]), x.shape[-1] // self.groups, y.shape[-1])
         return self._lowering(trace, x.dtype, x.shape, shape, y.shape).kernel_gradient(x, y)
 

@@ -1,6 +1,7 @@
 """Max, average and sum pooling, channels-last, over any number of spatial axes, with gradients of any order."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Literal
 
 import jax.numpy as jnp
@@ -14,8 +15,8 @@ from pytensor.tensor.type import discrete_dtypes
 from framework.engine.compile import rewrites
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import pooling as native
-from framework.engine.ops.base import XlaOp
-from framework.engine.ops.windowed import monotonic, pooling_xla
+from framework.engine.ops.base import Shares, XlaOp
+from framework.engine.ops.windowed import monotonic, pooling_gpu, pooling_xla
 from framework.engine.ops.windowed.convolution import size_inputs, sizes_of, spatial_rank, traced_sizes
 from framework.engine.types import Tensor, Value
 from framework.engine.windows import Ints, Padding, PerAxis, Sliding, Windows, per_axis
@@ -73,6 +74,10 @@ def pooling_window(
     return extents, sliding
 
 
+def _portable(trace: Trace) -> ModuleType:
+    return pooling_xla if trace.platform == "cpu" else pooling_gpu
+
+
 class _Pooling(XlaOp):
     """`mode` is `ties` for a maximum, and what to divide by for a sum."""
 
@@ -103,9 +108,12 @@ class MaxPool(_Pooling):
         x = T.as_tensor_variable(x)
         return Apply(self, [x], [self._pooled(x)])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x = jnp.asarray(inputs[0])
-        return (native.maximum if native.covers(trace, x) else pooling_xla.maximum)(x, self._windows(trace, x))
+        return (native if native.covers(trace, x) else _portable(trace)).maximum(x, self._windows(trace, x))
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(ToMaxima)(inputs[0], cotangents[0])]
@@ -126,10 +134,15 @@ class ToMaxima(_AtMaxima):
     def make_node(self, x: Tensor, y: Tensor) -> Apply:
         return Apply(self, self._operands(x, y), [T.tensor(dtype=y.dtype, shape=x.type.shape)])
 
+    def shares(self, node: Apply) -> Shares:
+        return Shares([0, 1])
+
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         x, y = map(jnp.asarray, inputs)
         if self.mode == "first" and native.covers(trace, x, y):
             return native.to_maxima(x, y, self._windows(trace, x))
+        if self.mode == "first" and trace.platform != "cpu":
+            return pooling_gpu.to_maxima(x, y, self._windows(trace, x))
         return pooling_xla.to_maxima(x, y, self._windows(trace, x), self.mode == "first")
 
 
@@ -147,7 +160,7 @@ class SumPool(_Pooling):
         return Apply(self, [x], [self._pooled(x)])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        return pooling_xla.total(jnp.asarray(inputs[0]), self._windows(trace, inputs[0]), self.mode)
+        return _portable(trace).total(jnp.asarray(inputs[0]), self._windows(trace, inputs[0]), self.mode)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(Spread)(cotangents[0], *sizes_of(inputs[0], slice(1, -1)))]
@@ -165,7 +178,7 @@ class Spread(_Pooling):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         windows = self.sliding.over(traced_sizes(inputs[1:]), self.size, trace.devices)
-        return pooling_xla.spread(jnp.asarray(inputs[0]), windows, self.mode)
+        return _portable(trace).spread(jnp.asarray(inputs[0]), windows, self.mode)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         return [self._sibling(SumPool)(cotangents[0]), *(DisconnectedType()() for _ in inputs[1:])]

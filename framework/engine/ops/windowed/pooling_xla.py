@@ -1,4 +1,4 @@
-"""Pooling and its gradients in plain XLA. XLA's own gradient (select-and-scatter) is ten times slower on a CPU."""
+"""Pooling and its gradients in forms that suit a CPU, where XLA's own gradient is ten times slower."""
 
 from functools import reduce
 from math import prod
@@ -16,7 +16,7 @@ FEW_TAPS = 25
 
 
 def maximum(x: jax.Array, windows: Windows) -> jax.Array:
-    return _unflat(_reduce(jnp.maximum, _taps(x, windows, _lowest(x))), windows)
+    return _unflat(_reduce(jnp.maximum, _taps(x, windows, lowest(x))), windows)
 
 
 def to_maxima(x: jax.Array, y: jax.Array, windows: Windows, first: bool) -> jax.Array:
@@ -32,12 +32,12 @@ def from_maxima(x: jax.Array, values: jax.Array, windows: Windows, first: bool) 
 
 
 def total(x: jax.Array, windows: Windows, divisor: str) -> jax.Array:
-    return _divided(_unflat(_reduce(jnp.add, _taps(x, windows, 0)), windows), windows, divisor)
+    return divided(_unflat(_reduce(jnp.add, _taps(x, windows, 0)), windows), windows, divisor)
 
 
 def spread(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
     """The transpose of `total`."""
-    return overlap_add(jnp.repeat(_flat(_divided(y, windows, divisor)), windows.taps, axis=2), windows)
+    return overlap_add(jnp.repeat(_flat(divided(y, windows, divisor)), windows.taps, axis=2), windows)
 
 
 def _flat(y: jax.Array) -> jax.Array:
@@ -48,7 +48,7 @@ def _unflat(y: jax.Array, windows: Windows) -> jax.Array:
     return y.reshape(len(y), *windows.counts, y.shape[-1])
 
 
-def _lowest(x: jax.Array) -> float:
+def lowest(x: jax.Array) -> float:
     if x.dtype == bool:
         return False
     return -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
@@ -79,7 +79,7 @@ def _first_maximum(x: jax.Array, windows: Windows) -> jax.Array:
     return _reduce(jnp.minimum, [jnp.where(part == top, number, windows.taps) for part, number in numbered])
 
 
-def _divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
+def divided(y: jax.Array, windows: Windows, divisor: str) -> jax.Array:
     """Divide by nothing, or by the number of taps that lie on the "input" or on the "padded" input."""
     if divisor == "none":
         return y

@@ -4,6 +4,7 @@ import pytest
 from pytensor.graph.traversal import toposort
 
 from framework.engine.compile.rewrites import before_grad
+from framework.engine.compile.tracing import Trace
 from framework.engine.ops.windowed.pooling import MaxPool, average_pool, max_pool, sum_pool
 from framework.engine.run.function import function
 from framework.layers.activations import elu, leaky_relu, relu, silu
@@ -33,8 +34,10 @@ def reference(x, size, stride, padding, counts):
     return results
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize(("shape", "size", "stride", "padding", "partial", "counts"), CASES)
-def test_outputs_and_gradients_match_numpy(shape, size, stride, padding, partial, counts):
+def test_outputs_and_gradients_match_numpy(shape, size, stride, padding, partial, counts, platform, monkeypatch):
+    monkeypatch.setattr(Trace, "platform", platform)
     rng = np.random.default_rng(0)
     a, direction = rng.normal(size=(2, *shape)) - 2
     expected = reference(a, size, stride, padding, counts)
