@@ -45,18 +45,18 @@ build/lasagne/Lasagne-0.1: | $(BIN)/python
 	tar -xzf build/lasagne/Lasagne-0.1.tar.gz -C build/lasagne
 
 # Three models through each library's own trainer, with the library as it was published, in Python 2.
-mozi: build/mozi/Mozi-2.0.3
+mozi: build/mozi/mozi-2.0.3
 deepy: build/deepy/deepy-0.2.1
 mozi deepy:
-	cd build/$@ && PYTHONPATH=$(CURDIR):site $(abspath $(BIN))/python \
+	cd build/$@ && PYTHONPATH=$(CURDIR):$(<F) $(abspath $(BIN))/python \
 		-m framework.compat --python2 $(abspath benchmarks/old_libraries/$@_models.py)
 
-# deepy's setup.py imports deepy, so pip's child processes must translate too.
-build/mozi/Mozi-2.0.3 build/deepy/deepy-0.2.1: | $(VENV)/.test
+# pip runs a setup.py to learn its version. deepy's imports deepy, so pip's child processes must translate too.
+build/mozi/mozi-2.0.3 build/deepy/deepy-0.2.1: | $(VENV)/.test
 	$(BIN)/python -m pip install -q --target $(@D)/tools 'setuptools>=70.1'
 	PYTHONPATH=$(CURDIR):$(abspath $(@D)/tools):$(abspath benchmarks/old_libraries/installing) $(BIN)/python \
-		-m pip install -q --no-deps --no-compile --no-build-isolation --use-pep517 --target $(@D)/site $(subst -,==,$(@F))
-	@touch $@
+		-m pip download -q --no-deps --no-binary :all: --no-build-isolation --use-pep517 -d $(@D) $(subst -,==,$(@F))
+	tar -xzf $@.tar.gz -C $(@D)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -29,7 +29,9 @@ ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": s
 Results = dict[str, dict[str, dict[str, float]]]  # by workload, side and measure
 
 
-def measure(options: argparse.Namespace, side: str, *arguments: str, timeout: float | None = None, **environment: str) -> dict[str, float]:
+def measure(
+    options: argparse.Namespace, side: str, *arguments: str, timeout: float | None = None, **environment: str
+) -> dict[str, float]:
     script = Path(__file__).with_name(f"side_{side}.py")
     environment["BENCHMARK_STARTED"] = str(time.time())
     command = [options.torch_python if side == "torch" else sys.executable, str(script), *arguments]

@@ -20,6 +20,15 @@ def test_with_no_gpu_it_says_so_and_gives_no_figure(start):
 
 def test_on_the_cpu_it_runs_tests_and_times_a_workload(start):
     variants = ["ours", "eager"] if find_spec("torch") else ["ours"]
-    options = ["--device", "cpu", "--tests", "tests/engine/test_internals.py", "--only", "tiny", "--variants", *variants]
+    options = [
+        "--device",
+        "cpu",
+        "--tests",
+        "tests/engine/test_internals.py",
+        "--only",
+        "tiny",
+        "--variants",
+        *variants,
+    ]
     output = printed(start(SCRIPT, *options, PYTEST_XDIST_AUTO_NUM_WORKERS="0"))
     assert " passed" in output and re.search(r"^\| tiny \| [\d,]+ \|.* 3x \|$", output, re.MULTILINE)

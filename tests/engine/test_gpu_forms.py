@@ -75,7 +75,9 @@ def test_attention_in_bfloat16_goes_to_cudnn_and_nothing_to_a_cpu_kernel(monkeyp
 
 def test_what_cudnn_is_asked_for_is_the_attention_that_was_written(monkeypatch):
     asked, attend = [], partial(jax.nn.dot_product_attention, implementation="xla")
-    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *xs, scale, **_: asked.append(1) or attend(*xs, scale=scale))
+    monkeypatch.setattr(
+        jax.nn, "dot_product_attention", lambda *xs, scale, **_: asked.append(1) or attend(*xs, scale=scale)
+    )
     visible = RNG.random((2, 1, 4, 6)) < 0.6
     visible[0, 0, 1] = False
     arrays = [RNG.normal(size=(2, 3, length, 8)).astype("float32") for length in (4, 6, 6)]
@@ -83,7 +85,9 @@ def test_what_cudnn_is_asked_for_is_the_attention_that_was_written(monkeypatch):
     scores = T.switch(visible, q @ k.mT / 4 + RNG.random((4, 6), "float32"), np.float32(-1e9))
     (y,) = before_grad([softmax(scores, axis=-1) @ v])
     graph = Graph(inputs, [y, *T.grad(T.sin(y).sum(), inputs)])
-    exact, fused = (graph.trace(Trace(is_bfloat16=low), list(map(jax.numpy.asarray, arrays)))[0] for low in (False, True))
+    exact, fused = (
+        graph.trace(Trace(is_bfloat16=low), list(map(jax.numpy.asarray, arrays)))[0] for low in (False, True)
+    )
     assert len(asked) == 2
     for result, reference in zip(fused, exact, strict=True):
         np.testing.assert_allclose(result, reference, atol=0.03)

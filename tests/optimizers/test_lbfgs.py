@@ -101,8 +101,12 @@ def test_a_run_takes_the_steps_that_evaluating_afresh_would_whatever_changes(dri
 def test_a_step_does_not_repeat_the_evaluation_that_ended_the_last():
     seen = []
 
+    class RecordsItsGradient(Print):
+        def pullback(self, inputs, outputs, gradients):
+            return [Print(global_fn=lambda op, value: seen.append(value.tobytes()))(*gradients)]
+
     def cost(y, y_pred):
-        return T.square(Print(global_fn=lambda op, value: seen.append(value.tobytes()))(y_pred) - y)
+        return T.square(RecordsItsGradient(global_fn=lambda op, value: None)(y_pred) - y)
 
     Trainer(Sequential([Dense(1)]), Dataset(X, Y), cost=cost, optimizer=LBFGS(), batch_size=len(X), epochs=6).run()
     assert len(seen) == len(set(seen)) > 6

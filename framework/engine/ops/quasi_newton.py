@@ -177,14 +177,8 @@ def _direction(memory: Memory, gradient: Value) -> Value:
     """The two-loop recursion (Nocedal, 1980), with each loop as a product (Byrd, Nocedal and Schnabel, 1994)."""
     newest = (memory.pairs - 1) % len(memory.moves)
     move, change, scales = memory.moves[newest], memory.changes[newest], memory.scales
-    import os
-
-    mode = os.environ.get("MODE", "dgeo")
-    scales = scales if mode[0] == "d" else 1
     # The geometric mean of the two factors that fit the newest pair (Barzilai and Borwein, 1988).
     factor = jnp.sqrt(move @ (move / scales)) / jnp.sqrt(change @ (change * scales))
-    if not mode.endswith("geo"):
-        factor = move @ change / (change @ (change * scales))
     shares = memory.inverse @ (memory.moves @ gradient)
     scaled = jnp.where(memory.pairs > 0, factor * scales, 1) * (gradient - shares @ memory.changes)
     return -scaled - ((memory.curvatures * shares - memory.changes @ scaled) @ memory.inverse) @ memory.moves

@@ -9,7 +9,7 @@ from framework.engine.native.attention import Operands
 from framework.engine.types import Value
 
 _WIDEST_HEAD = 128
-# cuDNN cannot set a score, but only add to it. That comes to the same if the score was to be so low as to count nothing.
+# cuDNN cannot set a score, but only add to it. That is the same if the score was to be so low as to count nothing.
 _HIDDEN, _FAR_BELOW = -1e4, -1e30
 
 
