@@ -29,7 +29,8 @@ def public_members(item):
         for name in vars(kind) if kind.__module__.startswith("framework") else ():
             member = getattr(kind, name, None)
             is_overridden = getattr(member, "__isabstractmethod__", False) and not inspect.isabstract(item)
-            if not (name.startswith("_") or is_overridden) and (
+            is_generated = re.fullmatch(r"set_\w+_request", name)  # by scikit-learn, in each estimator
+            if not (name.startswith("_") or is_overridden or is_generated) and (
                 inspect.isroutine(member) or isinstance(member, property)
             ):
                 yield f"{kind.__name__}.{name}", member
