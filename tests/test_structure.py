@@ -21,7 +21,7 @@ def test_a_private_name_is_used_only_in_the_module_that_owns_it():
         if path.name == "internals.py" or "compat" in path.parts:  # compat patches PyTensor
             continue
         private = [node for node in attributes_in(path) if node.attr.startswith("_") and not node.attr.endswith("__")]
-        own = {"_replace", "_asdict"}  # a named tuple's, which are public
+        own = {"_replace", "_asdict", "_exit"}  # a named tuple's and os's, which are public
         own |= {node.attr for node in private if ast.unparse(node.value) in ("self", "cls", "super()")}
         found += [ast.unparse(node) for node in private if node.attr not in own]
     assert set(found) == {"pickle._Unpickler"}  # the one unpickler whose instructions can be replaced
