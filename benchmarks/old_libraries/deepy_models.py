@@ -3,7 +3,7 @@
 from deepy import LSTM, BasicDataset, Convolution, Dense, MiniBatches, MomentumTrainer, NeuralClassifier, Softmax
 from problems import check, classes
 
-ON_THEANO = {"dense": (0, 0), "convolutional": (0, 0), "recurrent": (0, 0)}
+ON_THEANO = {"dense": (1.19796, 0.100082), "convolutional": (1.38998, 0.00607143), "recurrent": (1.11749, 0.679611)}
 
 
 class FiveEpochs:

@@ -17,7 +17,7 @@ from mozi.train_object import TrainObject
 from mozi.weight_init import GaussianWeight
 from problems import check, classes
 
-ON_THEANO = {"dense": (0, 0), "convolutional": (0, 0), "recurrent": (0, 0)}
+ON_THEANO = {"dense": (0.633223, 0.174504), "convolutional": (0.644993, 0.0252667), "recurrent": (0.635754, 0.557855)}
 
 
 def dense():
