@@ -11,6 +11,7 @@ import argparse
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,8 @@ penguins = pd.read_csv(TABLE)
 known = penguins.dropna(subset="Sex")
 X, y = known.drop(columns=["Sex", "Individual ID", "Sample Number"]), known["Sex"]  # The ids tell a nest's two apart.
 
+# Most comments occur once, so every fold meets new ones. They count as none of the known ones, and we need no warning.
+warnings.filterwarnings("ignore", ".*categories that the training data lacked")
 net = NetClassifier(random_state=0)
 folds = StratifiedKFold(5, shuffle=True, random_state=0)
 if args.quick:

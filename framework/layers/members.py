@@ -29,6 +29,7 @@ class MemberDense(Layer):
         W: The initial weights, in any form that `Dense` takes. An initializer makes each member's matrix apart.
         b: The initial bias, of (members, units).
 
+    >>> import pytensor.tensor as T
     >>> hidden = MemberDense(16, 8, "relu", shared=True)(T.matrix(shape=(None, 5)))
     >>> hidden.type.shape, MemberDense(3, 8)(hidden).type.shape
     ((None, 8, 16), (None, 8, 3))

@@ -123,6 +123,7 @@ class ResNet(Model):
         W: The initial weights: a number or an initializer.
         seed: As for `Model`.
 
+    >>> import numpy as np
     >>> model = ResNet(1000, blocks=(1, 1), channels=(4, 8), stem=(4,)).new_head(3)
     >>> model.build(np.zeros((1, 16, 16, 3))).head.W.type.shape
     (8, 3)
