@@ -69,6 +69,10 @@ def _fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "")
     return np.frombuffer(as_bytes(string), dtype, count).copy()
 
 
+def _linspace(start: Any, stop: Any, num: Any = 50, *rest: Any, **named: Any) -> Any:
+    return np.linspace(start, stop, int(num), *rest, **named)
+
+
 NAMES: dict[str, Any] = {
     "array": _taking_ragged(np.array),
     "asarray": _taking_ragged(np.asarray),
@@ -76,6 +80,7 @@ NAMES: dict[str, Any] = {
     "divide": operators.divide_arrays,
     "frombuffer": lambda buffer, *rest, **named: np.frombuffer(as_bytes(buffer), *rest, **named),
     "fromstring": _fromstring,
+    "linspace": _linspace,
     "load": _load,
     "loads": pickles.loads,
     "save": _save,

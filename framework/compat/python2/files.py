@@ -5,10 +5,12 @@ Every file is binary, which NumPy, pickle and most other libraries want. It take
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import os
 import sys
+import tempfile
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -74,6 +76,13 @@ def open_file(name: Any, mode: str = "r", buffering: int = -1) -> Any:
     stream = (_Updater if "+" in mode else _Reader if raw.readable() else _Writer)(raw)
     stream.is_text, stream.is_universal, stream.flushes = "b" not in mode, "U" in mode, buffering in (0, 1)
     return stream
+
+
+def named_temporary_file(*options: Any, **named: Any) -> Any:
+    """Its wrapper is no stream, so `write` would not be found for it."""
+    wrapper = tempfile.NamedTemporaryFile(*options, **named)  # noqa: SIM115
+    wrapper.write = functools.partial(write, wrapper.file)  # type: ignore[method-assign]
+    return wrapper
 
 
 def _as_read(stream: Any, data: Any) -> Any:

@@ -105,6 +105,7 @@ _CHANGED: dict[str, dict[str, Any]] = {
         "unpack": lambda layout, data: struct.unpack(layout, as_bytes(data)),
     },
     "sys": {"maxint": sys.maxsize, "setdefaultencoding": lambda encoding: None, "exc_clear": lambda: None},
+    "tempfile": {"NamedTemporaryFile": files.named_temporary_file},
     "types": {
         **{"IntType": int, "LongType": int, "FloatType": float, "BooleanType": bool, "ComplexType": complex},
         **{"StringType": str, "UnicodeType": str, "StringTypes": (str,), "SliceType": slice, "FileType": io.IOBase},
@@ -116,6 +117,18 @@ _RENAMED = {
     "ConfigParser": {"SafeConfigParser": "ConfigParser"},
     "UserDict": {"DictMixin": "MutableMapping", "IterableUserDict": "UserDict"},
 }
+
+
+def _name_for_pickle() -> None:
+    """Programs pickle objects that hold `min` or `math.floor`, and pickle finds a function by a global name."""
+    for module, names in _CHANGED.items():
+        for name, value in names.items():
+            if isinstance(value, types.FunctionType) and "<" in value.__code__.co_qualname:
+                value.__module__, value.__qualname__ = __name__, f"{module}_{name}"
+                globals()[value.__qualname__] = value
+
+
+_name_for_pickle()
 
 
 def has_view(name: str) -> bool:

@@ -8,6 +8,7 @@ import pickle
 import random
 import struct
 import sys
+import tempfile
 import traceback
 from collections import OrderedDict, defaultdict
 from cStringIO import StringIO
@@ -209,6 +210,23 @@ def case_ragged_arrays():
     np.savez("history.npz", sentences=sentences, options={"rate": 1})
     saved = np.load("history.npz", allow_pickle=True)
     assert sentences.dtype == object and saved["sentences"].tolist() == [[1, 2], [3]]
+
+
+def case_functions_can_be_pickled():
+    smallest, floor, array = cPickle.loads(cPickle.dumps((min, math.floor, np.array)))
+    assert smallest(None, 1) is None and repr(floor(1.5)) == "1.0" and array([[1], []]).dtype == object
+
+
+def case_a_temporary_file_takes_text():
+    with tempfile.NamedTemporaryFile() as temporary:
+        temporary.write("a")
+        print >>temporary, "b"
+        temporary.flush()
+        assert open(temporary.name).read() == "ab\n"
+
+
+def case_a_count_of_points_may_be_a_float():
+    assert np.linspace(0, 1, np.sqrt(9)).tolist() == [0, 0.5, 1]
 
 
 def case_a_seed_shuffles_as_it_did():
