@@ -82,17 +82,30 @@ def _forget_default_update(self: Shared) -> None:
     self._default_update = None
 
 
-def _index(self: Tensor, index: Any) -> Tensor:
-    """PyTensor's own code indexes variables too, so Theano's shape can only be pointed out, not given."""
-    result = _pytensor_index(self, index)
+def _unnamed_axes(tensor: Tensor, index: Any) -> int:
+    """How many of the last axes Theano dropped: broadcastable ones, which an index with None does not name."""
     parts = index if isinstance(index, tuple) else (index,)
     named = [part for part in parts if part is not None]
     is_basic = all(isinstance(part, slice | int) or getattr(part, "ndim", None) == 0 for part in named)
-    left = self.type.broadcastable[len(named) :]
-    if is_basic and len(named) < len(parts) and left and all(left):
+    left = tensor.type.broadcastable[len(named) :]
+    return len(left) if is_basic and len(named) < len(parts) and all(left) else 0
+
+
+def indexed_as_in_theano(value: Any, index: Any) -> Any:
+    """`value[index]`, for source that is translated, and so is known to be old."""
+    if isinstance(value, _tensor_py_operators) and (count := _unnamed_axes(value, index)):
+        value = value.dimshuffle(list(range(value.ndim - count)))
+    return value[index]
+
+
+def _index(self: Tensor, index: Any) -> Tensor:
+    """PyTensor's own code indexes variables too, so Theano's shape can only be pointed out here, not given."""
+    result = _pytensor_index(self, index)
+    if count := _unnamed_axes(self, index):
         warnings.warn(
-            f"Theano dropped the last {len(left)} broadcastable axes here, which this index with None does not name. "
-            "They are now kept, as in NumPy, so the result may broadcast to other numbers. Use dimshuffle instead.",
+            f"Theano dropped the last {count} broadcastable axes here, which this index with None does not name. "
+            "They are now kept, as in NumPy, so the result may broadcast to other numbers. Use dimshuffle, or "
+            "run with --python2, which keeps Theano's shape.",
             UnnamedAxesWarning,
             stacklevel=2,
         )

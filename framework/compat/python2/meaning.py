@@ -52,6 +52,11 @@ def _assign(name: str, value: ast.expr) -> ast.Assign:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
+def _adds_an_axis(index: ast.expr) -> bool:
+    parts = index.elts if isinstance(index, ast.Tuple) else [index]
+    return any(ast.unparse(part).rpartition(".")[2] in ("None", "newaxis") for part in parts)
+
+
 class _Meaning(ast.NodeTransformer):
     def __init__(self, targets: dict[str, str], true_division: bool) -> None:
         self._targets, self._true_division = targets, true_division
@@ -172,6 +177,8 @@ class _Meaning(ast.NodeTransformer):
         """NumPy took a list of slices for a tuple. A name is tested in place, which costs less than a call."""
         self.generic_visit(node)
         key = node.slice
+        if isinstance(node.ctx, ast.Load) and _adds_an_axis(key):
+            return _runtime("indexed_as_in_theano", node.value, ast.Subscript(_helper("index"), key, ast.Load()))
         if isinstance(key, ast.Name):
             is_list = ast.Compare(ast.Attribute(key, "__class__", ast.Load()), [ast.Is()], [_helper("list_type")])
             node.slice = ast.IfExp(is_list, _runtime("index_of", key), key)

@@ -12,8 +12,9 @@ from framework.compat.python2.attributes import attribute
 from framework.compat.python2.files import print_statement
 from framework.compat.python2.meaning import translate
 from framework.compat.python2.text import ByteString, as_text, to_string
+from framework.compat.variables import indexed_as_in_theano
 
-__all__ = ["ByteString", "attribute", "operators", "print_statement"]
+__all__ = ["ByteString", "attribute", "indexed_as_in_theano", "operators", "print_statement"]
 
 index = np.s_
 list_type = list

@@ -229,6 +229,12 @@ def case_a_count_of_points_may_be_a_float():
     assert np.linspace(0, 1, np.sqrt(9)).tolist() == [0, 0.5, 1]
 
 
+def case_an_index_with_none_drops_the_broadcastable_axes_that_it_does_not_name():
+    import theano.tensor as T
+    assert [T.col()[:, None].ndim, T.col()[:, np.newaxis].ndim, T.col()[:, None, :].ndim] == [2, 2, 3]
+    assert np.ones((3, 1))[:, None].shape == (3, 1, 1) and {None: 1}[None] == 1
+
+
 def case_a_seed_shuffles_as_it_did():
     random.seed(1)
     order = range(6)
