@@ -55,7 +55,7 @@ def in_framework(model, data, goal, iterations, history):
     program.recent.clear()
     trainer = Trainer(model, data, optimizer=LBFGS(history=history), batch_size=len(data), progress=False)
     seconds = 0.0
-    for trainer.epochs in range(500, 2 * iterations + 1, 100):
+    for trainer.epochs in range(300, 2 * iterations + 1, 50):
         started = time.perf_counter()
         trainer.run()
         seconds += time.perf_counter() - started
@@ -69,13 +69,14 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 parser.add_argument("--iterations", type=int, default=3000)
 parser.add_argument("--points", type=int, default=5000)
-parser.add_argument("--history", type=int, default=100)
+parser.add_argument("--history", type=int, default=500, help="as in the example")
+parser.add_argument("--torch-history", type=int, default=100, help="its default")
 args = parser.parse_args()
 
 for seed in args.seeds:
     data = points(args.points, seed)
     model = Solution(SHARP, seed=seed).build(data["x"])
-    theirs = in_torch(model, data, args.iterations, args.history)
+    theirs = in_torch(model, data, args.iterations, args.torch_history)
     ours = in_framework(model, data, theirs[2], args.iterations, args.history)
     for side, (steps, seconds, error) in (("PyTorch", theirs), ("framework", ours)):
         print(f"seed {seed}  {side:<9}  {steps:>5} iterations  {seconds:5.1f} s  error {error:.4f}", flush=True)

@@ -23,7 +23,7 @@ class Params:
 
     def step(self, inputs, cost):
         gradients = T.grad(cost, self.all)
-        return theano.function(inputs, cost, updates=[(p, p - 0.1 * gradients[i]) for i, p in enumerate(self.all)])
+        return theano.function(inputs, cost, updates=[(p, p - 0.125 * gradients[i]) for i, p in enumerate(self.all)])
 
 
 def gru(params, size):

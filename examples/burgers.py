@@ -57,7 +57,8 @@ if __name__ == "__main__":
     quick = parser.parse_args().quick
 
     model, data = (Solution(0.1, 12, 2), points(300)) if quick else (Solution(SHARP), points(5000))
-    stages = [(LBFGS(), 400)] if quick else [(Adam(3e-3), 1000), (LBFGS(), 5000)]
+    # The net has only 1,341 params, so a long history costs little, and it saves most of the iterations.
+    stages = [(LBFGS(), 400)] if quick else [(Adam(3e-3), 300), (LBFGS(history=500), 1500)]
     for optimizer, steps in stages:
         history = Trainer(model, data, optimizer=optimizer, batch_size=len(data), epochs=steps, progress=False).run()
         print(f"{type(optimizer).__name__}: cost {history['train_cost'][-1]:.2g} after {history.steps[-1]} steps")

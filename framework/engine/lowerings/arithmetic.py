@@ -161,7 +161,10 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
     operands = _untransposed(node.inputs[0], x), _untransposed(node.inputs[1], y)
     if products.covers(trace, *operands):
         return products.multiply(*operands)
-    return jnp.matmul(x, y, preferred_element_type=dtype if x.dtype == jnp.bfloat16 else None)
+    summed_in = dtype if x.dtype == jnp.bfloat16 else None
+    if y.shape[1:] == (1,) and tuple(operands[0].order) == (1, 0):  # XLA would copy the matrix to transpose it
+        return jnp.matmul(y.T, operands[0].array, preferred_element_type=summed_in).T
+    return jnp.matmul(x, y, preferred_element_type=summed_in)
 
 
 def _untransposed(variable: Tensor, value: Value) -> products.Operand:
