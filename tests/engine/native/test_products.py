@@ -1,5 +1,6 @@
 import numpy as np
 import pytensor.tensor as T
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,15 @@ def test_matrix_products(seed, rows, depth, columns, turn_left, turn_right, pois
     shapes = (rows, depth)[:: -1 if turn_left else 1], (depth, columns)[:: -1 if turn_right else 1]
     arrays = normal(seed, *shapes, poison=poison)
     assert_all_paths_agree(lambda a, b: (a.T if turn_left else a) @ (b.T if turn_right else b), arrays, ["contract"])
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+@examples(5)
+@given(seeds, st.sampled_from([(1,), (8,), (3, 1)]), st.sampled_from([(131, 127), (3, 9001), (5003, 21)]), poisons)
+def test_a_few_rows_and_a_large_matrix(is_turned, seed, rows, matrix, poison):
+    arrays = normal(seed, (*rows, matrix[0]), matrix[:: -1 if is_turned else 1], poison=poison)
+    handler = "thin_product_transposed" if is_turned else "thin_product"
+    assert_all_paths_agree(lambda a, b: a @ (b.T if is_turned else b), arrays, [handler])
 
 
 @examples(8)

@@ -8,6 +8,7 @@
 #include "recurrence.cc"
 #include "rows.cc"
 #include "tables.cc"
+#include "thin.cc"
 #include "updates.cc"
 
 extern "C" __attribute__((visibility("default"))) int lanes() { return framework::kLanes; }

@@ -83,7 +83,8 @@ bool SpinUntil(Clock::duration patience, F condition) {
 // The parts of one task, which any thread may take.
 class Job {
  public:
-  Job(const Task& task, int64_t parts, int64_t threads) : task_(task), parts_(parts), threads_(threads), taken_(parts) {}
+  Job(const Task& task, int64_t parts, int64_t threads)
+      : task_(task), parts_(parts), threads_(threads), taken_(parts) {}
 
   // Whether any part was left. A core begins at the same place in each job, so that it finds its data in its cache.
   bool Work() {

@@ -227,7 +227,7 @@ inline bool Convolve(Pool& pool, const Input& x, const Input& kernel, Output& y,
       }
       output.EachTile(tiles, [&](int64_t i, const Position& tile) INLINED {
         output.WithSquare<kSide>(tile, unused,
-                             [&](auto pixel) INLINED { zero += Transform<ToOutput>(n, products.Row(i), pixel); });
+                                 [&](auto pixel) INLINED { zero += Transform<ToOutput>(n, products.Row(i), pixel); });
       });
     });
     if (Sum(zero) != 0) is_finite = false;
