@@ -12,7 +12,7 @@ from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import Init
-from framework.layers.inputs import floating, real_steps, require_shape
+from framework.layers.inputs import floating, real_steps, require_shape, with_finite_padding
 
 _NORMAL = normal(std=0.02)
 
@@ -58,7 +58,7 @@ class PositionEmbedding(Layer):
             (earlier,) = cache.read(self, [T.zeros(x.shape[:1], "int64")])
             counts += earlier[:, None]
             cache.write(self, [counts[:, -1]])
-        return x + self.W[T.maximum(self._within_context(counts) - 1, 0)]
+        return with_finite_padding(x, mask) + self.W[T.maximum(self._within_context(counts) - 1, 0)]
 
     def _within_context(self, counts: Tensor) -> Tensor:
         problem = (

@@ -48,6 +48,8 @@ ALONE = [
     L.PositionEmbedding(16),
     fitted(L.Standardize()),
     fitted(L.MinMax()),
+    fitted(L.RobustScale()),
+    fitted(L.PiecewiseLinear(2)),
     L.Lambda(masked_sum),
     L.Residual([L.Dense(2), L.LayerNorm()]),
     L.Parallel([L.Dense(2), L.Conv1D(1, 2, padding="causal")]),
@@ -107,7 +109,7 @@ def test_padding_changes_no_output_gradient_or_statistic(layer):
     alone = model.trace(x, None).output
     # The cost reads the first two steps, which are real in every row.
     y = training.output
-    real = T.ones_like(y) if y.ndim == 2 else T.arange(y.shape[1])[:, None] < 2
+    real = T.ones_like(y) if y.ndim == 2 else T.shape_padright(T.arange(y.shape[1]), y.ndim - 2) < 2
     gradients = pytensor.grad(T.switch(real, T.sin(y), 0).sum(), [x, *model.params], disconnected_inputs="ignore")
     run = function([x, mask], [testing, *gradients, *(new for _, new in training.updates)])
 

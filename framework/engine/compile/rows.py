@@ -18,10 +18,11 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
+from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.math import Argmax, Dot, Prod
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import All, Argmax, Dot, Prod
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
@@ -44,8 +45,12 @@ class Sizes:
     powers: np.ndarray
 
 
+class Verdict:
+    """Whether every row passes a test, which a copy of a row cannot change. Only a run-time check may read it."""
+
+
 # None is for a tensor that does not depend on the batch at all.
-Fact: TypeAlias = Rows | Sizes | None
+Fact: TypeAlias = Rows | Sizes | Verdict | None
 
 
 class MayMix(Exception):
@@ -71,6 +76,7 @@ def follow(
     for node in toposort(outputs, blockers=inputs):
         require(unknown.isdisjoint(node.inputs))
         given = [known.get(variable) for variable in node.inputs]
+        require(isinstance(node.op, CheckAndRaise | ScalarFromTensor) or Verdict not in map(type, given))
         if any(given):
             result = rule(node.op, node, given, probe)
             results = result if isinstance(result, list) else [result] * len(node.outputs)
@@ -144,9 +150,20 @@ def _aligned(variables: Sequence[Variable], facts: Sequence[Fact]) -> Rows:
 
 
 @rule.register(TypeCastingOp)
-@rule.register(CheckAndRaise)
 def as_first_input(op: Op, node: Apply, facts: list[Fact], probe: object) -> Fact:
     require(not any(facts[1:]))
+    return facts[0]
+
+
+@rule.register(ScalarFromTensor)
+def _scalar(op: ScalarFromTensor, node: Apply, facts: list[Fact], probe: object) -> Fact:
+    require(isinstance(facts[0], Verdict))
+    return facts[0]
+
+
+@rule.register(CheckAndRaise)
+def _check(op: CheckAndRaise, node: Apply, facts: list[Fact], probe: object) -> Fact:
+    require(all(isinstance(condition, Verdict | None) for condition in facts[1:]))
     return facts[0]
 
 
@@ -194,7 +211,16 @@ def _dimshuffle(op: DimShuffle, node: Apply, facts: list[Fact], probe: object) -
 def _reduce(op: Any, node: Apply, facts: list[Fact], probe: object) -> Fact:
     if isinstance(op, Prod) and isinstance(facts[0], Sizes):
         return _sizes(facts[0].powers.sum(op.axis))
+    if isinstance(op, All) and isinstance(facts[0], Rows) and node.outputs[0].ndim == 0:
+        return Verdict()
     return without_axes(facts[0], range(node.inputs[0].ndim) if op.axis is None else op.axis)
+
+
+@rule.register(CumOp)
+def _cumulative(op: CumOp, node: Apply, facts: list[Fact], probe: object) -> Fact:
+    rows = _rows(facts[0])
+    require(op.axis is not None and op.axis % node.inputs[0].ndim != rows.axis)
+    return rows
 
 
 @rule.register(Dot)

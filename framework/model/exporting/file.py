@@ -113,10 +113,10 @@ class _File:
         yield self._case(self.call.arrays, columns)
         count = len(next(iter(self.call.arrays.values())))
         other = count - 1 if count > 1 else 2
-        resized = {name: _resized(array, other, 0) for name, array in self.call.arrays.items()}
+        resized = {name: _with_rows(array, other) for name, array in self.call.arrays.items()}
         for (name, axis), size in self.axes.other_sizes.items():
-            resized[name] = _resized(resized[name], size, axis)
-        yield self._case(resized, {name: _resized(array, other, 0) for name, array in columns.items()})
+            resized[name] = _with_length(resized[name], size, axis)
+        yield self._case(resized, {name: _with_rows(array, other) for name, array in columns.items()})
 
     def _case(self, arrays: Arrays, columns: Arrays) -> tuple[Arrays, Arrays]:
         request = prediction.Request(MOST_ROWS, False, None, self.options.method, self.options.labels)
@@ -175,5 +175,11 @@ def _label(probabilities: Value, names: np.ndarray | None) -> Value:
     return best.builder.constant(names, TEXT if names.dtype.kind == "U" else None).take(best)
 
 
-def _resized(array: np.ndarray, size: int, axis: int) -> np.ndarray:
-    return array.take(np.arange(size), axis, mode="wrap")
+def _with_rows(array: np.ndarray, count: int) -> np.ndarray:
+    return array.take(np.arange(count), axis=0, mode="wrap")
+
+
+def _with_length(array: np.ndarray, size: int, axis: int) -> np.ndarray:
+    """Cut short, or extended with zeros. Those are padding in a mask, so no sequence outgrows the model's context."""
+    widths = [(0, size * (index == axis)) for index in range(array.ndim)]
+    return np.pad(array, widths).take(np.arange(size), axis)

@@ -234,8 +234,10 @@ def _copy(trainer: TrainerBase) -> _Values:
 
 def _set(trainer: TrainerBase, values: _Values) -> None:
     for name, variable in _variables(trainer).items():
-        if name in values:
-            variable.set_value(np.asarray(values[name]))
+        if isinstance(values.get(name), memory.Source):  # which stays on its device
+            memory.write([variable], [values[name]])
+        elif name in values:
+            variable.set_value(values[name])
 
 
 class KeepBest(Watcher):

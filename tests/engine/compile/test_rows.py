@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytensor.compile import Mode
+from pytensor.raise_op import Assert
 
 from framework.engine.compile.rows import stay_apart
 
@@ -25,6 +26,8 @@ APART = {
     "split": lambda x: T.concatenate(T.split(x, [1, 3], n_splits=2, axis=2)[::-1], axis=-1),
     "picked": lambda x: x[:, np.array([0, 0, 3, 1])],
     "table": lambda x: T.constant(W)[x.argmax(axis=-1)],
+    "running sum": lambda x: T.cumsum(x, axis=-1),
+    "checked": lambda x: Assert()(x, T.all(x < np.inf)),
 }
 MIXED = {
     "mean": lambda x: x - x.mean(axis=0),
@@ -43,6 +46,7 @@ MIXED = {
     "doubled": lambda x: T.concatenate([x, x])[1 : x.shape[0] + 1],
     "counted ones": lambda x: x * T.ones(x.shape[0]).sum(),
     "other rows": lambda x: x[x[:, 0, 0].argsort()[::-1]],
+    "all rows": lambda x: x * T.all(abs(x) < 8),
 }
 
 
@@ -81,6 +85,8 @@ def test_a_chain_is_apart_only_if_each_link_is(names):
         lambda x: x.swapaxes(0, 1),
         lambda x: x.reshape((-1, 32)),
         lambda x: T.constant(W),
+        lambda x: T.cumsum(x, axis=0),
+        lambda x: Assert()(x, x.sum() < 1),
     ],
 )
 def test_an_output_needs_one_row_for_each_of_any_number_of_rows(output):

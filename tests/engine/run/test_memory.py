@@ -70,7 +70,7 @@ def test_epochs_with_validation_and_callbacks_copy_no_weight(copies, tmp_path, m
     values = [W.get_value(), W.get_value(borrow=True)]
     assert copies.down == [(7, 11)] and values[0].flags.writeable and not values[1].flags.writeable
 
-    monkeypatch.undo()
+    monkeypatch.setattr(memory, "shares_memory", lambda: True)
     (tmp_path / "cpu").mkdir()
     on_the_cpu = make_trainer(tmp_path / "cpu")
     assert on_the_cpu.run().rows() == trainer.history.rows()
