@@ -1,6 +1,7 @@
 """`NetClassifier` and `NetRegressor`: scikit-learn's interface, and the checks of what it is given."""
 
 import copy
+import inspect
 import os
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -23,21 +24,21 @@ _LEAST_ROWS = 64  # Of an array to predict. XLA rounds a product of very few row
 _PREDICTED_VALUES = 1 << 22  # In a batch.
 
 _ARGUMENTS = """Args:
-        members: How many networks are trained side by side and averaged. Each holds out a fold of its own.
-        hidden: The widths of each one's hidden layers.
-        epochs: The most passes over the data. Each member keeps the one in which it did best on its fold.
-        batch_size: By default from 64 to 256, by the number of rows.
-        learning_rate: The highest rate of AdamW. By default 0.015, or 0.003 with `model`.
-        weight_decay: AdamW's.
-        categorical: The names of a frame's columns that are categories although they hold numbers, such as postcodes.
-        max_categories: A column with more categories keeps only its commonest, and the rest count as one.
-        model: A `Model` to train a copy of, in place of the members. It gets a matrix of scaled features, and gives a
-            logit for each class or a value for each standardised target.
-        random_state: A whole number makes a fit repeat exactly."""
+    members: How many networks are trained side by side and averaged. Each holds out a fold of its own.
+    hidden: The widths of each one's hidden layers.
+    epochs: The most passes over the data. Each member keeps the one in which it did best on its fold.
+    batch_size: By default from 64 to 256, by the number of rows.
+    learning_rate: The highest rate of AdamW. By default 0.015, or 0.003 with `model`.
+    weight_decay: AdamW's.
+    categorical: The names of a frame's columns that are categories although they hold numbers, such as postcodes.
+    max_categories: A column with more categories keeps only its commonest, and the rest count as one.
+    model: A `Model` to train a copy of, in place of the members. It gets a matrix of scaled features, and gives a
+        logit for each class or a value for each standardised target.
+    random_state: A whole number makes a fit repeat exactly."""
 
 
 def _with_arguments(kind: type) -> Any:
-    kind.__doc__ = (kind.__doc__ or "").replace("Args: ...", _ARGUMENTS)
+    kind.__doc__ = inspect.cleandoc(kind.__doc__ or "").replace("Args: ...", _ARGUMENTS)
     return kind
 
 

@@ -16,7 +16,8 @@ sizes = st.sampled_from([2, 3, 7, 16, 33, 65, 200, 530])
 def test_matrix_products(seed, rows, depth, columns, turn_left, turn_right, poison):
     shapes = (rows, depth)[:: -1 if turn_left else 1], (depth, columns)[:: -1 if turn_right else 1]
     arrays = normal(seed, *shapes, poison=poison)
-    assert_all_paths_agree(lambda a, b: (a.T if turn_left else a) @ (b.T if turn_right else b), arrays, ["contract"])
+    handlers = ["contract"] if rows > 1 else []  # PyTensor may spell the product of one row in another way
+    assert_all_paths_agree(lambda a, b: (a.T if turn_left else a) @ (b.T if turn_right else b), arrays, handlers)
 
 
 @pytest.mark.parametrize("is_turned", [False, True])
