@@ -12,7 +12,7 @@ _SAME_SCRIPT = "Run the same script in every process."
 
 
 def require_same_run(trainer: TrainerBase, functions: Functions) -> None:
-    """The stores may differ if they give the same batches. So may the callbacks, if they leave the variables alike."""
+    """The callbacks may differ, if they leave the variables alike."""
     if not processes.are_several():
         return
     datasets = {"the training data": trainer.train} | {one.title: one.data for one in validation_sets(trainer.valid)}

@@ -53,10 +53,20 @@ def stream():
     return ({"x": x[start : start + 6], "y": y[start : start + 6]} for start in range(0, 72 - 6 * rank, 6))
 
 
+def halting_stream():
+    """Process 1 gets its batches in short windows, and process 0 all in one."""
+    for start in range(0, 72, 6):
+        time.sleep(0.3 * (rank == 1 and start in (6, 12)))
+        yield {"x": x[start : start + 6], "y": y[start : start + 6]}
+
+
 # Each of these ends in every process, which can then go on to the next.
 CAUGHT = {
     "whole": train,
     "stores": lambda: train(Dataset(x, y, mem_size=[None, 600][rank])),
+    "windows": lambda: train(Dataset(x, y, mem_size=[1200, 600][rank])),
+    "in order": lambda: train(shuffle=False),
+    "halting stream": lambda: train(Dataset.from_stream(halting_stream), shuffle=False),
     "rows": lambda: train(Dataset(x[rank:], y[rank:])),
     "values": lambda: train(Dataset(x, y + rank)),
     "batch_size": lambda: train(batch_size=6 + 6 * rank),

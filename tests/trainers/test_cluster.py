@@ -36,10 +36,13 @@ def printed(output):
 def test_differences_and_errors_reach_every_process(cluster):
     codes, outputs = cluster("caught", 2)
     first, second = map(printed, outputs)
-    for name in ("stores", "exception, resumed", "sigterm, resumed"):
+    for name in ("exception, resumed", "sigterm, resumed"):
         assert first[name] == second[name] == first["whole"], name
+    assert first["halting stream"] == second["halting stream"] == first["in order"]
     assert outputs[0].count("step 12, after 1 whole epochs") == 2
     for name, words in {
+        "stores": "the number of rows in the store is [72, 72] in process 0 and [6, 6] in process 1",
+        "windows": "the same mem_size= in every process",
         "rows": "the number of rows of the training data is 72 in process 0 and 71 in process 1",
         "values": "their data: the checksum of the training data is",
         "batch_size": "batch_size is 6 in process 0 and 12 in process 1",

@@ -72,10 +72,20 @@ class Batches(NamedTuple):
     def fetching(self) -> Fetching:
         return Fetching(self.own_rows, self.columns)
 
-    @property
-    def capacity(self) -> int:
-        """The most steps in one call."""
-        return 1 if len(self.rows) == 1 else max(min(_MOST_STEPS, _MOST_PLANNED_ROWS // self.rows.shape[1]), 1)
+    def capacity(self, layout: Layout) -> int:
+        """The most steps in one call. Processes share one program, however many batches a stream has given each."""
+        if len(self.rows) == 1 and layout.processes == 1:
+            return 1
+        return max(min(_MOST_STEPS, _MOST_PLANNED_ROWS // self.rows.shape[1]), 1)
+
+    def require_same_shapes(self) -> None:
+        """Processes whose programs were compiled for other shapes would wait for each other for ever."""
+        shapes = {
+            "the shape of a batch, by field,": [(self.rows.shape[1], *x.shape[1:]) for x in self.data],
+            "the number of rows in the store": [len(x) for x in self.data],
+        }
+        remedy = "Give the Dataset the same batches and the same mem_size= in every process."
+        processes.require_same("how they hold the data", shapes, remedy)
 
     def plan(self, rows: np.ndarray, turns: np.ndarray, capacity: int) -> np.ndarray:
         """One array of each step's turn and rows. It has a spare step, since each step fetches the next one's batch."""
@@ -138,7 +148,7 @@ class Loop:
     def run(self, batches: Batches, start: int, turns: np.ndarray) -> Outcome:
         """A step for each of `turns`, from the batch `start` on, or as many as one call holds."""
         outputs: list[np.ndarray] = []
-        done, left, searching = 0, min(len(turns), batches.capacity), False
+        done, left, searching = 0, min(len(turns), batches.capacity(self._layout)), False
         if self._layout.processes > 1:
             left = min(processes.meet("train" if self._finite else "score the model", left))
         while True:
@@ -176,7 +186,7 @@ class Loop:
         return self._programs[fetching]
 
     def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
-        plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity)
+        plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity(self._layout))
         count, layout = np.array(len(turns), "int32"), self._layout
         if layout.count == 1:
             return [count, plan, *values, *batches.data]
@@ -189,8 +199,7 @@ class Loop:
         try:
             if self._layout.processes > 1:
                 program.ready_for(arguments, varying)  # first, since compiling may fail in one process alone
-                shapes_by_field = [(batches.rows.shape[1], *x.shape[1:]) for x in batches.data]
-                processes.meet(f"take batches of the shapes {shapes_by_field}")
+                batches.require_same_shapes()
             state, results, finite, shapes = program(*arguments, varying=varying)
         except Untraceable as error:
             raise ValueError(
