@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: lasagne mozi deepy demo test lint pytest bench bench-gpu
+.PHONY: lasagne mozi deepy demo test test-all lint pytest bench bench-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
 test: lint pytest
+
+test-all:
+	THOROUGH=1 $(MAKE) test
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

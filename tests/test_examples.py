@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.effort import if_thorough
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 # The words before a figure that the example prints, and the range that the figure must lie in.
@@ -32,9 +34,11 @@ LEARNED = {
     "theano_logistic_regression": ("test error", 0, 10),
     "vae": ("'cost':", 0, 350),
 }
+SCRIPTS = {path.stem for path in EXAMPLES.glob("*.py")} - {"made_up", "serve_onnx"}
+SLOWEST = {"denoising_autoencoders", "draw", "gan", "seq2seq"}
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"made_up", "serve_onnx"}))
+@pytest.mark.parametrize("name", [*sorted(SCRIPTS - SLOWEST), *if_thorough(*sorted(SLOWEST))])
 def test_each_example_learns(name, run_script, monkeypatch):
     words, least, most = LEARNED[name]
     monkeypatch.syspath_prepend(EXAMPLES)  # as under `python examples/NAME.py`

@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from framework import estimators
 from framework.estimators import NetClassifier, NetRegressor
+from tests.effort import thorough
 
 SMALL = {"members": 2, "hidden": (), "epochs": 6, "learning_rate": 0.05, "random_state": 0}
 
@@ -28,6 +29,11 @@ def run_checks(estimator, word):
     return len(checks)
 
 
+def test_the_classifier_passes_the_checks_for_classifiers():
+    assert run_checks(NetClassifier(**SMALL), "classif") > 3
+
+
+@thorough
 def test_the_classifier_passes_every_check():
     assert run_checks(NetClassifier(**SMALL), "check") > 50
 

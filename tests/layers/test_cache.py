@@ -7,12 +7,13 @@ import pytest
 
 from framework import Model, Sequential, function
 from framework.layers import GRU, LSTM, Cache, MultiHeadAttention, Parallel, PositionEmbedding, Residual
+from tests.effort import if_thorough
 
 X = np.random.default_rng(0).normal(size=(3, 6, 4))
 MASK = np.array([[1, 1, 1, 1, 1, 1], [0, 0, 1, 1, 0, 1], [1, 0, 0, 0, 0, 0]])
 
 
-@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("masked", [*if_thorough(False), True])
 def test_pieces_give_the_outputs_and_gradients_of_the_whole(masked):
     twice = Residual(MultiHeadAttention(2, causal=True))
     model = Sequential(

@@ -11,6 +11,7 @@ import pytest
 from framework import Layer, Model, Sequential, costs, function, metrics
 from framework import layers as L
 from framework.engine.compile.rows import stay_apart
+from tests.effort import if_thorough
 
 LENGTHS, STEPS = (4, 7), 9
 
@@ -101,7 +102,7 @@ def test_every_layer_that_takes_a_mask_has_a_case():
     assert with_mask(exported) - {type(layer) for layer in ALONE} == {L.ZCA}  # which has a weight for each step
 
 
-@pytest.mark.parametrize("layer", ALONE + CHAINED, ids=name_of)
+@pytest.mark.parametrize("layer", ALONE + if_thorough(*CHAINED), ids=name_of)
 def test_padding_changes_no_output_gradient_or_statistic(layer):
     model, rows = Host(layer), sequences(LENGTHS)
     x, mask = T.tensor(dtype="float32", shape=(None, None, 2)), T.bmatrix()

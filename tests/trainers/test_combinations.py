@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from framework import Dataset, Model, Sequential, Trainer
@@ -15,6 +15,7 @@ from framework.costs import mse
 from framework.layers import Dense, Dropout
 from framework.optimizers import SGD, Adam
 from framework.trainers import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
+from tests.effort import examples, if_thorough
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(2, 12, 3))
@@ -89,7 +90,7 @@ OPTIMIZERS = [
 
 
 @pytest.mark.filterwarnings("ignore:.*held the best weights")
-@settings(derandomize=True, max_examples=25, deadline=None, database=None)
+@examples(25)
 @given(
     optimizer=st.sampled_from(OPTIMIZERS),
     batch_size=st.sampled_from([4, 8]),
@@ -190,7 +191,8 @@ def unfreezing_in_a_callback(model, folder, crash):
 # A second phase goes on from the first one's checkpoint with other settings, and says so, in an unbroken run too.
 @pytest.mark.filterwarnings("ignore:Since step-")
 @pytest.mark.parametrize(
-    "script", [unfreezing_between_runs, a_second_trainer, lowering_the_rate_twice, unfreezing_in_a_callback]
+    "script",
+    [unfreezing_in_a_callback, *if_thorough(unfreezing_between_runs, a_second_trainer, lowering_the_rate_twice)],
 )
 def test_a_script_that_is_cut_off_at_any_step_ends_as_an_unbroken_one(script, tmp_path):
     def outcome(folder, crash_at):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from framework import distribute
+from tests.effort import IS_THOROUGH, thorough
 
 CHILD = Path(__file__).with_name("child.py")
 
@@ -48,7 +49,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(launch, tmp_path):
     whole = result(tmp_path / "whole")
     assert 7 < len(whole["history"]["epochs"]) < 30, "early stopping must end the run, after the kills"
     options = {"checkpoint": str(tmp_path / "run"), "checkpoint_every": 2}
-    ways = ["write_bytes", "now", "replace", 0.001, "unlink", 0.004, "now", "write_bytes"]
+    ways = ["write_bytes", "now", "replace", "unlink"] + IS_THOROUGH * [0.001, 0.004, "now", "write_bytes"]
     for index, how in enumerate(ways):
         store = {"mem_size": 2000} if index % 2 else {}
         output = ended(launch("broken", kill=(5 + index % 3, how), **store, **options), -signal.SIGKILL)
@@ -78,6 +79,7 @@ def test_signals_save_and_stop_and_a_live_folder_is_refused(launch, tmp_path):
     assert_same_run(result(tmp_path / "whole"), result(tmp_path / "broken"))
 
 
+@thorough
 def test_devices_and_processes_agree_with_one_device_and_survive_a_death(launch, tmp_path):
     def pair(name, kill=(10**9, None), **options):
         with socket.socket() as probe:

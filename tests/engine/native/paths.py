@@ -6,7 +6,6 @@ import numpy as np
 import pytensor
 import pytensor.tensor as T
 import pytest
-from hypothesis import Phase, settings
 from hypothesis import strategies as st
 
 from framework import function
@@ -20,10 +19,6 @@ seeds = st.integers(0, 2**32 - 1)
 # Around the two widths of a vector, and around a tile's.
 widths = st.sampled_from([8, 9, 15, 16, 17, 24, 33, 50, 70])
 poisons = st.sampled_from([None, None, np.nan, np.inf, -np.inf])
-
-
-def examples(count):
-    return settings(derandomize=True, max_examples=count, deadline=None, database=None, phases=[Phase.generate])
 
 
 @contextmanager

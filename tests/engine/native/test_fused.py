@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from pytensor.tensor.special import softmax
 
 from framework.layers.activations import relu
+from tests.effort import examples
 from tests.engine.native import paths
-from tests.engine.native.paths import examples, normal, poisons, seeds, widths
+from tests.engine.native.paths import normal, poisons, seeds, widths
 
 HALF, EPS, ROOT_2 = np.float32(0.5), np.float32(1e-3), np.float32(np.sqrt(2))
 rows = st.sampled_from([(1,), (3,), (2, 37), (3, 5, 7), (3000,)])

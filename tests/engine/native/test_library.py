@@ -11,6 +11,7 @@ from framework.engine.native import library
 from framework.engine.native.contraction import Product, contract, run
 from framework.engine.ops.windowed.convolution import convolve
 from framework.engine.ops.windowed.pooling import max_pool
+from tests.effort import if_thorough
 from tests.engine.native import paths
 from tests.engine.native.paths import gradients_at, normal
 
@@ -31,7 +32,7 @@ def test_results_repeat_bit_for_bit_whichever_threads_do_the_work():
 
 
 @pytest.mark.filterwarnings("ignore:.*max_steps was 2")
-@pytest.mark.parametrize("build", [*paths.BUILDS[:1], None])
+@pytest.mark.parametrize("build", [*paths.BUILDS[:1], *if_thorough(None)])
 def test_a_resumed_run_is_exact_on_either_path(build, tmp_path):
     rng = np.random.default_rng(0)
     data = Dataset(rng.integers(30, size=(96, 18)), rng.integers(3, size=96))

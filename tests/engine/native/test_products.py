@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.effort import examples
 from tests.engine.native import paths
-from tests.engine.native.paths import assert_all_paths_agree, examples, normal, poisons, seeds, widths
+from tests.engine.native.paths import assert_all_paths_agree, normal, poisons, seeds, widths
 
 pytestmark = paths.needs_kernels
 sizes = st.sampled_from([2, 3, 7, 16, 33, 65, 200, 530])

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from framework.engine.ops.windowed.convolution import convolve
 from framework.engine.ops.windowed.pooling import max_pool
+from tests.effort import examples, thorough
 from tests.engine.native import paths
-from tests.engine.native.paths import assert_all_paths_agree, examples, normal, poisons, seeds, widths
+from tests.engine.native.paths import assert_all_paths_agree, normal, poisons, seeds, widths
 
 pytestmark = paths.needs_kernels
 
@@ -48,7 +49,9 @@ def test_three_by_three_convolution_with_nan_and_infinity(seed, height, width, c
     assert_all_paths_agree(lambda x, kernel: convolve(x, kernel, padding=padding), arrays, ["contract"])
 
 
-@pytest.mark.parametrize(("x", "kernel"), [((37, 14, 14, 32), (5, 5, 32, 64)), ((2, 3000, 40), (7, 40, 300))])
+@pytest.mark.parametrize(
+    ("x", "kernel"), [pytest.param((37, 14, 14, 32), (5, 5, 32, 64), marks=thorough), ((2, 3000, 40), (7, 40, 300))]
+)
 def test_a_convolution_that_is_cut_into_uneven_parts(x, kernel):
     assert_all_paths_agree(convolve, normal(0, x, kernel), ["contract"])
 
