@@ -49,7 +49,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "folder", nargs="?", type=Path, help="has a subfolder for each class; by default, some of Fashion-MNIST"
 )
-parser.add_argument("--size", type=int, default=64, help="the side that images are scaled to")
+parser.add_argument("--size", type=int, default=112, help="the side that images are scaled to")
 parser.add_argument("--epochs", type=int, default=6)
 parser.add_argument("--quick", action="store_true", help="a tiny untrained network on made-up images")
 parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for the model and the default images")
