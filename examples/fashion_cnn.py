@@ -1,6 +1,7 @@
 """Two convolutions and two dense layers on Fashion-MNIST. It writes the learning curves and the first filters."""
 
 import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,9 @@ history = trainer.run()
 print(f"Validation accuracy: {history['valid_accuracy'][-1]:.4f}")
 print(f"Test accuracy: {trainer.evaluate(test)['accuracy']:.4f}")
 
-args.out.mkdir(parents=True, exist_ok=True)
-history.plot(args.out / "fashion_cnn.png")
-tile(np.moveaxis(first.W.get_value(), -1, 0), args.out / "fashion_cnn_filters.png", columns=8, zoom=12, gap=8)
+if find_spec("matplotlib"):
+    args.out.mkdir(parents=True, exist_ok=True)
+    history.plot(args.out / "fashion_cnn.png")
+    tile(np.moveaxis(first.W.get_value(), -1, 0), args.out / "fashion_cnn_filters.png", columns=8, zoom=12, gap=8)
+else:
+    print("For pictures, pip install matplotlib.")

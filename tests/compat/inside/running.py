@@ -11,6 +11,7 @@ from theano.ifelse import ifelse
 
 from framework.compat.host import runner
 from framework.engine.run.runner import Runner
+from tests.effort import if_thorough
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 
@@ -29,7 +30,7 @@ def anywhere(request, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["cases", "surface", "programs", "idioms"])
+@pytest.mark.parametrize("name", ["programs", "idioms", *if_thorough("cases", "surface")])
 def test_numpy_gives_the_results_that_were_recorded_from_theano(name, monkeypatch):
     monkeypatch.setattr(runner.TheanoRunner, "_run_on_xla", lambda self, values: None)
     monkeypatch.syspath_prepend(REFERENCE)
