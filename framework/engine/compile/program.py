@@ -34,7 +34,7 @@ if jax.__version_info__[:2] == (0, 10):
 # XLA would make one kernel of a small loop, and how its body rounds would then depend on the size of the data's store.
 # And it would drop the barriers of recomputed blocks so early that it then merged each block with its copy.
 _TRAINING_OPTIONS = {"xla_disable_hlo_passes": "small-while-loop-hoisting,cse_barrier_expander"}
-_SWITCHES = ("FRAMEWORK_ONEDNN", "FRAMEWORK_DETERMINISTIC")
+_SWITCHES = ("FRAMEWORK_KERNELS", "FRAMEWORK_DETERMINISTIC")
 
 # The executables that were asked for last, by what they compute. They refer to no model.
 recent: OrderedDict[Hashable, Future[Any]] = OrderedDict()

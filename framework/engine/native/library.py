@@ -13,7 +13,7 @@ import numpy as np
 
 from framework.engine.compile.tracing import Trace
 
-SWITCH = "FRAMEWORK_ONEDNN"
+SWITCH = "FRAMEWORK_KERNELS"
 _BUILDS = {"_avx512": 512, "_avx2": 256}  # with the bits in their vectors
 _MOST_ENTRIES = 2**31 - 1  # the kernels' offsets have 32 bits
 

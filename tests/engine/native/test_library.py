@@ -90,5 +90,5 @@ def test_without_kernels_everything_works_after_one_notice(monkeypatch, caplog):
 
 def test_a_wrong_setting_is_named(monkeypatch):
     monkeypatch.setenv(library.SWITCH, "off")
-    with pytest.raises(ValueError, match="FRAMEWORK_ONEDNN must be 0"):
+    with pytest.raises(ValueError, match="FRAMEWORK_KERNELS must be 0"):
         gradients_at(convolve, ONES)()

@@ -26,6 +26,6 @@ assert {(name, 6) for name in kernels} <= seen or not library.kernels(), seen
 
 
 def test_two_devices_train_as_one(start):
-    child = start("-c", SCRIPT, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu", FRAMEWORK_ONEDNN="1")
+    child = start("-c", SCRIPT, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu", FRAMEWORK_KERNELS="1")
     output = child.communicate(timeout=300)[0]
     assert child.returncode == 0, output

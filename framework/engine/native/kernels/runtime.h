@@ -56,7 +56,7 @@ struct Guarded<function> {
       function(std::move(arguments)...);
       return ffi::Error::Success();
     } catch (const std::exception& error) {
-      return ffi::Error::Internal(std::string("A native kernel failed (FRAMEWORK_ONEDNN=0 turns them off): ") +
+      return ffi::Error::Internal(std::string("A native kernel failed (FRAMEWORK_KERNELS=0 turns them off): ") +
                                   error.what());
     }
   }
