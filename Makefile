@@ -16,7 +16,8 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python tools/check_docstrings.py
 
 pytest: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal

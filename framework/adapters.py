@@ -11,15 +11,21 @@ import pytensor.tensor as T
 from framework._support.arguments import count, fraction, positive
 from framework._support.files import PathLike
 from framework._support.selection import select
-from framework.engine.compile.graph import shared_in
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, shared_in
 from framework.initializers import uniform
-from framework.layers import Dense, Dropout, Layer
-from framework.layers.core.freezing import frozen_variables, is_frozen
-from framework.layers.core.tree import describe, join, layers_in, own_variables
-from framework.layers.core.variables import adopt
-from framework.weights import format
-from framework.weights.assignment import assign
+from framework.layers import (
+    Dense,
+    Dropout,
+    Layer,
+    adopt,
+    describe,
+    frozen_variables,
+    is_frozen,
+    join,
+    layers_in,
+    own_variables,
+)
+from framework.weights import assign, format
 
 __all__ = ["add_adapters", "load_adapters", "merge_adapters", "save_adapters"]
 

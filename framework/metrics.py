@@ -10,11 +10,8 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.costs import targets
-from framework.costs.logits import is_squashed
-from framework.costs.targets import Aligned, Values
-from framework.engine.ops.checks import check_indices
-from framework.engine.types import Tensor
+from framework.costs import Aligned, Values, is_squashed, targets
+from framework.engine import Tensor, check_indices
 
 __all__ = [
     "EpochMetric",

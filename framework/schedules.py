@@ -14,7 +14,7 @@ import pytensor.tensor as T
 from pytensor.graph import Variable
 
 from framework._support.arguments import count, positive, real
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 
 __all__ = ["Schedule", "cosine", "exponential", "linear", "step_decay"]
 

@@ -7,8 +7,7 @@ import pytensor.tensor as pt
 from numpy.lib.array_utils import normalize_axis_tuple
 from pytensor.graph.basic import Apply
 
-from framework.engine.ops.base import XlaOp
-from framework.engine.types import Tensor
+from framework.engine import Tensor, XlaOp
 
 __all__ = ["Rebroadcast", "TensorType", "addbroadcast", "patternbroadcast", "tensor", "unbroadcast"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pytensor
 import pytensor.tensor as pt
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = ["col", "matrix", "row", "scalar", "tensor3", "tensor4", "tensor5", "tensor6", "tensor7", "vector", "wmatrix"]
 

@@ -11,8 +11,7 @@ import pytensor.tensor as pt
 
 from framework.compat.broadcasting import patternbroadcast, unbroadcast
 from framework.compat.missing import explain
-from framework.engine.ops.windowed.convolution import convolve, convolve_transposed, kernel_gradient
-from framework.engine.types import Tensor
+from framework.engine import Tensor, convolve, convolve_transposed, kernel_gradient
 
 __all__ = [
     *("bilinear_upsampling", "causal_conv1d", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights"),

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Constant, Variable
 from framework.compat import gradient
 from framework.compat.config import config
 from framework.compat.tensor import allclose_by_dtype
-from framework.engine.types import Shared
+from framework.engine import Shared
 
 _ballast: list[Any] = []
 

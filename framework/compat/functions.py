@@ -18,9 +18,8 @@ from framework.compat.host.runner import TheanoRunner
 from framework.compat.modes import NanGuardMode, get_mode
 from framework.compat.monitoring import MonitoredRunner, MonitorMode
 from framework.compat.profiling import profile_of
-from framework.engine.compile.graph import shared_in
+from framework.engine import Shared, shared_in
 from framework.engine.run import function as engine
-from framework.engine.types import Shared
 
 _UNTIMED = nullcontext()
 

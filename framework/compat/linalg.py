@@ -7,7 +7,7 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.tensor import linalg
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = ["ExtractDiag", "eigh", "matrix_dot", "qr", "solve_lower_triangular", "solve_upper_triangular"]
 

@@ -13,8 +13,7 @@ from framework.compat.host.kernels import kernel
 from framework.compat.host.program import compute
 from framework.compat.host.runner import HostGraph, owned
 from framework.compat.modes import Mode
-from framework.engine.run.runner import apply_updates
-from framework.engine.types import Shared
+from framework.engine import Shared, apply_updates
 
 Hook = Callable[[int, Apply, Any], None]
 

@@ -8,8 +8,7 @@ from pytensor.tensor import special
 
 from framework.compat.broadcasting import StandsFor
 from framework.compat.tensor import log
-from framework.engine.ops.checks import check_indices
-from framework.engine.types import Tensor
+from framework.engine import Tensor, check_indices
 
 __all__ = [
     *("binary_crossentropy", "categorical_crossentropy", "confusion_matrix", "crossentropy_categorical_1hot"),

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from framework.compat.broadcasting import addbroadcast, patternbroadcast
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
 

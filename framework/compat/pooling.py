@@ -12,8 +12,7 @@ from pytensor.tensor.exceptions import NotScalarConstantError
 
 from framework.compat.broadcasting import patternbroadcast
 from framework.compat.convolution import whole_numbers
-from framework.engine.ops.windowed.pooling import average_pool, max_pool, sum_pool
-from framework.engine.types import Tensor
+from framework.engine import Tensor, average_pool, max_pool, sum_pool
 
 __all__ = ["max_pool_2d", "max_pool_2d_same_size", "pool_2d", "pool_3d"]
 

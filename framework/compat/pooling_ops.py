@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad
 
 from framework.compat.pooling import pool, window_count, window_options
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = ["AveragePoolGrad", "DownsampleFactorMax", "DownsampleFactorMaxGrad", "MaxPoolGrad", "Pool"]
 

@@ -12,8 +12,7 @@ from pytensor.graph.op import Op
 from pytensor.raise_op import Assert
 from pytensor.scalar import upcast
 
-from framework.engine.ops import noise
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, noise
 
 _NORMAL_WITHIN_TWO = 0.9544997361036416  # erf(2 / sqrt(2))
 _TRUNCATED_STD = 0.87962566103423978  # of a standard normal that is cut at -2 and 2

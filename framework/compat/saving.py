@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from framework.compat.python2.pickles import Unpickler
-from framework.engine.types import Shared
+from framework.engine import Shared
 
 __all__ = ["dump", "load"]
 

@@ -12,7 +12,7 @@ from pytensor.scan.basic import get_updates_and_outputs
 from pytensor.scan.utils import until
 
 from framework.compat.broadcasting import patternbroadcast
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan"]
 

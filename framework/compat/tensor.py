@@ -8,7 +8,7 @@ from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.tensor.type import discrete_dtypes
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 __all__ = [
     *("argtopk", "batched_dot", "batched_tensordot", "choose", "dot", "extract_constant", "flatten", "log", "mean"),

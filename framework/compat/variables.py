@@ -13,7 +13,7 @@ from pytensor.tensor.variable import _tensor_py_operators
 
 from framework.compat.broadcasting import static_shape, with_type
 from framework.compat.functions import function
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 
 _ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
 

@@ -4,9 +4,20 @@ With a `mask` (1 for real steps) or `weights`, a cost gives `(values, weights)`,
 sum(values · weights) / sum(weights). A mask is used only where the outputs still have its time axis.
 """
 
+from framework.costs import targets as targets
+from framework.costs.class_weights import ClassWeights as ClassWeights
+from framework.costs.conversions import as_floatX as as_floatX
+from framework.costs.conversions import one_hot as one_hot
 from framework.costs.functions import binary_cross_entropy, cross_entropy, focal, gaussian_kl, hinge, huber, mae, mse
 from framework.costs.likelihoods import gaussian_nll, poisson, quantile
+from framework.costs.logits import binary_logits as binary_logits
+from framework.costs.logits import class_logits as class_logits
+from framework.costs.logits import is_squashed as is_squashed
+from framework.costs.targets import Aligned as Aligned
+from framework.costs.targets import Values as Values
+from framework.costs.targets import is_single as is_single
 
+# What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [
     "binary_cross_entropy",
     "cross_entropy",

@@ -9,7 +9,7 @@ import pytensor.tensor as T
 from framework._support.arguments import real
 from framework.costs import targets
 from framework.costs.targets import Aligned, Values
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 
 from framework._support.arguments import count
-from framework.engine.ops.checks import check_indices
-from framework.engine.types import Tensor
+from framework.engine import Tensor, check_indices
 
 __all__ = ["as_floatX", "one_hot"]
 

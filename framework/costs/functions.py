@@ -8,8 +8,7 @@ from framework._support.arguments import positive, real
 from framework.costs import targets
 from framework.costs.class_weights import summed_over_classes
 from framework.costs.targets import Values
-from framework.engine.ops.checks import check_indices
-from framework.engine.types import Tensor
+from framework.engine import Tensor, check_indices
 
 
 def cross_entropy(

@@ -11,7 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 from framework._support.arguments import real
 from framework.costs import targets
 from framework.costs.targets import Values
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 
 def quantile(

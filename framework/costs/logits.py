@@ -9,7 +9,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 _MOVES = (ViewOp, SpecifyShape, Reshape, DimShuffle, Subtensor, AdvancedSubtensor)
 _CLIPS = (Clip, ScalarMaximum, ScalarMinimum)

@@ -14,9 +14,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.costs.logits import binary_logits, class_logits
-from framework.engine.ops.base import XlaOp
-from framework.engine.ops.checks import check_indices
-from framework.engine.types import Tensor
+from framework.engine import Tensor, XlaOp, check_indices
 
 Values: TypeAlias = Tensor | tuple[Tensor, Tensor]
 

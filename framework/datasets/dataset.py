@@ -29,8 +29,7 @@ from framework.datasets.stores.online import OnlineStore
 from framework.datasets.stores.order import Epoch, Window
 from framework.datasets.stores.storage import Storage, crc32s, pieces
 from framework.datasets.tables.options import TableOptions, Target, expected_names
-from framework.engine.run.memory import place
-from framework.engine.types import Shared
+from framework.engine import Shared, place
 
 Paths = PathLike | Mapping[str, PathLike]
 

@@ -13,7 +13,7 @@ from framework._support.files import PathLike, cache_folder
 from framework.datasets.dataset import Dataset
 from framework.datasets.sources.array_files import read_idx
 from framework.datasets.sources.files import opened
-from framework.weights.pickles import read_pickle
+from framework.weights import read_pickle
 
 
 class _Published(NamedTuple):

@@ -12,9 +12,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
 
-from framework.engine.compile.graph import shared_in
-from framework.engine.compile.rewrites import simplified
-from framework.engine.compile.tracing import Trace, perform
+from framework.engine import Trace, perform, shared_in, simplified
 from framework.export.builder import Builder, Value
 
 

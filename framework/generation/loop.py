@@ -6,17 +6,11 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
-from framework.engine.ops.checks import check_indices
-from framework.engine.ops.repeat import repeat
-from framework.engine.run.runner import Runner
-from framework.engine.types import Shared
+from framework.engine import Runner, Shared, check_indices, repeat
 from framework.generation.reading import Caching, Rereading, Text
 from framework.generation.sampling import Sampler
-from framework.layers import Layer
-from framework.layers.core.nests import tensors
-from framework.layers.core.staleness import Traced
-from framework.layers.core.tree import core, describe
-from framework.model.arguments import Arguments
+from framework.layers import Layer, Traced, core_of, describe, tensors
+from framework.model import Arguments
 
 
 class SamplingLoop:
@@ -50,7 +44,7 @@ class SamplingLoop:
             others = [variable for variable in tensors(named) if not isinstance(variable, Shared)]
             self._inputs = [*prompts, steps, ends, *sampler, *others]
             outputs = [final[text.tokens], final[text.lengths]]
-            narrow, shapes_seen = model.dtype == "float32", core(model).traces.shapes_seen
+            narrow, shapes_seen = model.dtype == "float32", core_of(model).traces.shapes_seen
             self._runner = Runner(self._inputs, outputs, {}, narrow=narrow, shapes_seen=shapes_seen)
 
     def run(self, *values: Any) -> list[np.ndarray]:

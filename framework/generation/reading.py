@@ -6,19 +6,23 @@ from typing import Any, NamedTuple
 import pytensor.tensor as T
 
 from framework import layers
-from framework.costs.logits import class_logits
-from framework.engine.ops.recurrent.steps import dependents, substitute
-from framework.engine.ops.repeat import placeholder_for, repeat
-from framework.engine.types import Tensor
-from framework.layers import Cache, Layer
-from framework.layers.branches import steps_of, takes_cache, takes_mask
-from framework.layers.cache import State
-from framework.layers.core import applying
-from framework.layers.core.nests import tensors
-from framework.layers.core.passes import PassResult
-from framework.layers.core.tree import describe, layers_in
-from framework.layers.recurrent.cells import checked_state
-from framework.layers.spatial.base import OverTime
+from framework.costs import class_logits
+from framework.engine import Tensor, dependents, placeholder_for, repeat, substitute
+from framework.layers import (
+    Cache,
+    Layer,
+    OverTime,
+    PassResult,
+    State,
+    applying,
+    checked_state,
+    describe,
+    layers_in,
+    steps_of,
+    takes_cache,
+    takes_mask,
+    tensors,
+)
 from framework.model import Sequential
 
 # A prompt is read in pieces of this many tokens, so that prompts of all lengths share a program.

@@ -7,10 +7,8 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive, real
-from framework.engine.ops import noise
-from framework.engine.ops.repeat import placeholder_for, repeat
-from framework.engine.types import Tensor
-from framework.layers.core.randomness import chosen_by
+from framework.engine import Tensor, noise, placeholder_for, repeat
+from framework.layers import chosen_by
 
 
 def checked_settings(temperature: float, top_k: int | None, top_p: float | None, seed: int | None) -> list[np.ndarray]:

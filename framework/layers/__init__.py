@@ -1,14 +1,50 @@
 """The built-in layers, and `Layer` for your own."""
 
 from framework.layers.activations import Activation
+from framework.layers.activations import ActivationLike as ActivationLike
 from framework.layers.attention import MultiHeadAttention
 from framework.layers.boltzmann import RBM
+from framework.layers.branches import steps_of as steps_of
+from framework.layers.branches import takes_cache as takes_cache
+from framework.layers.branches import takes_mask as takes_mask
 from framework.layers.cache import Cache
+from framework.layers.cache import State as State
 from framework.layers.containers import Lambda, Parallel, Residual
+from framework.layers.containers import apply_branch as apply_branch
+from framework.layers.core import applying as applying
+from framework.layers.core import building as building
+from framework.layers.core import habits as habits
+from framework.layers.core import staleness as staleness
+from framework.layers.core.freezing import frozen_layers as frozen_layers
+from framework.layers.core.freezing import frozen_variables as frozen_variables
+from framework.layers.core.freezing import is_frozen as is_frozen
 from framework.layers.core.layer import Layer
+from framework.layers.core.nests import map_tensors as map_tensors
+from framework.layers.core.nests import shapes_of as shapes_of
+from framework.layers.core.nests import tensors as tensors
+from framework.layers.core.passes import Pass as Pass
+from framework.layers.core.passes import PassResult as PassResult
+from framework.layers.core.passes import current as current
+from framework.layers.core.randomness import chosen_by as chosen_by
+from framework.layers.core.randomness import named_keys as named_keys
 from framework.layers.core.recomputing import recomputed
+from framework.layers.core.staleness import Traced as Traced
+from framework.layers.core.tree import attributes as attributes
+from framework.layers.core.tree import core_of as core_of
+from framework.layers.core.tree import describe as describe
+from framework.layers.core.tree import is_param as is_param
+from framework.layers.core.tree import join as join
+from framework.layers.core.tree import layers_in as layers_in
+from framework.layers.core.tree import needs_build as needs_build
+from framework.layers.core.tree import own_dtype as own_dtype
+from framework.layers.core.tree import own_seed as own_seed
+from framework.layers.core.tree import own_variables as own_variables
+from framework.layers.core.tree import params_in as params_in
+from framework.layers.core.tree import variables_in as variables_in
+from framework.layers.core.variables import adopt as adopt
 from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
+from framework.layers.dense import Init as Init
 from framework.layers.embedding import Embedding
 from framework.layers.group_normalization import GroupNorm, RMSNorm
 from framework.layers.members import MemberDense
@@ -17,11 +53,19 @@ from framework.layers.normalization import BatchNorm, LayerNorm
 from framework.layers.positions import PositionEmbedding
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
+from framework.layers.preparation.fitted import Fitted as Fitted
+from framework.layers.preparation.fitted import applications as applications
+from framework.layers.preparation.fitted import dataset_batches as dataset_batches
+from framework.layers.preparation.fitted import rows_per_batch as rows_per_batch
+from framework.layers.preparation.moments import Moments as Moments
+from framework.layers.preparation.precision import warn_if_collapsed as warn_if_collapsed
 from framework.layers.preparation.quantiles import PiecewiseLinear, RobustScale
 from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
 from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell
+from framework.layers.recurrent.cells import checked_state as checked_state
 from framework.layers.recurrent.layers import GRU, LSTM, RNN, Bidirectional, Recurrent
 from framework.layers.reshaping import Flatten, Reshape
+from framework.layers.spatial.base import OverTime as OverTime
 from framework.layers.spatial.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
 from framework.layers.spatial.pooling import (
     AveragePool1D,
@@ -35,6 +79,7 @@ from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, 
 from framework.layers.spatial.volumes import AveragePool3D, Conv3D, MaxPool3D
 from framework.layers.units import Highway, Maxout, PReLU
 
+# What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [
     "GRU",
     "LSTM",

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import pytensor.tensor as T
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.core.layer import Layer
 
 __all__ = ["elu", "gelu", "gelu_tanh", "leaky_relu", "linear", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]

@@ -11,10 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine.ops.buffers import Zeros, write_at
-from framework.engine.ops.checks import check_indices
-from framework.engine.ops.recurrent.recurrence import where_real
-from framework.engine.types import Tensor
+from framework.engine import Tensor, Zeros, check_indices, where_real, write_at
 from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe

@@ -7,7 +7,7 @@ import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
 from framework._support.arguments import count, fraction, real
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import normal
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, needs_build

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pytensor.tensor as T
 from pytensor.graph.basic import equal_computations
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.cache import Cache
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in

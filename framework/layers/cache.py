@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 

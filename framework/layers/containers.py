@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import pytensor.tensor as T
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.branches import (
     Branch,

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import Initializer, glorot_uniform
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer

@@ -3,9 +3,7 @@
 from types import SimpleNamespace
 
 from framework._support.arguments import count
-from framework.engine.ops.checks import check_indices
-from framework.engine.ops.recurrent.recurrence import where_real
-from framework.engine.types import Tensor
+from framework.engine import Tensor, check_indices, where_real
 from framework.initializers import normal
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe

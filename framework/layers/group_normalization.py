@@ -5,8 +5,7 @@ from math import prod
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.ops.windowed.convolution import sizes_of
-from framework.engine.types import Tensor
+from framework.engine import Tensor, sizes_of
 from framework.layers.activations import ActivationLike
 from framework.layers.core.tree import describe
 from framework.layers.dense import Init

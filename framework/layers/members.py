@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import Initializer
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer

@@ -6,7 +6,7 @@ import pytensor.tensor as T
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from framework._support.arguments import fraction, real
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.inputs import floating
 

@@ -6,7 +6,7 @@ import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import normal
 from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer

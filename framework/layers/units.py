@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer
 from framework.layers.dense import GLOROT, Dense, Init

@@ -1,6 +1,12 @@
 """`Model`, `Sequential` and `Ensemble`: layers that can build, predict, save and load."""
 
+from framework.model import fields as fields
+from framework.model import saving as saving
+from framework.model.arguments import Arguments as Arguments
 from framework.model.ensemble import Ensemble
+from framework.model.fitting import fit_layers as fit_layers
 from framework.model.model import Model, Sequential
+from framework.model.model import trained_method as trained_method
 
+# What users import. The names above that are not listed here are for the library's other packages.
 __all__ = ["Ensemble", "Model", "Sequential"]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.model import fields
 
 

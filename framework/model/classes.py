@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.costs.logits import binary_logits, class_logits
-from framework.costs.targets import is_single
-from framework.engine.types import Tensor
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe
+from framework.costs import binary_logits, class_logits, is_single
+from framework.engine import Tensor
+from framework.layers import Layer, describe
 
 
 def names_of(model: Layer) -> np.ndarray | None:

@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 import pytensor.tensor as T
 
-from framework.costs.logits import binary_logits, class_logits
-from framework.costs.targets import is_single
-from framework.datasets.schema import check_schema
-from framework.engine.types import Tensor
-from framework.layers.core.nests import map_tensors, shapes_of, tensors
+from framework.costs import binary_logits, class_logits, is_single
+from framework.datasets import check_schema
+from framework.engine import Tensor
+from framework.layers import map_tensors, shapes_of, tensors
 from framework.model.model import Model
 
 _AVERAGES = ("outputs", "probabilities")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 
 def wanted(function: Callable[..., Any], fields: Collection[str], *, skip: int = 0) -> list[str]:

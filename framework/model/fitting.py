@@ -7,14 +7,20 @@ import numpy as np
 from pytensor.graph.traversal import graph_inputs
 
 from framework.datasets import Dataset
-from framework.engine.run.function import function
-from framework.engine.types import Tensor
-from framework.layers.core import applying
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe, layers_in, needs_build
-from framework.layers.preparation.fitted import Fitted, applications, dataset_batches, rows_per_batch
-from framework.layers.preparation.moments import Moments
-from framework.layers.preparation.precision import warn_if_collapsed
+from framework.engine import Tensor, function
+from framework.layers import (
+    Fitted,
+    Layer,
+    Moments,
+    applications,
+    applying,
+    dataset_batches,
+    describe,
+    layers_in,
+    needs_build,
+    rows_per_batch,
+    warn_if_collapsed,
+)
 from framework.model import fields
 
 _Application = tuple[Fitted, Tensor, Tensor | None]

@@ -10,15 +10,9 @@ import numpy as np
 from framework._support.arguments import count
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.datasets import Dataset
-from framework.datasets.schema import updated
-from framework.engine.types import Tensor
-from framework.layers.cache import Cache
-from framework.layers.containers import apply_branch
-from framework.layers.core.layer import Layer
-from framework.layers.core.passes import current
-from framework.layers.core.tree import core, describe
-from framework.layers.core.variables import adopt
+from framework.datasets import Dataset, updated
+from framework.engine import Tensor
+from framework.layers import Cache, Layer, adopt, apply_branch, core_of, current, describe
 from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
@@ -164,7 +158,7 @@ class Model(Layer):
         # For one row, Python is most of the time. So a call like an earlier one skips the checks of its arguments.
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
             kind = x.ndim, x.shape[1:], x.dtype, batch_size, training, layer, method
-            shortcut = core(self).traces.shortcuts.get(kind)
+            shortcut = core_of(self).traces.shortcuts.get(kind)
             if shortcut and (output := shortcut(x)) is not None:
                 return output
         return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))

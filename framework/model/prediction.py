@@ -9,22 +9,22 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.datasets import Dataset
-from framework.datasets.schema import check_schema, in_training_order
-from framework.engine.compile import rows
-from framework.engine.compile.graph import BUILDING, with_default_updates
-from framework.engine.ops.checks import BadIndexError
-from framework.engine.ops.noise import is_key
-from framework.engine.run.printing import TOKEN
-from framework.engine.run.runner import Runner
-from framework.engine.types import Shared, Tensor
-from framework.layers.core import applying
-from framework.layers.core.layer import Layer
-from framework.layers.core.nests import map_tensors, tensors
-from framework.layers.core.passes import PassResult
-from framework.layers.core.staleness import Traced
-from framework.layers.core.tree import core, describe, layers_in, variables_in
-from framework.layers.preparation.fitted import dataset_batches
+from framework.datasets import Dataset, check_schema, in_training_order
+from framework.engine import BUILDING, TOKEN, Runner, Shared, Tensor, is_key, rows, with_default_updates
+from framework.errors import BadIndexError
+from framework.layers import (
+    Layer,
+    PassResult,
+    Traced,
+    applying,
+    core_of,
+    dataset_batches,
+    describe,
+    layers_in,
+    map_tensors,
+    tensors,
+    variables_in,
+)
 from framework.model import classes, tables
 from framework.model.arguments import Arguments
 
@@ -65,7 +65,7 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
     is_as_given = is_plain and len(arguments.arrays) == 1 and arguments.arrays[0] is inputs[0]
     if is_as_given and not request.probabilities:
         x, options = inputs[0], (request.batch_size, request.training, request.layer, request.method)
-        core(model).traces.shortcuts[x.ndim, x.shape[1:], x.dtype, *options] = partial(predictor.repeat, batch_size)
+        core_of(model).traces.shortcuts[x.ndim, x.shape[1:], x.dtype, *options] = partial(predictor.repeat, batch_size)
     return predictor.joined(batches)
 
 
@@ -90,7 +90,7 @@ def parts(
 
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
-    predictors = core(model).traces.predictors
+    predictors = core_of(model).traces.predictors
     key = (request.method, request.training, request.layer, request.probabilities, arguments.signature)
     if key not in predictors or not predictors[key].traced.is_current():
         with BUILDING:
@@ -104,7 +104,7 @@ class Predictor:
     """One method of a model, for one signature of arguments."""
 
     def __init__(self, model: Layer, arguments: Arguments, request: Request, *, is_first: bool) -> None:
-        self.traced, self._updating = Traced(model), core(model).traces.updating
+        self.traced, self._updating = Traced(model), core_of(model).traces.updating
         with self.traced.tracing(is_first=is_first):
             args, kwargs = arguments.symbolic()
             result = applying.trace(model, request.method, args, kwargs, training=request.training, learning=False)
@@ -116,7 +116,7 @@ class Predictor:
                 raise TypeError(f"{describe(model)}.{request.method} gave {self._nest!r}, in which there is no tensor.")
             self._inputs = [variable for variable in tensors([args, kwargs]) if not isinstance(variable, Shared)]
             self._updates = _updates(model, result, self._outputs, request.training)
-            narrow, shapes_seen = model.dtype == "float32", core(model).traces.shapes_seen
+            narrow, shapes_seen = model.dtype == "float32", core_of(model).traces.shapes_seen
             self._runner = Runner(self._inputs, self._outputs, self._updates, narrow=narrow, shapes_seen=shapes_seen)
         self._dtypes = [np.dtype(variable.dtype) for variable in self._inputs]
 

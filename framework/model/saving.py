@@ -9,20 +9,27 @@ import numpy as np
 
 from framework._support.files import PathLike
 from framework._support.selection import matching
-from framework.layers.core import applying, building
-from framework.layers.core.layer import Layer
-from framework.layers.core.passes import Pass
-from framework.layers.core.tree import core, describe, layers_in, needs_build, own_dtype, variables_in
-from framework.layers.core.variables import adopt
-from framework.weights import format
-from framework.weights.assignment import LoadReport, assign, compare
+from framework.layers import (
+    Layer,
+    Pass,
+    adopt,
+    applying,
+    building,
+    core_of,
+    describe,
+    layers_in,
+    needs_build,
+    own_dtype,
+    variables_in,
+)
+from framework.weights import LoadReport, assign, compare, format
 
 # A checkpoint keeps the model's variables under this prefix.
 IN_CHECKPOINT = "model/"
 
 
 def header_of(model: Layer) -> dict[str, Any]:
-    built = [(path, core(layer)) for path, layer in layers_in(model).items() if core(layer).built_for]
+    built = [(path, core_of(layer)) for path, layer in layers_in(model).items() if core_of(layer).built_for]
     built.sort(key=lambda entry: entry[1].built_at or 0)
     return {"inputs": {path: own.built_for for path, own in built}, "schema": getattr(model, "schema", None)}
 
@@ -47,7 +54,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadRe
 
     if only and not picked(arrays):
         raise ValueError(f"{only!r} matches nothing in {path}, which holds: {', '.join(arrays)}.")
-    if core(model).built_at is None or any(map(needs_build, layers_in(model).values())):
+    if core_of(model).built_at is None or any(map(needs_build, layers_in(model).values())):
         # On a copy first, so that a file that does not fit leaves the model unbuilt.
         trial = copy.deepcopy(model)
         try:
@@ -80,12 +87,12 @@ def rebuild(model: Layer, inputs: Mapping[str, Any], schema: Any) -> None:
             if path not in layers:  # building one layer may make others
                 layers = adopt(model)
             layer = layers.get(path)
-            if layer is not None and core(layer).built_at is None:
+            if layer is not None and core_of(layer).built_at is None:
                 building.ensure_built(layer, *arguments(path))
 
     for layer in layers_in(model).values():  # a model inside it, such as an Ensemble's member, may build by the schema
         if own_dtype(layer) and (layer is model or layer.schema is None):
             layer.schema = schema
-    if "" in inputs and inputs[""].get("forward") and core(model).built_at is None:
+    if "" in inputs and inputs[""].get("forward") and core_of(model).built_at is None:
         applying.trace(model, "forward", *arguments(""), training=False, learning=False)
     applying.run_pass(model, build_rest, (), training=False, learning=False)

@@ -1,8 +1,6 @@
 """A model as a table."""
 
-from framework.layers.core.freezing import frozen_variables
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import core, layers_in, needs_build, own_variables
+from framework.layers import Layer, core_of, frozen_variables, layers_in, needs_build, own_variables
 
 
 def summarise(model: Layer) -> str:
@@ -12,7 +10,7 @@ def summarise(model: Layer) -> str:
     for path, layer in layers_in(model).items():
         own = [variable for variable in own_variables(layer) if variable in params and variable not in counted]
         counted.update(own)
-        output = "not built" if needs_build(layer) else core(layer).output_shapes
+        output = "not built" if needs_build(layer) else core_of(layer).output_shapes
         rows.append((path or "(model)", type(layer).__name__, output, f"{_size(own):,}" if own else ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"{a:<{widths[0]}}  {b:<{widths[1]}}  {c:<{widths[2]}}  {d:>{widths[3]}}".rstrip() for a, b, c, d in rows]

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from framework._support.extras import require
-from framework.datasets.schema import Schema, table_schema
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe
+from framework.datasets import Schema, table_schema
+from framework.layers import Layer, describe
 from framework.model import fields
 
 

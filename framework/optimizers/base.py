@@ -14,15 +14,13 @@ from pytensor.compile import Mode
 from pytensor.graph import Variable
 
 from framework._support.arguments import count, positive, real
-from framework.engine.compile.graph import BUILDING
-from framework.engine.run import memory
-from framework.engine.types import Shared, Tensor
+from framework.engine import BUILDING, Shared, Tensor, memory
 from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
 from framework.optimizers.rows import ReadRows, tables_in
 from framework.optimizers.state import Accumulator, Batch, Updates, summed, variable, widest_dtype
 from framework.schedules import Schedule
-from framework.weights.assignment import load_together
+from framework.weights import load_together
 
 Rate: TypeAlias = float | Callable[[Tensor], Tensor]
 State: TypeAlias = Mapping[str, Tensor]

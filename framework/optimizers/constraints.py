@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 
 
 def like(number: float, tensor: Tensor) -> Tensor:

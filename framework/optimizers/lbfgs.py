@@ -8,10 +8,7 @@ import pytensor.tensor as T
 from pytensor.tensor.random.type import RandomType
 
 from framework._support.arguments import count, real
-from framework.engine.compile.graph import shared_in
-from framework.engine.ops.noise import is_key
-from framework.engine.ops.quasi_newton import PATIENCE, Memory, iteration
-from framework.engine.types import Shared, Tensor
+from framework.engine import PATIENCE, Memory, Shared, Tensor, is_key, iteration, shared_in
 from framework.optimizers.base import Optimizer, Rate, State, Step
 from framework.optimizers.constraints import like, penalized
 from framework.optimizers.params import Amounts, Grads, Params

@@ -9,7 +9,7 @@ import pytensor.tensor as T
 from pytensor.compile import SharedVariable
 
 from framework._support.selection import compile_pattern, select
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 
 Params: TypeAlias = Sequence[Shared] | Mapping[str, Shared]
 Grads: TypeAlias = Sequence[Tensor] | Mapping[str, Tensor]

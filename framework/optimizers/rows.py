@@ -7,8 +7,7 @@ import pytensor.tensor as T
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from framework.engine.compile.patterns import added_rows, elementwise
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, added_rows, elementwise
 
 Change = Callable[[Tensor, Tensor, Mapping[str, Tensor]], tuple[Tensor, dict[str, Tensor]]]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import fraction, positive
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.optimizers.base import Optimizer, Options, Rate, State, Step
 
 

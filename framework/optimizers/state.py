@@ -9,8 +9,7 @@ import pytensor
 import pytensor.tensor as T
 from numpy.typing import ArrayLike
 
-from framework.engine.run.memory import resident
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, resident
 from framework.optimizers.constraints import like
 
 Updates: TypeAlias = list[tuple[Shared, Tensor]]

@@ -7,11 +7,19 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import normal
-from framework.layers import Dense, Dropout, Embedding, Layer, LayerNorm, MultiHeadAttention, PositionEmbedding
-from framework.layers.activations import ActivationLike
-from framework.layers.dense import Init
+from framework.layers import (
+    ActivationLike,
+    Dense,
+    Dropout,
+    Embedding,
+    Init,
+    Layer,
+    LayerNorm,
+    MultiHeadAttention,
+    PositionEmbedding,
+)
 from framework.model import Model
 from framework.pretrained.settings import Settings
 from framework.pretrained.tensors import KEY_BIAS, Tensors

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.weights.foreign import USUAL_NAMES
-from framework.weights.safetensors_files import shard_names
+from framework.weights import USUAL_NAMES, shard_names
 
 
 class ModelFiles:

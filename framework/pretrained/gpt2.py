@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from framework._support.arguments import count
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.generation import generate
 from framework.initializers import normal
 from framework.layers import (
+    ActivationLike,
     Cache,
     Dense,
     Dropout,
     Embedding,
+    Init,
     Layer,
     LayerNorm,
     MultiHeadAttention,
     PositionEmbedding,
     tied,
 )
-from framework.layers.activations import ActivationLike
-from framework.layers.dense import Init
 from framework.model import Model
 from framework.pretrained.settings import Settings
 from framework.pretrained.tensors import KEY_BIAS, Tensors

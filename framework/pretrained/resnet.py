@@ -8,7 +8,7 @@ from typing import Literal, Self
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.initializers import he_normal
 from framework.layers import (
     AveragePool2D,
@@ -19,11 +19,11 @@ from framework.layers import (
     Dropout,
     GlobalAveragePool,
     GroupNorm,
+    Init,
     Layer,
     MaxPool2D,
     Residual,
 )
-from framework.layers.dense import Init
 from framework.model import Model
 from framework.pretrained.images import ImagePreparation
 

@@ -1,10 +1,10 @@
 """The Trainer, with its objectives, history and callbacks."""
 
+from framework.errors import NotFiniteError
 from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
 from framework.trainers.callbacks.timing import TimeLimit, ValidateEvery
 from framework.trainers.callbacks.watching import EarlyStopping, KeepBest, ReduceOnPlateau
 from framework.trainers.comparison import Comparison
-from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import History
 from framework.trainers.interface import Callback
 from framework.trainers.many import run_all

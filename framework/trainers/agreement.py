@@ -1,7 +1,7 @@
 """Checking, before the first step, that all processes are about to make the same run."""
 
 from framework.datasets import Dataset
-from framework.engine.run import processes
+from framework.engine import processes
 from framework.trainers.checkpoints import contents
 from framework.trainers.compiled import Functions
 from framework.trainers.interface import TrainerBase

@@ -3,10 +3,8 @@
 import warnings
 from collections.abc import Collection
 
-from framework.engine.types import Shared
-from framework.layers import BatchNorm
-from framework.layers.core.freezing import frozen_variables
-from framework.layers.core.tree import describe, layers_in, own_variables, params_in, variables_in
+from framework.engine import Shared
+from framework.layers import BatchNorm, describe, frozen_variables, layers_in, own_variables, params_in, variables_in
 from framework.model import Model
 
 

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from framework.datasets import Dataset
-from framework.datasets.schema import check_schema
-from framework.layers.core import staleness
-from framework.layers.core.staleness import Traced
+from framework.datasets import Dataset, check_schema
+from framework.layers import Traced, staleness
 from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.interface import TrainerBase
 from framework.trainers.sample_weights import SampleWeights

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from framework.datasets.arranged import is_on_device
-from framework.engine.types import Shared
-from framework.optimizers.lbfgs import LBFGS, inputs_of_cost, repeating
+from framework.datasets import is_on_device
+from framework.engine import Shared
+from framework.optimizers import LBFGS, inputs_of_cost, repeating
 from framework.trainers.compiled import Functions
 from framework.trainers.interface import TrainerBase, optimizers_of
 from framework.trainers.validation import validation_sets

@@ -16,10 +16,8 @@ from pytensor.graph.traversal import toposort
 from pytensor.scalar import Switch
 from pytensor.tensor.elemwise import Elemwise
 
-from framework.engine.compile.graph import float_type
-from framework.engine.run.runner import Runner
-from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import core, describe, layers_in, variables_in
+from framework.engine import Runner, Shared, Tensor, float_type
+from framework.layers import core_of, describe, layers_in, variables_in
 from framework.model import Model
 from framework.trainers.pitfalls import differentiable_in
 
@@ -141,7 +139,7 @@ class Replay:
             if later is node or any(x.owner in reached for x in later.inputs):
                 reached.add(later)
                 if (layer := layers_in(self._model).get(getattr(later.tag, "layer_path", None))) is not None:  # type: ignore[arg-type]
-                    return f"the layer {describe(layer)}" if core(layer).origin.path else describe(layer)
+                    return f"the layer {describe(layer)}" if core_of(layer).origin.path else describe(layer)
         return outside
 
     def _narrowed(self, variable: Variable) -> np.ndarray:

@@ -6,8 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from framework.engine.compile.program import running_time
-from framework.engine.run import processes
+from framework.engine import processes, running_time
 
 _SECONDS_BETWEEN_LINES = 30.0
 

@@ -8,9 +8,8 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
-from framework.engine.types import Shared, Tensor
-from framework.layers.core import habits
-from framework.layers.core.nests import tensors
+from framework.engine import Shared, Tensor
+from framework.layers import habits, tensors
 from framework.metrics import EpochMetric
 from framework.model import fields
 from framework.trainers.pitfalls import refuse_crossed_rows, warn_of_padding

@@ -13,17 +13,23 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.graph.traversal import graph_inputs
 
-from framework.datasets import Dataset, Window
-from framework.datasets.arranged import is_on_device
-from framework.datasets.stores.order import JointWindow, columns_of
-from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.graph import with_default_updates, with_known
-from framework.engine.ops.checks import BadIndexError
-from framework.engine.run import memory, processes
-from framework.engine.run.devices import Layout
-from framework.engine.run.loop import Batches, Branch, Loop, Outcome
-from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import core, params_in, variables_in
+from framework.datasets import Dataset, JointWindow, Window, columns_of, is_on_device
+from framework.engine import (
+    Batches,
+    Branch,
+    Layout,
+    Loop,
+    Outcome,
+    Shared,
+    Tensor,
+    fingerprint,
+    memory,
+    processes,
+    with_default_updates,
+    with_known,
+)
+from framework.errors import BadIndexError, NotFiniteError
+from framework.layers import core_of, params_in, variables_in
 from framework.optimizers import Optimizer
 from framework.trainers import figures
 from framework.trainers.by_updates import check_updates
@@ -36,22 +42,6 @@ from framework.trainers.setup import Descent, ForwardPass
 from framework.trainers.state import Steps, Totals
 
 _REMEDIES = "If values are large, lower the learning rate or clip gradients. Else look for log(0) or sqrt(0)."
-
-
-class NotFiniteError(FloatingPointError):
-    """A training step gave NaN or infinity. It was not applied: the model holds the weights from before it.
-
-    >>> from framework import Dataset, Sequential, Trainer, costs, layers
-    >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset([[np.nan]], [0.0]), cost=costs.mse, epochs=1)
-    >>> try:
-    ...     trainer.run()
-    ... except NotFiniteError as error:
-    ...     print(error.problem)
-    At step 1, the cost is not finite. The field 'x' holds nan in row 0 of the training data: mend it.
-    """
-
-    problem = ""
-    """What was not finite, at which step, and where it arose: a row of the data, or a layer, operation and line."""
 
 
 class StepFunction:
@@ -80,7 +70,7 @@ class StepFunction:
         reached = set(graph_inputs(self._results))
         self._used = {name: variable for name, variable in self.inputs.items() if variable in reached}
         narrow, finite = self._model.dtype == "float32", isinstance(self, TrainingFunction)
-        shapes_seen = core(self._model).traces.shapes_seen
+        shapes_seen = core_of(self._model).traces.shapes_seen
         options = {"narrow": narrow, "finite": finite, "is_bfloat16": forward.is_bfloat16}
         self.loop = Loop(list(self._used.values()), self._branches, layout, shapes_seen, **options)
         self._turns = np.zeros(1, int)
@@ -145,7 +135,7 @@ class StepFunction:
         if start == 0 or self._present is None or self._present.rows is not window.rows:
             self._present = self.batches(window)
         batches = self._present
-        with core(self._model).traces.updating:
+        with core_of(self._model).traces.updating:
             outcome = self.loop.run(batches, start, self.turns(step + np.arange(min(count, len(window.rows) - start))))
         done = len(outcome.outputs)
         if start + done == len(window.rows):

@@ -9,9 +9,8 @@ from typing import Any, Literal
 
 from framework._support.files import PathLike
 from framework.datasets import Dataset
-from framework.engine.run import processes
-from framework.model import Model
-from framework.model.model import trained_method
+from framework.engine import processes
+from framework.model import Model, trained_method
 from framework.optimizers import Adam, Optimizer
 from framework.trainers.objective import Objective
 from framework.trainers.state import RunState, Stop

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from framework._support.arguments import count
 from framework._support.interrupts import Interrupts, of_the_group
-from framework.engine.compile.program import on_device
-from framework.engine.run import devices
-from framework.layers.core.tree import describe, layers_in, variables_in
+from framework.engine import devices, on_device
+from framework.layers import describe, layers_in, variables_in
 from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
 from framework.trainers.callbacks.watching import KeepBest
 from framework.trainers.display import Display

@@ -1,6 +1,6 @@
 """How many steps to ask of one call of the compiled loop."""
 
-from framework.engine.compile.program import running_time
+from framework.engine import running_time
 
 # A call lasts about this long, so that the bar moves and Ctrl-C is heard.
 _SECONDS = 0.25

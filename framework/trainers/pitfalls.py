@@ -10,13 +10,8 @@ from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
-from framework.engine.compile.graph import free_inputs, shared_in
-from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.compile.tracing import origin
-from framework.engine.types import Shared, Tensor
-from framework.layers.core.freezing import frozen_layers
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import attributes, describe
+from framework.engine import ShapeProbe, Shared, Tensor, free_inputs, origin, shared_in
+from framework.layers import Layer, attributes, describe, frozen_layers
 from framework.model import fields
 from framework.optimizers import Optimizer
 

@@ -11,10 +11,11 @@ import numpy as np
 from framework._support.arguments import count, positive
 from framework._support.files import PathLike
 from framework.datasets import Window
+from framework.errors import NotFiniteError
 from framework.optimizers import LBFGS, Optimizer
 from framework.trainers.convergence import shuffling_seed
 from framework.trainers.curves import draw_rates
-from framework.trainers.functions import NotFiniteError, TrainingFunction
+from framework.trainers.functions import TrainingFunction
 from framework.trainers.interface import TrainerBase, optimizers_of
 from framework.trainers.state import Totals
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 
 from framework._support.interrupts import Interrupts, of_the_group
 from framework.datasets import Window
-from framework.engine.run import processes
-from framework.optimizers.lbfgs import convergence
+from framework.engine import processes
+from framework.errors import NotFiniteError
+from framework.optimizers import convergence
 from framework.trainers.agreement import require_same_run
 from framework.trainers.checkpoints.resume import Checkpoints
 from framework.trainers.compiled import Functions
 from framework.trainers.convergence import Repetition, converging, shuffling_seed
 from framework.trainers.display import Display, say
-from framework.trainers.functions import NotFiniteError
 from framework.trainers.history import replace_entries
 from framework.trainers.interface import Callback, TrainerBase, optimizers_of, periods_of
 from framework.trainers.pacing import StepsPerCall

@@ -7,9 +7,9 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.graph.replace import graph_replace
 
-from framework.costs.class_weights import ClassWeights
+from framework.costs import ClassWeights
 from framework.datasets import Dataset, MemoryStore
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.trainers.pitfalls import feeding
 
 

@@ -10,20 +10,20 @@ import pytensor.tensor as T
 
 from framework._support.selection import select
 from framework.datasets import Dataset, Field
-from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.graph import shared_in
-from framework.engine.compile.rewrites import before_grad
-from framework.engine.ops.precision import in_float32
-from framework.engine.ops.recomputing import Block, recomputing
-from framework.engine.types import Shared, Tensor
-from framework.layers.core import applying
-from framework.layers.core.freezing import frozen_variables
-from framework.layers.core.nests import tensors
-from framework.layers.core.passes import PassResult
-from framework.layers.core.tree import describe, is_param, join, layers_in, needs_build
-from framework.model import Model, fields
-from framework.model.model import trained_method
-from framework.optimizers.lbfgs import LBFGS, step_with_extras
+from framework.engine import Block, Shared, Tensor, before_grad, fingerprint, in_float32, recomputing, shared_in
+from framework.layers import (
+    PassResult,
+    applying,
+    describe,
+    frozen_variables,
+    is_param,
+    join,
+    layers_in,
+    needs_build,
+    tensors,
+)
+from framework.model import Model, fields, trained_method
+from framework.optimizers import LBFGS, step_with_extras
 from framework.trainers import figures
 from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names

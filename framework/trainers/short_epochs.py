@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.datasets import Dataset
-from framework.datasets.arranged import is_on_device, rows_per_epoch
-from framework.engine.run.epochs import EpochsLoop, Part
-from framework.engine.run.loop import Outcome
-from framework.layers.core.tree import core
-from framework.optimizers.base import Optimizer, rate_after
+from framework.datasets import Dataset, is_on_device, rows_per_epoch
+from framework.engine import EpochsLoop, Outcome, Part
+from framework.layers import core_of
+from framework.optimizers import Optimizer, rate_after
 from framework.trainers.compiled import Functions
 from framework.trainers.convergence import converging, shuffling_seed
 from framework.trainers.functions import StepFunction
@@ -71,7 +69,7 @@ class ShortEpochs:
             counters = [optimizer.named_state()["steps"] for optimizer in optimizers]
             loops, flag = [function.loop for function in functions], until.named_state()["converged"] if until else None
             self._loop = (functions, fetching, until), EpochsLoop(loops, fetching, counters, flag)
-        with core(trainer.model).traces.updating:
+        with core_of(trainer.model).traces.updating:
             taken = self._loop[1].run(parts, self._capacity())
         if taken is None:
             self._wait_until = trainer.epoch + count

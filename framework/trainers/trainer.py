@@ -9,16 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from framework._support.arguments import count
-from framework.datasets import Dataset, Field, Window
-from framework.datasets.arranged import Together
-from framework.datasets.schema import check_schema, updated
-from framework.datasets.stores.order import JointWindow
-from framework.engine.run.devices import Layout
-from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import describe
-from framework.model import Model, fields
-from framework.model.fitting import fit_layers
-from framework.model.model import trained_method
+from framework.datasets import Dataset, Field, JointWindow, Together, Window, check_schema, updated
+from framework.engine import Layout, Shared, Tensor
+from framework.layers import describe
+from framework.model import Model, fields, fit_layers, trained_method
 from framework.optimizers import LBFGS, Optimizer
 from framework.trainers.agreement import require_same_data
 from framework.trainers.checkpoints.resume import Checkpoints

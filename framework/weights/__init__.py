@@ -1,8 +1,17 @@
 """Weights in files: this library's own, and those of older ones."""
 
+from framework.weights import format as format
 from framework.weights.assignment import LoadReport
 from framework.weights.assignment import assign as assign
+from framework.weights.assignment import compare as compare
+from framework.weights.assignment import load_together as load_together
+from framework.weights.assignment import mismatches as mismatches
+from framework.weights.foreign import USUAL_NAMES as USUAL_NAMES
 from framework.weights.foreign import read_arrays
+from framework.weights.format import values_of as values_of
 from framework.weights.importing import ImportReport, import_weights
+from framework.weights.pickles import read_pickle as read_pickle
+from framework.weights.safetensors_files import shard_names as shard_names
 
+# What users import. The names above that are not listed here are for the library's other packages.
 __all__ = ["ImportReport", "LoadReport", "import_weights", "read_arrays"]

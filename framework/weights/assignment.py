@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from framework.engine.types import Shared
+from framework.engine import Shared
 
 _followers: WeakKeyDictionary[Shared, WeakSet[Shared]] = WeakKeyDictionary()
 

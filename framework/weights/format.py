@@ -12,13 +12,10 @@ import safetensors
 import safetensors.numpy
 
 from framework._support.files import PathLike, replacing
-from framework.engine.types import Shared
+from framework.engine import Shared
+from framework.errors import DamagedFileError
 
 VERSIONS = {"weights": 1, "checkpoint": 2, "adapters": 1}
-
-
-class DamagedFileError(ValueError):
-    """A file is cut short, corrupt or not safetensors at all."""
 
 
 def values_of(variables: Mapping[str, Shared]) -> dict[str, np.ndarray]:

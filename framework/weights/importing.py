@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from framework._support.files import PathLike
-from framework.engine.types import Shared
+from framework.engine import Shared
 from framework.weights.assignment import LoadReport, assign, compare
 from framework.weights.foreign import read_file
 from framework.weights.keras_files import Arrays

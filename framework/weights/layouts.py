@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.engine.types import Shared
+from framework.engine import Shared
 from framework.weights.conversions import KINDS, Converted, Kind, keras_projection
 from framework.weights.foreign_layers import Part, is_no_weight, joined, keras_name, keras_parts, torch_parts
 

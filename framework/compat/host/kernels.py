@@ -21,9 +21,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from scipy.special import erfinv
 
 from framework.compat.broadcasting import Unbroadcast
-from framework.engine import internals
-from framework.engine.ops import noise
-from framework.engine.run.runner import is_dense_array
+from framework.engine import internals, is_dense_array, noise
 
 
 class Kernel(NamedTuple):

@@ -17,7 +17,7 @@ from pytensor.scan.op import Scan
 
 from framework.compat.host.kernels import Kernel, kernel
 from framework.compat.host.program import Program
-from framework.engine.compile.rewrites import corrected
+from framework.engine import corrected
 
 # `Program` reuses memory by itself, NumPy cannot run fused Ops quickly, and `numpy.dot` is BLAS already.
 _LEFT_OUT = ["cxx_only", "fusion", "inplace", "BlasOpt", "local_uint_constant_indices"]

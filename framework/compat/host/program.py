@@ -11,10 +11,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
 from framework.compat.host.kernels import Kernel, kernel
-from framework.engine import internals
-from framework.engine.compile.lazy import IfElse, branches
-from framework.engine.compile.tracing import origin
-from framework.engine.run.runner import is_dense_array
+from framework.engine import IfElse, branches, internals, is_dense_array, origin
 
 
 def always_needed(outputs: Sequence[Variable]) -> set[Apply]:

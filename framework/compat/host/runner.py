@@ -21,13 +21,21 @@ from framework.compat.host import loops
 from framework.compat.host import windows as windows
 from framework.compat.host.kernels import kernel
 from framework.compat.host.program import Program, always_needed
-from framework.engine.compile.graph import Graph, float_type
-from framework.engine.compile.lazy import IfElse, LazyTrace
-from framework.engine.compile.tracing import Trace, Untraceable
-from framework.engine.ops.base import XlaOp
-from framework.engine.ops.windowed.convolution import Convolution, InputGradient, KernelGradient
-from framework.engine.run.runner import Runner
-from framework.engine.types import Shared, Value
+from framework.engine import (
+    Convolution,
+    Graph,
+    IfElse,
+    InputGradient,
+    KernelGradient,
+    LazyTrace,
+    Runner,
+    Shared,
+    Trace,
+    Untraceable,
+    Value,
+    XlaOp,
+    float_type,
+)
 
 # Without a loop, this many shapes are compiled on sight: a full batch, a last one, and one for validation.
 _FIRST_SHAPES = 3

@@ -11,8 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from pytensor.graph.basic import Apply
 
 from framework.compat.host.kernels import Kernel, kernel
-from framework.engine.ops.windowed import convolution, pooling
-from framework.engine.windows import Windows
+from framework.engine import Windows, convolution, pooling
 
 # A batch is taken in pieces whose patches the caches hold.
 _PIECE_BYTES = 4 << 20

@@ -17,7 +17,7 @@ from typing import IO
 import numpy as np
 
 from framework._support.files import PathLike
-from framework.engine.run.devices import free_memory
+from framework.engine import free_memory
 
 _PACKINGS: dict[bytes, Callable] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open, b"BZh[1-9]1AY&SY": bz2.open}
 _MEMORY_SHARE = 0.25  # Of the free memory. Loading takes a second copy, and the model needs room too.

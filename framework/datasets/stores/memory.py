@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 
 from framework.datasets.sources.source import Batch, Field, Source, common_length, conform, field_of
 from framework.datasets.stores.order import Epoch, Window
-from framework.engine.ops.checks import check_indices
-from framework.engine.run.memory import place, read_all
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, check_indices, place, read_all
 
 
 class MemoryStore:

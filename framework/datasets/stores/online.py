@@ -18,8 +18,7 @@ from framework.datasets.sources.objects import batch_length
 from framework.datasets.sources.source import Batch, Source, allocate, piece_rows, row_bytes, row_numbers
 from framework.datasets.sources.stream import Batching, Pass, Stream
 from framework.datasets.stores.order import Epoch, Window
-from framework.engine.run.memory import place
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, place
 
 # At the worst moment four windows exist: the last, the one in training, and the next with its copy for the device.
 _WINDOWS_ALIVE = 4

@@ -12,7 +12,7 @@ from framework.datasets.sources.source import Batch, Source, Subset, piece_rows,
 from framework.datasets.sources.stream import Stream
 from framework.datasets.stores.memory import MemoryFeed, MemoryStore
 from framework.datasets.stores.online import OnlineStore
-from framework.engine.types import Shared
+from framework.engine import Shared
 
 
 @dataclass

@@ -21,6 +21,7 @@ from pytensor.tensor.extra_ops import Unique
 
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, perform, static
 from framework.engine.types import Value
+from framework.errors import SlowPathWarning
 
 _announced: set[type] = set()
 
@@ -43,10 +44,6 @@ VERIFIED: dict[str, Callable[[Any], bool]] = {
     "MatrixInverse": lambda op: True,
     "SolveTriangular": lambda op: True,
 }
-
-
-class SlowPathWarning(UserWarning):
-    """Part of a graph runs outside XLA. The results are the same."""
 
 
 @cache

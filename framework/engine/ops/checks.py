@@ -12,25 +12,7 @@ from pytensor.graph.op import Op
 from framework.engine.compile import rows
 from framework.engine.compile.tracing import Trace, lower
 from framework.engine.types import Tensor, Value
-
-
-class BadIndexError(ValueError, IndexError):
-    """A label or an index is negative, too large or not whole. `position` is where it lies in an array of `shape`."""
-
-    def __init__(
-        self, problem: str, position: tuple[int, ...] = (), shape: tuple[int, ...] = (), where: str = ""
-    ) -> None:
-        where = where or (f" in row {position[0]}" if position else "")
-        super().__init__(problem.replace("{where}", where))
-        self.problem, self.position, self.shape = problem, position, shape
-
-    def located(self, numbers: np.ndarray, source: str) -> "BadIndexError":
-        """The same error for a batch that was made of the rows with these `numbers` in `source`."""
-        if self.shape[:1] == numbers.shape:
-            where = f" in row {numbers[self.position[0]]} of {source}"
-        else:
-            where = f" in the batch of the rows {np.array2string(numbers, threshold=8, separator=', ')} of {source}"
-        return BadIndexError(self.problem, self.position, self.shape, where)
+from framework.errors import BadIndexError
 
 
 class CheckIndices(Op):

@@ -14,14 +14,12 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
+from framework.errors import ProcessError
+
 # After a failure, a process that is still running this much later is ended. The one that failed goes first, which
 # frees any that wait for it inside a collective, so that they can still save.
 _OWN_SECONDS, _OTHERS_SECONDS = 10, 20
 _GREETING_SECONDS = 5
-
-
-class ProcessError(RuntimeError):
-    """Another process of the run has failed, died or ended."""
 
 
 class Ending(NamedTuple):

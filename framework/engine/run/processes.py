@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 from framework._support.arguments import count as counted
 from framework.engine import backend, internals
 from framework.engine.run import group
+from framework.errors import ProcessError
 
 _JOINING_SECONDS = 300  # as long as JAX waits
 _MOST_NAMED = 6
@@ -123,11 +124,11 @@ def together() -> Iterator[None]:
     """An exception that ends this block in one process ends it in the others too, when they next meet."""
     try:
         yield
-    except group.ProcessError:
+    except ProcessError:
         raise
     except BaseException as error:
         if _group and isinstance(error, jax.errors.JaxRuntimeError) and (death := _group.death(seconds=1)):
-            raise group.ProcessError(death) from error
+            raise ProcessError(death) from error
         if _group:
             _group.miss(_described(error))
         raise

@@ -19,9 +19,10 @@ from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
 from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, lower
-from framework.engine.lowerings.foreign import SlowPathWarning, lower_foreign
+from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.run import memory
 from framework.engine.types import Shared, Value
+from framework.errors import SlowPathWarning
 
 _CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, MakeVector, Reshape, SpecifyShape)
 # A size that is an argument is compiled in, for this many of its values. Further ones run on the host.

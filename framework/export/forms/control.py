@@ -8,11 +8,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
-from framework.engine.lowerings.control import conditionals
-from framework.engine.ops.checks import CheckIndices
-from framework.engine.ops.noise import Noise
-from framework.engine.ops.recurrent.gated import Gated
-from framework.engine.ops.recurrent.recurrence import Recurrence
+from framework.engine import CheckIndices, Gated, Noise, Recurrence, conditionals
 from framework.export.builder import BOOL, INT64, Value
 from framework.export.translation import NoForm, Translation, form
 

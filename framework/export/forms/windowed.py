@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from pytensor.graph.basic import Apply
 
-from framework.engine.ops.windowed.convolution import Convolution, InputGradient
-from framework.engine.ops.windowed.pooling import MaxPool, Spread, SumPool
-from framework.engine.windows import Ints, Sliding
+from framework.engine import Convolution, InputGradient, Ints, MaxPool, Sliding, Spread, SumPool
 from framework.export.builder import INT64, Value
 from framework.export.translation import NoForm, Translation, form
 

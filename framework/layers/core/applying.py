@@ -5,22 +5,21 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import BUILDING, free_inputs
-from framework.engine.types import Shared, Tensor
+from framework.engine import BUILDING, Shared, Tensor, free_inputs
 from framework.layers.core import building
 from framework.layers.core.freezing import frozen_variables
 from framework.layers.core.nests import map_tensors, shapes_of, tensors
 from framework.layers.core.passes import Pass, PassResult, current, loop_error
-from framework.layers.core.tree import Node, Origin, core, describe, layers_in, needs_build, own_dtype, variables_in
+from framework.layers.core.tree import Node, Origin, core_of, describe, layers_in, needs_build, own_dtype, variables_in
 
 
 def apply(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """One call of a layer's method within a pass. The layer is built first if need be."""
     is_held, is_forward = active.path(layer) is not None, method == "forward"
     if not is_held:
-        core(layer).origin = Origin(dtype=core(active.root).origin.dtype)
+        core_of(layer).origin = Origin(dtype=core_of(active.root).origin.dtype)
     # Dividing by a size, or a NumPy constant, widens a tensor to float64. In a float32 model it goes no further.
-    narrow = core(layer).origin.dtype == "float32" and own_dtype(active.root)
+    narrow = core_of(layer).origin.dtype == "float32" and own_dtype(active.root)
 
     def in_dtype(x: Tensor) -> Tensor:
         return x.astype("float32") if narrow and x.dtype == "float64" else x
@@ -45,7 +44,7 @@ def apply(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs:
 
     output = active.call(layer, body, (args, kwargs))
     if is_forward:
-        core(layer).output_shapes = shapes_of(output)
+        core_of(layer).output_shapes = shapes_of(output)
     return output
 
 
@@ -79,8 +78,8 @@ def run_pass(root: Node, body: Callable[[Pass], Any], inputs: Any, training: boo
     if current.get() is not None:
         raise RuntimeError(f"{describe(root)} cannot be traced or run inside another forward. Call it as a layer.")
     with BUILDING:
-        dtype, layers = own_dtype(root) or core(root).origin.dtype, layers_in(root).values()
+        dtype, layers = own_dtype(root) or core_of(root).origin.dtype, layers_in(root).values()
         # Freezes choose among variables, which a first pass may have to make.
-        if any(core(layer).freezes for layer in layers) and any(map(needs_build, layers)):
+        if any(core_of(layer).freezes for layer in layers) and any(map(needs_build, layers)):
             Pass(root, training, learning).run(body, inputs, dtype)
         return Pass(root, training, learning, frozen_variables(root)).run(body, inputs, dtype)

@@ -6,13 +6,13 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.layers.core.tree import (
     Counter,
     Node,
     attributes,
     contents,
-    core,
+    core_of,
     describe,
     in_attributes,
     is_member,
@@ -23,7 +23,7 @@ from framework.layers.core.tree import (
 
 def ensure_built(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_forward: bool = False) -> None:
     """`for_forward` says that the arguments are those of `forward`, and not of another method."""
-    own = core(layer)
+    own = core_of(layer)
     if own.built_at is not None:
         _check_width(layer, args or tuple(kwargs.values()))
         return
@@ -75,7 +75,7 @@ def refuse_replacing(layer: Node, name: str, value: Any) -> None:
 
 def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     names = list(inspect.signature(layer.forward).parameters)
-    first = core(layer).built_for or {"args": [], "kwargs": {}}
+    first = core_of(layer).built_for or {"args": [], "kwargs": {}}
     had_one = (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask")
     if had_one and "mask" not in (*names[: len(args)], *kwargs):
         warnings.warn(
@@ -102,7 +102,7 @@ def _accepted(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
 
 def _check_width(layer: Node, args: tuple[Any, ...]) -> None:
     """A width that sized the layer's variables must not change: at best it fails obscurely, at worst it broadcasts."""
-    built_for = core(layer).built_for
+    built_for = core_of(layer).built_for
     first = [*built_for["args"], *built_for["kwargs"].values()] if built_for else []
     if not (first and args and isinstance(first[0], dict) and isinstance(args[0], Tensor)):
         return

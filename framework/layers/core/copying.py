@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import float_type
-from framework.engine.run.runner import Runner
-from framework.engine.types import Shared, Tensor
-from framework.layers.core.tree import Node, core, describe, variables_in
+from framework.engine import Runner, Shared, Tensor, float_type
+from framework.layers.core.tree import Node, core_of, describe, variables_in
 
 Pairs = tuple[tuple[Shared, Shared], ...]
 
@@ -41,9 +39,9 @@ def blended(own: Tensor, other: Tensor, share: Any) -> Tensor:
 
 def blend_now(target: Node, pairs: Pairs, share: float) -> None:
     """One compiled call, which is kept for the next time."""
-    traces = core(target).traces
+    traces = core_of(target).traces
     if traces.blend is None or traces.blend[0] != pairs:
-        with float_type(core(target).origin.dtype):
+        with float_type(core_of(target).origin.dtype):
             symbolic = T.dscalar("share")
             updates = {own: blended(own, other, symbolic) for own, other in pairs}
             traces.blend = pairs, Runner([symbolic], [], updates)

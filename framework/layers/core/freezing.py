@@ -3,8 +3,8 @@
 from typing import Any
 
 from framework._support.selection import select
-from framework.engine.types import Shared
-from framework.layers.core.tree import Node, core, describe, is_param, layers_in, own_variables, variables_in
+from framework.engine import Shared
+from framework.layers.core.tree import Node, core_of, describe, is_param, layers_in, own_variables, variables_in
 
 
 def frozen_variables(root: Node) -> set[Shared]:
@@ -17,12 +17,12 @@ def frozen_variables(root: Node) -> set[Shared]:
 
 def _state_beside(root: Node, params: set[Shared]) -> set[Shared]:
     """The state of the layers that own one of these params: once a layer trains again, its statistics move again."""
-    owners = [layer for layer in layers_in(root).values() if not params.isdisjoint(core(layer).params)]
+    owners = [layer for layer in layers_in(root).values() if not params.isdisjoint(core_of(layer).params)]
     return {variable for layer in owners for variable in _own_state(layer)}
 
 
 def _own_state(layer: Node) -> set[Shared]:
-    return {variable for variable in own_variables(layer) if not is_param(variable)} - set(core(layer).params)
+    return {variable for variable in own_variables(layer) if not is_param(variable)} - set(core_of(layer).params)
 
 
 def frozen_layers(root: Node) -> list[Node]:
@@ -39,7 +39,7 @@ def frozen_layers(root: Node) -> list[Node]:
 
 def _rules(root: Node) -> list[tuple[Node, Any, bool]]:
     """Each call of `freeze` and `unfreeze` in the tree, in the order in which they were made."""
-    rules = [(*rule, layer) for layer in layers_in(root).values() for rule in core(layer).freezes]
+    rules = [(*rule, layer) for layer in layers_in(root).values() for rule in core_of(layer).freezes]
     return [(layer, choice, freeze) for _, choice, freeze, layer in sorted(rules, key=lambda rule: rule[0])]
 
 
@@ -55,5 +55,5 @@ def chosen_variables(layer: Node, choice: Any) -> set[Shared]:
 
 def is_frozen(layer: Node, frozen: set[Shared]) -> bool:
     """A layer is frozen when all of its own params are, or all of its state: what it holds still, it must also use."""
-    groups = [set(core(layer).params), _own_state(layer), set(own_variables(layer))]
+    groups = [set(core_of(layer).params), _own_state(layer), set(own_variables(layer))]
     return any(group and group <= frozen for group in groups)

@@ -21,8 +21,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import BUILDING, free_inputs
-from framework.engine.types import Shared, Tensor
+from framework.engine import BUILDING, Shared, Tensor, free_inputs
 
 _LIBRARIES = {"framework", "pytensor", "numpy", "scipy", "jax", *sys.stdlib_module_names}
 # These use only a tensor's own attributes, methods and indexing.

@@ -9,13 +9,13 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import real
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.core import applying, building, copying, freezing, habits, passes, staleness, tree, variables
 from framework.layers.core.nests import tensors
 from framework.layers.core.passes import Pass, PassResult
 from framework.layers.core.randomness import Rng
-from framework.layers.core.tree import PER_PASS, Core, Node, attributes, core, describe
+from framework.layers.core.tree import PER_PASS, Core, Node, attributes, core_of, describe
 
 
 class _Gathered(list[Any]):
@@ -57,7 +57,7 @@ class _Children:
 class _Assembled(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
-        core(layer).assembling = False
+        core_of(layer).assembling = False
         building.refuse_early_updates(layer, "__init__")
         if tree.own_dtype(layer):
             variables.adopt(layer, outermost=True)
@@ -106,7 +106,7 @@ class Layer(Node, metaclass=_Assembled):
         if active is not None and name in PER_PASS:
             setattr(active.state_of(self), name, value)
             return
-        if active is not None and name in attributes(self) and not core(self).assembling:
+        if active is not None and name in attributes(self) and not core_of(self).assembling:
             building.refuse_replacing(self, name, value)
         super().__setattr__(name, value)
 
@@ -122,7 +122,7 @@ class Layer(Node, metaclass=_Assembled):
                     error.args = (f"{type(self).__name__} has no attribute {name!r}. {habits.OF_MODELS[name]}",)
                 raise
             reads = staleness.reads.get()
-            if reads is not None and not core(self).assembling:
+            if reads is not None and not core_of(self).assembling:
                 reads[id(self)], reads[id(value)] = self, value
             return value
 
@@ -212,8 +212,8 @@ class Layer(Node, metaclass=_Assembled):
         active = passes.current.get()
         if active is None or not isinstance(share, Tensor):
             share = real(share, "copy_weights: share", least=0, most=1)
-        is_new = active is None and core(self).built_at is None
-        if is_new and (first := core(source).built_for) and first["forward"]:
+        is_new = active is None and core_of(self).built_at is None
+        if is_new and (first := core_of(source).built_for) and first["forward"]:
             named = {name: building.decode(value) for name, value in first["kwargs"].items()}
             self.trace(*building.decode(first["args"]), **named)
         source._require_built()
@@ -261,7 +261,7 @@ class Layer(Node, metaclass=_Assembled):
 
     def _variable(self, shape: int | Sequence[int | None], init: Any, dtype: str) -> Any:
         sizes, active = variables.checked_shape(self, shape), passes.current.get()
-        if active is not None and not core(self).assembling:
+        if active is not None and not core_of(self).assembling:
             raise RuntimeError(
                 f"{describe(self)} makes a variable in forward, which runs for each graph. Do it in build()."
             )
@@ -277,13 +277,13 @@ class Layer(Node, metaclass=_Assembled):
     def _list_param(self, param: Any) -> None:
         if not (isinstance(param, Shared) and getattr(param, "dtype", "").startswith("float")):
             raise TypeError(f"A param of {describe(self)} must be a shared variable of floats, not {param!r}.")
-        if param not in core(self).params:
-            core(self).params.append(param)
+        if param not in core_of(self).params:
+            core_of(self).params.append(param)
 
     @property
     def params(self) -> list[Shared]:
         """The params of this layer and those below it. List a hand-made shared variable here to have it trained."""
-        if core(self).assembling:
+        if core_of(self).assembling:
             return _Gathered(tree.params_in(self).values(), self._list_param)
         return _Gathered(self.named_params().values(), self._list_param)
 
@@ -292,7 +292,7 @@ class Layer(Node, metaclass=_Assembled):
         if isinstance(params, Tensor | dict):
             raise TypeError(f"{describe(self)}.params takes a list of shared variables, not {params!r}.")
         params = list(params)
-        core(self).params[:] = [param for param in core(self).params if param in core(self).made]
+        core_of(self).params[:] = [param for param in core_of(self).params if param in core_of(self).made]
         for param in params:
             self._list_param(param)
 
@@ -320,8 +320,8 @@ class Layer(Node, metaclass=_Assembled):
         layers = tree.layers_in(self).values()
         waiting = [layer for layer in layers if tree.needs_build(layer)]
         # A layer that a pass has gone by, such as a decoder that only another method calls, holds nothing up.
-        gone_by = all(core(layer).passed and layer is not self for layer in waiting)
-        if waiting and not (gone_by and any(core(layer).built_at for layer in layers)):
+        gone_by = all(core_of(layer).passed and layer is not self for layer in waiting)
+        if waiting and not (gone_by and any(core_of(layer).built_at for layer in layers)):
             raise RuntimeError(
                 f"{describe(self)} is not built yet, so its params do not exist: their sizes come from its input. "
                 "Call model.build(example) first. Where params are chosen, pass the layer itself or a pattern."
@@ -357,13 +357,13 @@ class Layer(Node, metaclass=_Assembled):
         choice = self if choice is None else choice
         if not any(map(tree.needs_build, tree.layers_in(self).values())):
             freezing.chosen_variables(self, choice)  # so that a mistake shows now
-        core(self).freezes.append((tree.Counter.next(), choice, frozen))
+        core_of(self).freezes.append((tree.Counter.next(), choice, frozen))
         return self
 
     @property
     def dtype(self) -> str:
         """The dtype of the outermost model."""
-        return core(self).origin.dtype
+        return core_of(self).origin.dtype
 
     @dtype.setter
     def dtype(self, value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytensor.graph.basic import Variable
 
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 
 
 def tensors(value: Any) -> list[Variable]:

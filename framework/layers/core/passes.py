@@ -11,17 +11,22 @@ import pytensor.tensor as T
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
-from framework.engine import internals
-from framework.engine.compile.graph import float_type, free_inputs
-from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.ops.noise import advance
-from framework.engine.ops.recomputing import Block
-from framework.engine.run.printing import TOKEN, printed
-from framework.engine.types import Shared, Tensor
+from framework.engine import (
+    TOKEN,
+    Block,
+    ShapeProbe,
+    Shared,
+    Tensor,
+    advance,
+    float_type,
+    free_inputs,
+    internals,
+    printed,
+)
 from framework.layers.core import habits
 from framework.layers.core.freezing import is_frozen
 from framework.layers.core.nests import map_tensors, tensors
-from framework.layers.core.tree import Node, attributes, core, describe, join, own_variables
+from framework.layers.core.tree import Node, attributes, core_of, describe, join, own_variables
 from framework.layers.core.variables import adopt
 
 current: ContextVar["Pass | None"] = ContextVar("current", default=None)
@@ -96,7 +101,7 @@ class Pass:
                 output = body(self)
                 for state in list(self._layers.values()):
                     self._gather(state.layer)
-                    core(state.layer).passed = True
+                    core_of(state.layer).passed = True
                 return self._result(inputs, output)
         finally:
             current.reset(token)
@@ -132,7 +137,7 @@ class Pass:
         finally:
             self._stack.pop()
         self._calls.append(call)
-        if core(layer).switches.get("recomputed"):
+        if core_of(layer).switches.get("recomputed"):
             self._recomputed.append(Block(call.arguments, tensors(call.output)))
         return call.output
 

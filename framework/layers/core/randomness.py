@@ -5,11 +5,9 @@ from typing import Any
 
 import pytensor.tensor as T
 
-from framework.engine.ops import noise
-from framework.engine.run.memory import resident
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, noise, resident
 from framework.layers.core import passes
-from framework.layers.core.tree import Node, core, describe, join, layers_in
+from framework.layers.core.tree import Node, core_of, describe, join, layers_in
 
 _USES = ("training", "testing")
 
@@ -50,7 +48,7 @@ class Rng:
                 "Use it in forward, or run the method with predict(method=...) or trace(method=...)."
             )
         active.require_held(layer, "random state")
-        use, origin = "training" if active.learning else "testing", core(layer).origin
+        use, origin = "training" if active.learning else "testing", core_of(layer).origin
         key = _key(layer, use)
         _, draws_so_far = key.get_value()
         if not draws_so_far:  # so it follows the layer into whichever model holds it now
@@ -64,7 +62,7 @@ def chosen_by(uniform: Tensor, logits: Tensor) -> Tensor:
 
 
 def _key(layer: Node, use: str) -> Shared:
-    keys = core(layer).keys
+    keys = core_of(layer).keys
     if use not in keys:
         keys[use] = resident(noise.key_variable(0, f"rng.{use}"))
     return keys[use]
@@ -76,5 +74,5 @@ def named_keys(root: Node, wanted: Collection[str] = ()) -> dict[str, Shared]:
         name: _key(layer, use)
         for path, layer in layers_in(root).items()
         for use in _USES
-        if (name := join(path, "rng", use)) in wanted or use in core(layer).keys
+        if (name := join(path, "rng", use)) in wanted or use in core_of(layer).keys
     }

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import core
+from framework.layers.core.tree import core_of
 
 AnyLayer = TypeVar("AnyLayer", bound=Layer)
 
@@ -23,5 +23,5 @@ def recomputed(layer: AnyLayer, on: bool = True) -> AnyLayer:
     """
     if not isinstance(layer, Layer):
         raise TypeError(f"recomputed takes a layer, not {layer!r}. Put several layers in Sequential([...]).")
-    core(layer).switches["recomputed"] = bool(on)
+    core_of(layer).switches["recomputed"] = bool(on)
     return layer

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from framework.engine.compile.shapes_seen import ShapesSeen
-from framework.engine.ops.noise import mark_as_key
-from framework.engine.types import Shared
+from framework.engine import ShapesSeen, Shared, mark_as_key
 from framework.layers.core.snapshot import Snapshot
 
 PICKLE_VERSION = 1
@@ -124,7 +122,7 @@ def attributes(layer: Node) -> dict[str, Any]:
     return object.__getattribute__(layer, "__dict__")
 
 
-def core(layer: Node) -> Core:
+def core_of(layer: Node) -> Core:
     return object.__getattribute__(layer, "_core")
 
 
@@ -147,18 +145,18 @@ def join(*parts: str) -> str:
 
 
 def describe(layer: Node) -> str:
-    path = core(layer).origin.path
+    path = core_of(layer).origin.path
     return f"{path} ({type(layer).__name__})" if path else type(layer).__name__
 
 
 def needs_build(layer: Node) -> bool:
-    return core(layer).built_at is None and not hasattr(type(layer).build, "makes_nothing")
+    return core_of(layer).built_at is None and not hasattr(type(layer).build, "makes_nothing")
 
 
 def contents(layer: Node) -> Iterator[tuple[str, Any]]:
     """The layers, shared variables and containers that a layer holds, without entering other layers."""
     yield from in_attributes(layer, attributes(layer))
-    for kind, variables in (("params", core(layer).params), ("state", core(layer).made)):
+    for kind, variables in (("params", core_of(layer).params), ("state", core_of(layer).made)):
         for index, variable in enumerate(variables):
             yield f"{kind}.{index}", variable
 
@@ -212,7 +210,7 @@ def variables_in(root: Node) -> dict[str, Shared]:
 
 
 def params_in(root: Node) -> dict[str, Shared]:
-    listed = {param for layer in layers_in(root).values() for param in core(layer).params}
+    listed = {param for layer in layers_in(root).values() for param in core_of(layer).params}
     return {path: variable for path, variable in variables_in(root).items() if variable in listed or is_param(variable)}
 
 

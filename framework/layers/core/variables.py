@@ -10,13 +10,11 @@ import pytensor
 
 from framework._support.limits import require_memory
 from framework._support.selection import select
-from framework.engine.ops.noise import new_key
-from framework.engine.run.memory import resident
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, new_key, resident
 from framework.layers.core.tree import (
     Node,
     Origin,
-    core,
+    core_of,
     describe,
     layers_in,
     needs_build,
@@ -77,7 +75,7 @@ def check_fit(layer: Node, variable: Tensor, shape: tuple[int, ...]) -> None:
 
 
 def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
-    own = core(layer)
+    own = core_of(layer)
     # Initializers draw in float64, and the variable gets a copy in its own dtype.
     what = f"A variable of the shape {shape} in {describe(layer)}"
     require_memory(math.prod(shape) * (8 + np.dtype(dtype).itemsize), what, "Make the layer, or its input, smaller.")
@@ -90,7 +88,7 @@ def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
 
 
 def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str) -> np.ndarray:
-    origin = core(layer).origin
+    origin = core_of(layer).origin
     if callable(init):
         init = init(shape, np.random.default_rng(new_key((origin.seed, origin.path, index))))
     value = np.asarray(init)
@@ -106,7 +104,7 @@ def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str
 def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
     """Tell each layer below `root` its origin, unless it knows of a model further out. Returns the layers by path."""
     layers = layers_in(root)
-    own = core(root).origin
+    own = core_of(root).origin
     seed: int | None
     if own.path and not outermost:
         prefix, seed, dtype = own.path + ".", own.seed, own.dtype
@@ -117,15 +115,15 @@ def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
         above = next((found for start, found in seeds.items() if found is not None and path.startswith(start)), None)
         seeds[path + "."] = seed = own_seed(layer) if above is None else above
         origin = Origin(seed or 0, (prefix + path).rstrip("."), dtype)
-        if origin != core(layer).origin:
-            core(layer).origin = origin
+        if origin != core_of(layer).origin:
+            core_of(layer).origin = origin
             _redraw(layer)
     return layers
 
 
 def _redraw(layer: Node) -> None:
     """Variables made in `__init__` were drawn before the seed and the path were known."""
-    own = core(layer)
+    own = core_of(layer)
     for position, (variable, init, drawn) in enumerate(own.provisional):
         if np.array_equal(variable.get_value(borrow=True), drawn):
             value = _draw(layer, own.made.index(variable), drawn.shape, init, variable.type.dtype)

@@ -4,8 +4,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import real
-from framework.engine.types import Tensor
-from framework.engine.windows import PerAxis, per_axis
+from framework.engine import PerAxis, Tensor, per_axis
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import require_shape

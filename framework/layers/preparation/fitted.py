@@ -13,7 +13,7 @@ from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
 from framework._support.arguments import positive, real
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import floating, require_shape, with_finite_padding, without_padding

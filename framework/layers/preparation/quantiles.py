@@ -4,7 +4,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor
 from framework.layers.preparation.fitted import Fitted
 from framework.layers.preparation.moments import Moments
 from framework.layers.preparation.precision import is_constant

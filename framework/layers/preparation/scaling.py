@@ -7,7 +7,7 @@ import pytensor.tensor as T
 from pytensor.graph import Variable
 
 from framework._support.arguments import positive, real
-from framework.engine.types import Tensor
+from framework.engine import Tensor
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import floating, require_shape

@@ -8,8 +8,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.ops.recurrent.gates import gru_step, lstm_step
-from framework.engine.types import Tensor
+from framework.engine import Tensor, gru_step, lstm_step
 from framework.initializers import orthogonal
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.layer import Layer

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 import pytensor.tensor as T
 
-from framework.engine.ops.recurrent.gated import gated
-from framework.engine.ops.recurrent.recurrence import recur
-from framework.engine.ops.recurrent.steps import item_of
-from framework.engine.types import Shared, Tensor
+from framework.engine import Shared, Tensor, gated, item_of, recur
 from framework.layers.activations import ActivationLike
 from framework.layers.cache import Cache, real_in
 from framework.layers.core.layer import Layer

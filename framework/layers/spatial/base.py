@@ -5,11 +5,9 @@ from collections.abc import Callable
 
 import pytensor.tensor as T
 
-from framework.engine.compile.graph import shared_in
-from framework.engine.types import Tensor
-from framework.engine.windows import Sliding, channels_last
+from framework.engine import Sliding, Tensor, channels_last, shared_in
 from framework.layers.core.layer import Layer
-from framework.layers.core.tree import core, describe, is_param
+from framework.layers.core.tree import core_of, describe, is_param
 from framework.layers.inputs import floating, real_steps, require_shape
 
 _AXES = {
@@ -26,7 +24,7 @@ class Spatial(Layer):
         """`x` as floats, if it has this layer's number of spatial axes."""
         remedy = "For a single channel, add the axis with x[..., None]." if x.ndim == self._rank + 1 else ""
         require_shape(self, x, x.ndim == self._rank + 2, _AXES[self._rank], remedy)
-        if core(self).assembling and _looks_channels_first(x):
+        if core_of(self).assembling and _looks_channels_first(x):
             warnings.warn(f"{describe(self)} gets the shape {x.type.shape}. {channels_last(self._rank)}", stacklevel=2)
         return floating(x, self.dtype)
 

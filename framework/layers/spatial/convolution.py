@@ -6,9 +6,7 @@ from types import SimpleNamespace
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine.ops.windowed.convolution import Convolution, InputGradient, convolve, sizes_of
-from framework.engine.types import Tensor
-from framework.engine.windows import Padding, PerAxis, Sliding, per_axis
+from framework.engine import Convolution, InputGradient, Padding, PerAxis, Sliding, Tensor, convolve, per_axis, sizes_of
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.tree import describe
 from framework.layers.dense import GLOROT, Init

@@ -5,10 +5,7 @@ from math import prod
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.ops.windowed.convolution import sizes_of
-from framework.engine.ops.windowed.pooling import MaxPool, SumPool, pooling_window
-from framework.engine.types import Tensor
-from framework.engine.windows import Padding, PerAxis, Sliding
+from framework.engine import MaxPool, Padding, PerAxis, Sliding, SumPool, Tensor, pooling_window, sizes_of
 from framework.layers.core.layer import Layer
 from framework.layers.inputs import floating, real_positions, require_shape
 from framework.layers.spatial.base import Spatial, Temporal

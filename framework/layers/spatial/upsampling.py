@@ -6,10 +6,7 @@ from typing import Literal
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine.ops.windowed.convolution import sizes_of
-from framework.engine.ops.windowed.pooling import Spread, pooling_window
-from framework.engine.types import Tensor
-from framework.engine.windows import PerAxis, per_axis
+from framework.engine import PerAxis, Spread, Tensor, per_axis, pooling_window, sizes_of
 from framework.layers.core.tree import describe
 from framework.layers.spatial.base import Lengthening, Spatial
 

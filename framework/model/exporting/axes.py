@@ -5,10 +5,8 @@ from collections.abc import Iterator
 
 from pytensor.graph.replace import clone_replace
 
-from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.compile.tracing import Untraceable
-from framework.engine.types import Tensor
-from framework.layers.core.nests import tensors
+from framework.engine import ShapeProbe, Tensor, Untraceable
+from framework.layers import tensors
 from framework.model.exporting.call import Call, Shapes
 
 Place = tuple[str, int]  # An input, and one of its axes.

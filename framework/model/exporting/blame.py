@@ -6,11 +6,9 @@ from typing import Any
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
-from framework.engine.compile.tracing import origin
-from framework.engine.types import Tensor
+from framework.engine import Tensor, origin
 from framework.export.translation import NoForm, form
-from framework.layers.core.layer import Layer
-from framework.layers.core.tree import describe, layers_in
+from framework.layers import Layer, describe, layers_in
 
 
 def explained(error: NoForm, model: Layer, outputs: Sequence[Tensor]) -> NotImplementedError:

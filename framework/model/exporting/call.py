@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as T
 
-from framework.datasets.schema import in_training_order
-from framework.engine.types import Shared, Tensor
-from framework.layers.core import applying, building
-from framework.layers.core.layer import Layer
-from framework.layers.core.passes import PassResult
-from framework.layers.core.tree import core, describe
+from framework.datasets import in_training_order
+from framework.engine import Shared, Tensor
+from framework.layers import Layer, PassResult, applying, building, core_of, describe
 from framework.model import fields, prediction
 from framework.model.arguments import Arguments
 
@@ -89,7 +86,7 @@ def _names(function: Callable[..., Any], positional: Mapping[str, Any]) -> list[
 
 def _made_up(model: Layer, function: Callable[..., Any], named: dict[str, Any]) -> dict[str, Any]:
     """Arguments by name, like those that the model was built for."""
-    built_for = core(model).built_for or {"args": [], "kwargs": {}, "forward": False}
+    built_for = core_of(model).built_for or {"args": [], "kwargs": {}, "forward": False}
     positional = inspect.signature(model.forward).parameters if built_for["forward"] else ()
     known = dict(zip(positional, built_for["args"], strict=False)) | built_for["kwargs"]
     required = [one.name for one in inspect.signature(function).parameters.values() if one.default is one.empty]

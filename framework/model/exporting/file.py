@@ -12,18 +12,12 @@ import pytensor.tensor as T
 
 import framework.export.forms  # noqa: F401
 from framework._support.files import PathLike, replacing
-from framework.datasets.schema import Schema
-from framework.engine.compile import rows
-from framework.engine.compile.graph import float_type, with_default_updates
-from framework.engine.ops.noise import is_key
-from framework.engine.types import Tensor
+from framework.datasets import Schema
+from framework.engine import Tensor, float_type, is_key, rows, with_default_updates
 from framework.export.builder import INT64, TEXT, Builder, Value
 from framework.export.columns import fields_from_columns
 from framework.export.translation import NoForm, Translation
-from framework.layers.core.layer import Layer
-from framework.layers.core.nests import tensors
-from framework.layers.core.passes import PassResult
-from framework.layers.core.tree import core, describe, layers_in
+from framework.layers import Layer, PassResult, core_of, describe, layers_in, tensors
 from framework.model import classes, prediction, tables
 from framework.model.exporting.axes import FreeAxes
 from framework.model.exporting.blame import explained
@@ -66,7 +60,7 @@ def _example_table(example: tuple[Any, ...], schema: Schema) -> Any:
 @contextmanager
 def _keeping_summary(model: Layer) -> Iterator[None]:
     """Each pass notes its shapes for `summary`, which should not show those that an export has tried."""
-    noted = [(core(layer), core(layer).output_shapes) for layer in layers_in(model).values()]
+    noted = [(core_of(layer), core_of(layer).output_shapes) for layer in layers_in(model).values()]
     try:
         yield
     finally:

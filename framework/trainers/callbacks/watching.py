@@ -9,8 +9,7 @@ import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
 from framework._support.files import PathLike, check_writable, set_aside
-from framework.engine.run import memory
-from framework.engine.types import Shared
+from framework.engine import Shared, memory
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History, better_direction
 from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from framework.model import Model
 from framework.trainers.checkpoints.folder import Checkpoint
-from framework.weights.format import values_of
+from framework.weights import values_of
 
 _WHAT_DIFFERS = {
     "data": "rows of the training data have changed",

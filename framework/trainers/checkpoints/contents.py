@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from framework.engine.run.printing import TOKEN
-from framework.engine.types import Shared
-from framework.layers.core.freezing import frozen_variables
-from framework.layers.core.randomness import named_keys
-from framework.layers.core.tree import attributes, layers_in, own_seed
+from framework.engine import TOKEN, Shared
+from framework.layers import attributes, frozen_variables, layers_in, named_keys, own_seed
 from framework.trainers.compiled import Functions
 from framework.trainers.figures import name_of
 from framework.trainers.interface import Callback, TrainerBase, objectives_of, optimizers_of

@@ -11,8 +11,8 @@ from typing import Any
 
 import safetensors.numpy
 
-from framework.engine.run import processes
-from framework.layers.core.tree import core
+from framework.engine import processes
+from framework.layers import core_of
 from framework.model import saving
 from framework.optimizers import Optimizer
 from framework.trainers.checkpoints import changes, contents
@@ -21,8 +21,7 @@ from framework.trainers.compiled import Functions
 from framework.trainers.display import say
 from framework.trainers.interface import TrainerBase, optimizers_of
 from framework.trainers.state import RunState, Stop
-from framework.weights.assignment import assign, mismatches
-from framework.weights.format import values_of
+from framework.weights import assign, mismatches, values_of
 
 # With one of these changed, a place within an epoch has no meaning.
 _ORDER = ("batch_size", "shuffle", "seed", "shuffling", "figures")
@@ -63,7 +62,7 @@ class Checkpoints:
             self._rates[optimizer] = (assigned if optimizer.learning_rate == left else optimizer.learning_rate), left
         for name, callback in contents.named_callbacks(trainer).items():
             contents.packed(callback.state(), f"callback/{name}", {})  # to fail now, and not at the first save
-        phase = core(trainer.model).traces.runs_ended
+        phase = core_of(trainer.model).traces.runs_ended
         script = [phase, self.settings(), contents.fingerprints(trainer, self._functions)]
         self._script = hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
 
@@ -82,7 +81,7 @@ class Checkpoints:
         self._completed = header["completed"]
         if self._script not in self._completed or self._script == header["script"]:
             return False
-        core(self._trainer.model).traces.runs_ended += 1
+        core_of(self._trainer.model).traces.runs_ended += 1
         self._restore(self._found)
         say(f"This run() had ended before {self._found.path} was saved, whose weights the model now holds.")
         return True
@@ -110,11 +109,11 @@ class Checkpoints:
     def save_last(self, is_complete: bool) -> None:
         if is_complete and self._path is not None:
             self._completed = list(dict.fromkeys([*self._completed, self._script]))
-            core(self._trainer.model).traces.runs_ended += 1
+            core_of(self._trainer.model).traces.runs_ended += 1
         for optimizer, (assigned, _) in self._rates.items():
             self._rates[optimizer] = assigned, optimizer.learning_rate
         self.save(is_last=True)
-        core(self._trainer.model).traces.ended_in = self._latest
+        core_of(self._trainer.model).traces.ended_in = self._latest
         if self._resumed_at == (self._state.step, self._state.epoch):
             say("No step was taken. To train on, raise epochs or max_steps; for a new run, use a new folder.")
 
@@ -135,7 +134,7 @@ class Checkpoints:
             yield
             return
         trainer, state, header = self._trainer, self._state, checkpoint.header
-        if core(trainer.model).traces.ended_in == checkpoint.path:
+        if core_of(trainer.model).traces.ended_in == checkpoint.path:
             changes.warn_of_lost_edits(trainer.model, checkpoint)
         saved = self._restore(checkpoint)
         restored = self._restore_optimizers(saved, header["settings"], [])

@@ -29,8 +29,8 @@ from framework.engine.compile.graph import Graph
 from framework.engine.compile.tracing import Trace, lower
 from framework.engine.lowerings import foreign
 from framework.engine.lowerings.control import conditionals
-from framework.engine.lowerings.foreign import SlowPathWarning
 from framework.engine.lowerings.scalars import FUNCTIONS
+from framework.errors import SlowPathWarning
 from framework.layers import Dense, Lambda
 from framework.optimizers import SGD
 

@@ -13,10 +13,10 @@ from pytensor.scan.utils import until
 
 from framework import function
 from framework.engine.lowerings import foreign
-from framework.engine.lowerings.foreign import SlowPathWarning
 from framework.engine.ops import noise
 from framework.engine.ops.checks import check_indices
 from framework.engine.ops.windowed.convolution import convolve
+from framework.errors import SlowPathWarning
 
 X = np.sin(np.arange(24.0) ** 1.5).reshape(6, 4)
 

@@ -1,4 +1,4 @@
-"""The sources that a pickle of release 0.1.0 may name. On opening, each turns into the one that does its job now."""
+"""The sources that a pickle of 5473ce0 may name. On opening, each turns into the one that does its job now."""
 
 from typing import Any
 

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from framework._support.arguments import count
-from framework.engine.compile.graph import BUILDING
-from framework.engine.ops.checks import BadIndexError
+from framework.engine import BUILDING
+from framework.errors import BadIndexError
 from framework.generation.loop import SamplingLoop
 from framework.generation.prompts import Prompts
 from framework.generation.reading import can_use_cache
 from framework.generation.sampling import checked_settings
-from framework.layers import Layer
-from framework.layers.core.tree import core, describe, layers_in
-from framework.model.arguments import Arguments
+from framework.layers import Layer, core_of, describe, layers_in
+from framework.model import Arguments
 
 # The shortest buffers. With a cache, spare room costs little; without one, each step reads all of it.
 _LEAST_WIDTH = {True: 128, False: 32}
@@ -96,7 +95,7 @@ def _width(model: Layer, longest: int, steps: int, least: int) -> int:
 
 
 def _loop(model: Layer, arguments: Arguments, uses_cache: bool) -> SamplingLoop:
-    loops, key = core(model).traces.predictors, (SamplingLoop, uses_cache, arguments.signature)
+    loops, key = core_of(model).traces.predictors, (SamplingLoop, uses_cache, arguments.signature)
     with BUILDING:
         earlier = loops.get(key)
         if earlier is None or not earlier.traced.is_current():

@@ -6,22 +6,24 @@ moves, or a name that leaves its module, gets a line here.
 
 import importlib
 import sys
+from collections.abc import Sequence
 from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 # The old module, and the modules that now hold its names. "framework." is left out.
 _MOVED = {
     "conversions": ["costs.conversions"],
-    "datasets.columns": ["datasets.sources.columns", "datasets.old_pickles"],
-    "datasets.images": ["datasets.old_pickles"],
+    "datasets.columns": ["datasets.sources.columns", "_migrations.datasets"],
+    "datasets.images": ["_migrations.datasets"],
     "datasets.memory_store": ["datasets.stores.memory"],
-    "datasets.objects": ["datasets.old_pickles"],
+    "datasets.objects": ["_migrations.datasets"],
     "datasets.online_store": ["datasets.stores.online"],
     "datasets.order": ["datasets.stores.order"],
     "datasets.sequences": ["datasets.sources.sequences"],
     "datasets.source": ["datasets.sources.source"],
-    "datasets.stream": ["datasets.old_pickles"],
+    "datasets.stream": ["_migrations.datasets"],
     "engine.checks": ["engine.ops.checks"],
     "engine.convolution": ["engine.ops.windowed.convolution"],
     "engine.gated": ["engine.ops.recurrent.gated"],
@@ -30,6 +32,7 @@ _MOVED = {
     "engine.random": ["engine.ops.noise"],
     "engine.recurrence": ["engine.ops.recurrent.recurrence"],
     "engine.steps": ["engine.ops.recurrent.steps"],
+    "generation.generate": ["generation.continuation"],
     "layers.augmentation": ["layers.preparation.augmentation"],
     "layers.base": ["layers.core.layer"],
     "layers.cells": ["layers.recurrent.cells"],
@@ -58,11 +61,46 @@ class _Discarded:
         pass
 
 
-def keep_old_paths() -> None:
-    """Let `pickle` find each moved name under its old path."""
-    for old, homes in _MOVED.items():
-        module = sys.modules.setdefault(f"framework.{old}", ModuleType(f"framework.{old}"))
-        vars(module)["__getattr__"] = partial(_find, old, homes)
+def find_old_paths() -> None:
+    """Let `pickle` find each moved name under its old path. No module is made or imported until it is asked for."""
+    sys.meta_path.insert(0, _Finder())
+
+
+class _Finder:
+    """Steps in for the modules of `_MOVED` alone."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not name.startswith("framework.") or name.removeprefix("framework.") not in _MOVED:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or spec.origin is None:
+            # It counts as a package, since modules that were inside it may be asked for next.
+            return ModuleSpec(name, _RemovedModule(), is_package=True)  # type: ignore[arg-type]
+        spec.loader = _RemainingModule(name, spec.origin)
+        return spec
+
+
+class _RemovedModule:
+    """Loads a module that exists no longer, with only the names that have moved from it."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        _forward_moved_names(module)
+
+
+class _RemainingModule(SourceFileLoader):
+    """Loads a module that still exists, and has lost some of its names."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _forward_moved_names(module)
+
+
+def _forward_moved_names(module: ModuleType) -> None:
+    old = module.__name__.removeprefix("framework.")
+    vars(module)["__getattr__"] = partial(_find, old, _MOVED[old])
 
 
 def _find(old: str, homes: list[str], name: str) -> Any:
@@ -70,8 +108,9 @@ def _find(old: str, homes: list[str], name: str) -> Any:
         return dict
     if name in _GONE:
         return _Discarded
-    for home in homes:
-        names = vars(importlib.import_module(f"framework.{home}"))
-        if name in names and not name.startswith("__"):
-            return names[name]
+    if not name.startswith("__"):
+        for home in homes:
+            names = vars(importlib.import_module(f"framework.{home}"))
+            if name in names:
+                return names[name]
     raise AttributeError(f"module 'framework.{old}' has no attribute {name!r}")
