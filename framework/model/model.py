@@ -224,9 +224,9 @@ class Model(Layer):
         [[6.0], [14.0]]
         """
         require("onnx", "Exporting a model")
-        from framework.model import exporting
+        from framework.model import onnx
 
-        exporting.export(self, path, example, named, exporting.Options(method, raw_columns, labels))
+        onnx.export(self, path, example, named, onnx.Options(method, raw_columns, labels))
 
     def activations(
         self, *inputs: Any, batch_size: int = 256, training: bool = False, method: str = "forward", **named: Any

@@ -9,8 +9,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from framework.engine import CheckIndices, Gated, Noise, Recurrence, conditionals
-from framework.export.builder import BOOL, INT64, Value
-from framework.export.translation import NoForm, Translation, form
+from framework.onnx.builder import BOOL, INT64, Value
+from framework.onnx.translation import NoForm, Translation, form
 
 
 @form.register(CheckAndRaise)

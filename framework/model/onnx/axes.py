@@ -7,7 +7,7 @@ from pytensor.graph.replace import clone_replace
 
 from framework.engine import ShapeProbe, Tensor, Untraceable
 from framework.layers import tensors
-from framework.model.exporting.call import Call, Shapes
+from framework.model.onnx.call import Call, Shapes
 
 Place = tuple[str, int]  # An input, and one of its axes.
 

@@ -9,14 +9,13 @@ import pytest
 from pytensor import scalar
 from scipy import special
 
-import framework.export.forms  # noqa: F401
 from framework import function
 from framework.engine.lowerings.control import conditionals
 from framework.engine.ops.windowed.convolution import convolve, convolve_transposed
 from framework.engine.ops.windowed.pooling import average_pool, max_pool, sum_pool
-from framework.export.builder import Builder
-from framework.export.forms.scalars import FUNCTIONS
-from framework.export.translation import Translation
+from framework.onnx.builder import Builder
+from framework.onnx.forms.scalars import FUNCTIONS
+from framework.onnx.translation import Translation
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3, 4, 5)).astype("float32")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply
 
 from framework.engine import Convolution, InputGradient, Ints, MaxPool, Sliding, Spread, SumPool
-from framework.export.builder import INT64, Value
-from framework.export.translation import NoForm, Translation, form
+from framework.onnx.builder import INT64, Value
+from framework.onnx.translation import NoForm, Translation, form
 
 Margins = list[tuple[Value, Value]]
 

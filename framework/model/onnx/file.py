@@ -10,18 +10,15 @@ import numpy as np
 import onnx
 import pytensor.tensor as T
 
-import framework.export.forms  # noqa: F401
 from framework._support.files import PathLike, replacing
 from framework.datasets import Schema
 from framework.engine import Tensor, float_type, is_key, rows, with_default_updates
-from framework.export.builder import INT64, TEXT, Builder, Value
-from framework.export.columns import fields_from_columns
-from framework.export.translation import NoForm, Translation
 from framework.layers import Layer, PassResult, core_of, describe, layers_in, tensors
 from framework.model import classes, prediction, tables
-from framework.model.exporting.axes import FreeAxes
-from framework.model.exporting.blame import explained
-from framework.model.exporting.call import MOST_ROWS, Call
+from framework.model.onnx.axes import FreeAxes
+from framework.model.onnx.blame import explained
+from framework.model.onnx.call import MOST_ROWS, Call
+from framework.onnx import INT64, TEXT, Builder, NoForm, Translation, Value, check, fields_from_columns
 
 Arrays = dict[str, np.ndarray]
 
@@ -44,8 +41,6 @@ def export(model: Layer, path: PathLike, example: tuple[Any, ...], named: dict[s
         file = _File(call, options, schema)
         content = file.content()
         if importlib.util.find_spec("onnxruntime"):
-            from framework.export.checking import check
-
             check(content, file.cases(example))
     with replacing(path) as temporary:
         temporary.write_bytes(content)

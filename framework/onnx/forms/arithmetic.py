@@ -14,10 +14,10 @@ from pytensor.tensor.shape import Reshape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
-from framework.export.builder import BOOL, INT64, Value
-from framework.export.forms.scalars import FUNCTIONS, ON_BOOLEANS
-from framework.export.forms.shapes import axis_and_operands, flattened
-from framework.export.translation import NoForm, Translation, form
+from framework.onnx.builder import BOOL, INT64, Value
+from framework.onnx.forms.scalars import FUNCTIONS, ON_BOOLEANS
+from framework.onnx.forms.shapes import axis_and_operands, flattened
+from framework.onnx.translation import NoForm, Translation, form
 
 _REDUCTIONS = {scalar.Add: "Sum", scalar.Mul: "Prod", type(scalar.maximum): "Max", type(scalar.minimum): "Min"}
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from framework.export.builder import Value
+from framework.onnx.builder import Value
 
 Function = Callable[..., Value]
 

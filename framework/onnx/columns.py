@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.export.builder import INT64, TEXT, Builder, Value
+from framework.onnx.builder import INT64, TEXT, Builder, Value
 
 _SECONDS_A_DAY = 86400
 

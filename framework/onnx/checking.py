@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import onnxruntime
 
 TOLERANCE = 1e-4
 _ERRORS_ONLY = 3
@@ -13,6 +12,8 @@ Arrays = Mapping[str, np.ndarray]
 
 def check(content: bytes, cases: Iterable[tuple[Arrays, Arrays]]) -> None:
     """Each case is inputs and outputs by name. The tolerance is relative to an output's largest value, if above 1."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, 1
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

@@ -13,7 +13,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
 
 from framework.engine import Trace, perform, shared_in, simplified
-from framework.export.builder import Builder, Value
+from framework.onnx.builder import Builder, Value
 
 
 class NoForm(Exception):

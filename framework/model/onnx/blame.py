@@ -7,8 +7,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
 from framework.engine import Tensor, origin
-from framework.export.translation import NoForm, form
 from framework.layers import Layer, describe, layers_in
+from framework.onnx import NoForm, form
 
 
 def explained(error: NoForm, model: Layer, outputs: Sequence[Tensor]) -> NotImplementedError:

@@ -9,8 +9,8 @@ from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from framework.export.builder import INT64, Value
-from framework.export.translation import NoForm, Translation, form
+from framework.onnx.builder import INT64, Value
+from framework.onnx.translation import NoForm, Translation, form
 
 
 def axis_and_operands(op: Any, inputs: Sequence[Value], position: int) -> tuple[int, list[Value]]:

@@ -8,8 +8,8 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 from pytensor.tensor.basic import ExtractDiag, Nonzero
 
-from framework.export.builder import BOOL, INT64, Value
-from framework.export.translation import Translation, form
+from framework.onnx.builder import BOOL, INT64, Value
+from framework.onnx.translation import Translation, form
 
 
 def _nonzero(x: Value, ndim: int) -> list[Value]:

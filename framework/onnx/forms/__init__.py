@@ -1,5 +1,5 @@
 """The ONNX form of each Op. Importing this package registers them."""
 
-from framework.export.forms import arithmetic, control, indexing, shapes, windowed
+from framework.onnx.forms import arithmetic, control, indexing, shapes, windowed
 
 __all__ = ["arithmetic", "control", "indexing", "shapes", "windowed"]

@@ -11,7 +11,7 @@ from pytensor.graph import Apply, Op
 from framework import Dataset, Layer, Model, Sequential, Trainer
 from framework import layers as L
 from framework.costs import cross_entropy
-from framework.export.forms.scalars import FUNCTIONS
+from framework.onnx.forms.scalars import FUNCTIONS
 
 RNG = np.random.default_rng(0)
 Failure = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
