@@ -1,9 +1,6 @@
 """Datasets: from arrays and files to windows of batches on the device."""
 
-from framework.datasets.arranged import Together as Together
 from framework.datasets.arranged import by_length, together
-from framework.datasets.arranged import is_on_device as is_on_device
-from framework.datasets.arranged import rows_per_epoch as rows_per_epoch
 from framework.datasets.dataset import Dataset
 from framework.datasets.named import cifar10, fashion_mnist, mnist, pickled_splits, spirals
 from framework.datasets.schema import Schema as Schema
@@ -14,9 +11,7 @@ from framework.datasets.schema import updated as updated
 from framework.datasets.sources.source import Field
 from framework.datasets.stores.memory import MemoryStore
 from framework.datasets.stores.online import OnlineStore
-from framework.datasets.stores.order import JointWindow as JointWindow
 from framework.datasets.stores.order import Window
-from framework.datasets.stores.order import columns_of as columns_of
 
 # What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [

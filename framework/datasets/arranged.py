@@ -12,7 +12,7 @@ from framework.datasets.dataset import Dataset
 from framework.datasets.sources.sequences import Padded
 from framework.datasets.sources.source import Batch, Field, Subset, row_bytes
 from framework.datasets.stores.memory import MemoryFeed, MemoryStore
-from framework.datasets.stores.order import JointWindow, Window
+from framework.datasets.stores.order import Window
 
 _WINDOW_BYTES = 32 << 20  # of the datasets that are not in memory
 _MOST_CANDIDATES = 512  # for the ends of buckets
@@ -69,16 +69,6 @@ def by_length(data: Dataset, buckets: int = 4, *, fields: Sequence[str] | None =
     return Bucketed(data, {*named, "mask"}, _bucket_ends(_lengths(data), count(buckets, "by_length: buckets")))
 
 
-def is_on_device(data: Dataset) -> bool:
-    """Whether every window of every epoch takes its rows from the same arrays."""
-    parts = data.parts.values() if isinstance(data, Together) else [data]
-    return not isinstance(data, Bucketed) and all(isinstance(part.store, MemoryStore) for part in parts)
-
-
-def rows_per_epoch(data: Dataset, batch_size: int) -> int:
-    return data.batches(batch_size) * sum(data.widths(batch_size).values()) if isinstance(data, Together) else len(data)
-
-
 def _require_plain(data: Any, what: str) -> None:
     if not isinstance(data, Dataset):
         raise TypeError(f"{what} must be a Dataset, not {type(data).__name__}. Wrap arrays in Dataset(x, y).")
@@ -113,8 +103,19 @@ class Together(Dataset):
     def subset(self, rows: Any) -> NoReturn:
         raise TypeError("Datasets that are together share no row numbers. Pick or split each before you join them.")
 
-    def part_of(self, field: str) -> str:
-        return self._origins[field][0]
+    @property
+    def is_on_device(self) -> bool:
+        return all(part.is_on_device for part in self.parts.values())
+
+    def rows_per_epoch(self, batch_size: int) -> int:
+        return self.batches(batch_size) * sum(self.widths(batch_size).values())
+
+    def window_of(self, batch: Batch) -> Window:
+        for name, part in self.parts.items():
+            if own := {field: values for field, values in batch.items() if self._origins[field][0] == name}:
+                part.window_of(own)
+        rows = np.arange(max(map(len, batch.values())))[None]
+        return Window(batch, rows, rows, columns={field: (0, len(values)) for field, values in batch.items()})
 
     def widths(self, batch_size: int) -> dict[str, int]:
         return {name: min(self._batch_sizes.get(name, batch_size), len(part)) for name, part in self.parts.items()}
@@ -162,9 +163,7 @@ class Together(Dataset):
             columns |= {_joined(name, field): (width, width + own.rows.shape[1]) for field in own.data}
             located.append(own.rows)
             width += own.rows.shape[1]
-        window = JointWindow(data, np.hstack(located), np.hstack(list(rows.values())))
-        window.columns = columns
-        return window
+        return Window(data, np.hstack(located), np.hstack(list(rows.values())), columns=columns)
 
     def in_stored_order(self, size: int) -> Iterator[tuple[Batch, np.ndarray]]:
         """Each row of the first dataset once, beside as many rows of the others."""
@@ -191,6 +190,10 @@ class Bucketed(Dataset):
 
     def shuffling(self, batch_size: int) -> str:
         return f"within buckets of {self._ends} steps"
+
+    @property
+    def is_on_device(self) -> bool:
+        return False
 
     def fingerprint(self) -> str:
         return self._plain.fingerprint()

@@ -455,6 +455,39 @@ class Dataset:
         """
         return self.size is not None or self.storage.source.repeatable
 
+    @property
+    def is_on_device(self) -> bool:
+        """Whether every window of every epoch takes its rows from the same arrays, which stay on the device."""
+        return isinstance(self.store, MemoryStore)
+
+    @property
+    def own_batch_size(self) -> int | None:
+        """For a stream of ready batches, the rows in its first. Otherwise None: the Trainer's `batch_size` applies."""
+        source = self.storage.source
+        return source.batch_rows if isinstance(source, Stream) and not source.single else None
+
+    def rows_per_epoch(self, batch_size: int) -> int:
+        """Count the rows in an epoch. For data from `together`, those of all the datasets count, repeats too.
+
+        Args:
+            batch_size: The rows in a batch.
+        """
+        return len(self)
+
+    def window_of(self, batch: Batch) -> Window:
+        """Make a window of one batch.
+
+        Args:
+            batch: Arrays for some or all of this dataset's fields.
+        """
+        lengths = {name: len(values) if values.ndim else 0 for name, values in batch.items()}
+        if len(set(lengths.values())) > 1 or 0 in lengths.values():
+            raise ValueError(
+                f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
+            )
+        rows = np.arange(max(lengths.values()))[None]
+        return Window(batch, rows, rows)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_source" in state:  # A pickle of release 0.1.0.
             parent, static = state.pop("_parent"), state["static"]

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from framework.datasets import is_on_device
 from framework.engine import Shared
 from framework.optimizers import LBFGS, inputs_of_cost, repeating
 from framework.trainers.compiled import Functions
@@ -54,7 +53,7 @@ class Repetition:
 
     def during_call(self) -> AbstractContextManager[None]:
         trainer, optimizer = self._trainer, converging(self._trainer)
-        if optimizer is None or not is_on_device(trainer.train):
+        if optimizer is None or not trainer.train.is_on_device:
             return nullcontext()
         training = self._functions.training()
         if training is not self._training:

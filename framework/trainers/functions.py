@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.graph.traversal import graph_inputs
 
-from framework.datasets import Dataset, JointWindow, Window, columns_of, is_on_device
+from framework.datasets import Dataset, Window
 from framework.engine import (
     Batches,
     Branch,
@@ -114,12 +114,12 @@ class StepFunction:
 
     def batches(self, window: Window) -> Batches:
         data = [self.layout.data(window.data[name]) for name in self._used]
-        columns = tuple(columns_of(window, name) for name in self._used) if isinstance(window, JointWindow) else None
+        columns = tuple(map(window.columns_of, self._used)) if window.columns else None
         return Batches(data, window.rows, window.shared and self.layout.processes > 1, columns)
 
     def start_compiling(self, data: Dataset, batch_size: int) -> None:
         """Only rows that are in memory cost nothing to look at beforehand."""
-        for window in data.windows(batch_size, seed=None) if is_on_device(data) else ():
+        for window in data.windows(batch_size, seed=None) if data.is_on_device else ():
             with suppress(Exception):  # raised again, in its place in the run, by the step that needs this program
                 self.loop.start_compiling(self.batches(window))
 
@@ -143,7 +143,7 @@ class StepFunction:
 
         def batch(index: int) -> _Batch:
             numbers = window.source_rows[start + index]
-            rows = {name: numbers[slice(*columns_of(window, name))] for name in self.inputs}
+            rows = {name: numbers[slice(*window.columns_of(name))] for name in self.inputs}
             if batches.own_rows:
                 rows = dict.fromkeys(rows, np.concatenate(processes.gathered(numbers)))
             return _Batch(dict(zip(self._used, batches.on_host(start + index), strict=True)), rows, source)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.datasets import Dataset, is_on_device, rows_per_epoch
+from framework.datasets import Dataset
 from framework.engine import EpochsLoop, Outcome, Part
 from framework.layers import core_of
 from framework.optimizers import Optimizer, rate_after
@@ -97,13 +97,13 @@ class ShortEpochs:
         swaps_weights = trainer.valid is not None and any(one.average for one in optimizers_of(trainer))
         if saves_each_epoch or swaps_weights or not all(map(_can_wait, trainer.callbacks)):
             return False
-        return all(map(is_on_device, self._datasets())) and self._functions.training().layout.count == 1
+        return all(data.is_on_device for data in self._datasets()) and self._functions.training().layout.count == 1
 
     def _datasets(self) -> list[Dataset]:
         return [self._trainer.train, *(valid.data for valid in validation_sets(self._trainer.valid))]
 
     def _capacity(self) -> int:
-        return EpochsLoop.capacity(sum(rows_per_epoch(data, self._trainer.batch_size) for data in self._datasets()))
+        return EpochsLoop.capacity(sum(data.rows_per_epoch(self._trainer.batch_size) for data in self._datasets()))
 
     def _parts(self, function: StepFunction, data: Dataset, count: int, seed: int | None) -> Iterator[Part]:
         """The full batches of each epoch, and then the short one."""

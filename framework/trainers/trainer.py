@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from framework._support.arguments import count
-from framework.datasets import Dataset, Field, JointWindow, Together, Window, check_schema, updated
+from framework.datasets import Dataset, Field, Window, check_schema, updated
 from framework.engine import Layout, Shared, Tensor
 from framework.layers import describe
 from framework.model import Model, fields, fit_layers, trained_method
@@ -268,18 +268,8 @@ class Trainer(TrainerBase):
             raise TypeError(f"A batch has fields {', '.join(known)}, not {len(arrays)} arrays and {list(named)}.")
         given = dict(zip(unnamed, arrays, strict=False)) | named
         data = {name: np.asarray(fields.as_rows(given[name], name)) for name in known if name in given}
-        lengths = {name: len(array) if array.ndim else 0 for name, array in data.items()}
-        parts = {name: self.train.part_of(name) if isinstance(self.train, Together) else "" for name in data}
-        if len({(parts[name], lengths[name]) for name in data}) > len(set(parts.values())) or 0 in lengths.values():
-            raise ValueError(
-                f"Each field of a batch needs the same number of rows, 1 or more, but they have {lengths}."
-            )
+        window = self.train.window_of(data)
         types = tuple((name, Field(_dtype_name(array.dtype), array.shape[1:])) for name, array in data.items())
-        rows = np.arange(max(lengths.values()))[None]
-        window = Window(data, rows, rows)
-        if isinstance(self.train, Together):
-            window = JointWindow(*window)
-            window.columns = {name: (0, length) for name, length in lengths.items()}
         return BatchType(types, tuple(self.train.static.items())), window
 
     def __prepare_model(self) -> None:
@@ -294,9 +284,9 @@ class Trainer(TrainerBase):
         """A stream has batches and an order of its own. A default that cannot apply is only a line of progress."""
         is_chosen = "batch_size" in self.__given or self.batch_size != TrainerBase.batch_size
         chosen = self.batch_size if is_chosen else None, self.shuffle and "shuffle" in self.__given
-        if notice := self.train.storage.ignored_options(*chosen):
+        if notice := _ignored_options(self.train, *chosen):
             warnings.warn(notice, stacklevel=3)
-        elif self.progress and (notice := self.train.storage.ignored_options(self.batch_size, self.shuffle)):
+        elif self.progress and (notice := _ignored_options(self.train, self.batch_size, self.shuffle)):
             say(notice)
 
     def _check(self) -> None:
@@ -352,3 +342,17 @@ def _expect(value: Any, kind: Any, name: str, what: str) -> None:
     if not isinstance(value, kind):
         given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise TypeError(f"Trainer: {name} must be {what}. It was given {given}.")
+
+
+def _ignored_options(data: Dataset, batch_size: int | None, shuffle: bool) -> str | None:
+    """A warning if the rows cannot come as the Trainer was asked to give them. None asks for no batch size."""
+    rows = data.own_batch_size
+    ignored = [f"batch_size={batch_size}"] if batch_size not in (None, rows) else []
+    ignored += ["shuffle=True"] if shuffle else []
+    if rows is None or not ignored:
+        return None
+    return (
+        f"{' and '.join(ignored)} cannot apply to a stream, whose batches (the first has {rows} rows) are used as "
+        f"they come. Pass batch_size={rows} and shuffle=False to confirm that, or give single examples to "
+        "Dataset.from_rows."
+    )

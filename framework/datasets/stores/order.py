@@ -16,6 +16,7 @@ class Window(NamedTuple):
         rows: A matrix of row numbers in `data`, with one batch on each line.
         source_rows: `rows` in the dataset's own numbering.
         shared: Whether `rows` holds only this process's columns of each batch.
+        columns: Only for data from `together`, whose datasets' row numbers lie side by side: each field's columns.
 
     >>> from framework import Dataset
     >>> [window] = Dataset(np.arange(10, 14)).windows(2, seed=None)
@@ -27,16 +28,17 @@ class Window(NamedTuple):
     rows: np.ndarray
     source_rows: np.ndarray
     shared: bool = False
+    columns: dict[str, tuple[int, int]] | None = None
 
+    def columns_of(self, field: str) -> tuple[int, int]:
+        """The start and the stop of the columns of `rows` that a field takes.
 
-class JointWindow(Window):
-    """Of several datasets, whose row numbers lie side by side. Each field takes its own run of `columns`."""
-
-    columns: dict[str, tuple[int, int]]
-
-
-def columns_of(window: Window, field: str) -> tuple[int, int]:
-    return window.columns[field] if isinstance(window, JointWindow) else (0, window.rows.shape[1])
+        Args:
+            field: The field's name.
+        """
+        if self.columns is None:
+            return 0, self.rows.shape[1]
+        return self.columns[field]
 
 
 class Epoch(NamedTuple):

@@ -37,21 +37,6 @@ class Storage:
         """The CRC-32 of each field as first given. A stream has none."""
         return {} if isinstance(self.source, Stream) else crc32s(map(self.source.contents, pieces(self.source)))
 
-    def ignored_options(self, batch_size: int | None, shuffle: bool) -> str | None:
-        """A warning if the rows cannot come as a Trainer was asked to give them. None asks for no batch size."""
-        stream = self.source
-        if not isinstance(stream, Stream) or stream.single:
-            return None
-        ignored = [f"batch_size={batch_size}"] if batch_size not in (None, stream.batch_rows) else []
-        ignored += ["shuffle=True"] if shuffle else []
-        if not ignored:
-            return None
-        return (
-            f"{' and '.join(ignored)} cannot apply to a stream, whose batches (the first has {stream.batch_rows} rows) "
-            f"are used as they come. Pass batch_size={stream.batch_rows} and shuffle=False to confirm that, or give "
-            "single examples to Dataset.from_rows."
-        )
-
     def current(self) -> Source:
         """The rows as they are now: a MemoryStore's may have been replaced. This never makes a store."""
         assert isinstance(self.source, Source)

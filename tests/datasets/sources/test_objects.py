@@ -190,7 +190,7 @@ def test_a_stream_of_examples_is_batched_and_shuffled_and_loses_no_row(read, mem
     assert sorted(joined(first)) == sorted(joined(second)) == xy[0].tolist() != joined(first) != joined(second)
     assert all((batch["x"] == xy[0][batch["y"]]).all() for batch in first)
     assert joined(epoch(data, 10, seed=0, start=3)) == joined(first[3:])
-    assert data.storage.ignored_options(10, True) is None
+    assert data.own_batch_size is None
 
 
 def test_items_that_could_be_examples_or_batches_are_reported(xy, epoch):
@@ -204,10 +204,8 @@ def test_items_that_could_be_examples_or_batches_are_reported(xy, epoch):
         Dataset.from_stream(zip(*xy, strict=True))
 
 
-def test_a_stream_of_batches_says_which_options_it_ignores():
-    ignored = Dataset.from_stream(stream).storage.ignored_options
-    assert ignored(16, True).startswith("batch_size=16 and shuffle=True cannot apply")
-    assert ignored(4, False) is ignored(None, False) is None
+def test_a_stream_of_batches_has_its_own_batch_size():
+    assert Dataset.from_stream(stream).own_batch_size == 4
 
 
 def test_keys_are_renamed_and_class_names_kept():
