@@ -43,6 +43,7 @@ def tensor(dtype: Any, broadcastable: Iterable[Any], name: str | None = None) ->
 class Unbroadcast(XlaOp):
     """The identity, with a type that forgets the sizes of some axes."""
 
+    stable_name = "unbroadcast"
     __props__ = ("axes",)
 
     def __init__(self, axes: tuple[int, ...]) -> None:

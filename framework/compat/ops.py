@@ -39,6 +39,8 @@ def _forgetting_sizes(make_node: Callable[..., Apply]) -> Callable[..., Apply]:
 class Op(op.Op, metaclass=_AnyOp):
     """Answers PyTensor's `pullback` and `pushforward` with Theano's `grad`, `L_op` and `R_op`."""
 
+    stable_name = "theano_op"
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         rule = vars(cls).get("infer_shape")
         if rule is not None and len(inspect.signature(rule).parameters) == 3:
@@ -73,6 +75,7 @@ class Op(op.Op, metaclass=_AnyOp):
 class ViewOp(Op, ops.ViewOp):
     """The identity. Its subclasses clip, reverse or stop the gradient."""
 
+    stable_name = "theano_view"
     perform = ops.ViewOp.perform
 
     def grad(self, inputs: Variables, output_grads: Variables) -> list[Variable]:
@@ -89,6 +92,8 @@ def as_op(itypes: Any, otypes: Any, infer_shape: Callable[..., Any] | None = Non
 
 class OpFromGraph(builders.OpFromGraph):
     """Takes `grad_overrides(inputs, output_grads)` and `lop_overrides(inputs, outputs, output_grads)`."""
+
+    stable_name = "theano_op_from_graph"
 
     def __init__(
         self, inputs: Variables, outputs: Variables, inline: bool = False, grad_overrides: Any = None, **options: Any

@@ -21,6 +21,7 @@ _TRUNCATED_STD = 0.87962566103423978  # of a standard normal that is cut at -2 a
 class NumpyDraw(Op):
     """Counts, which have no closed form in uniform numbers, drawn by NumPy. They have the last argument's shape."""
 
+    stable_name = "theano_draw"
     __props__ = ("distribution",)
 
     def __init__(self, distribution: str) -> None:

@@ -2,6 +2,7 @@
 
 from framework.engine import internals, lowerings
 from framework.engine.compile import rows
+from framework.engine.compile.authors import Author, author_of
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import (
     BUILDING,
@@ -68,6 +69,7 @@ __all__ = [
     "BUILDING",
     "PATIENCE",
     "TOKEN",
+    "Author",
     "Batches",
     "Block",
     "Branch",
@@ -108,6 +110,7 @@ __all__ = [
     "added_rows",
     "advance",
     "apply_updates",
+    "author_of",
     "average_pool",
     "before_grad",
     "branches",

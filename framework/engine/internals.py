@@ -1,7 +1,7 @@
 """Every use of a private name of JAX or PyTensor. Each has a test, so a release that moves one fails there first."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax
 from jax._src import clusters, distributed, xla_bridge
 from jax._src.lib import _jax
 from pytensor.compile import sharedvalue
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
@@ -26,6 +27,11 @@ def xla_has_started() -> bool:
 def core_node(node: Apply) -> Apply:
     """The node that a `Blockwise` node applies to each entry of its batch axes."""
     return node.op._create_dummy_core_node(node.inputs)
+
+
+def wrapped_function(op: FromFunctionOp) -> Callable[..., Any]:
+    """The Python function of an Op that `wrap_py` has made."""
+    return op._FromFunctionOp__fn
 
 
 def is_building_scan() -> bool:

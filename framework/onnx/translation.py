@@ -12,7 +12,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
 
-from framework.engine import Trace, perform, shared_in, simplified
+from framework.engine import Author, Trace, author_of, perform, shared_in, simplified
 from framework.onnx.builder import Builder, Value
 
 
@@ -90,7 +90,7 @@ class Translation:
 
 def _computed_now(node: Apply, inputs: list[Any]) -> list[Any] | None:
     """The outputs of one of PyTensor's own Ops on weights and constants alone, which thus needs no form."""
-    is_plain = type(node.op).__module__.startswith("pytensor.") and not isinstance(node.op, HasInnerGraph | OpFromGraph)
+    is_plain = author_of(node.op) is Author.PYTENSOR and not isinstance(node.op, HasInnerGraph | OpFromGraph)
     if not is_plain or hasattr(node.op, "n_outs") or any(value is None or value.array is None for value in inputs):
         return None
     arrays = [np.array(value.array, variable.type.dtype) for variable, value in zip(node.inputs, inputs, strict=True)]

@@ -27,6 +27,10 @@ def test_the_core_node_has_no_batch_axes():
     assert [variable.ndim for variable in (*node.inputs, *node.outputs)] == [2, 2, 2]
 
 
+def test_the_function_of_a_wrapped_op_is_known():
+    assert internals.wrapped_function(pytensor.wrap_py([T.dvector], [T.dvector])(np.sort)) is np.sort
+
+
 def test_the_body_of_a_scan_is_known():
     seen = [internals.is_building_scan()]
     pytensor.scan(lambda x: seen.append(internals.is_building_scan()) or 2 * x, T.vector(), return_updates=False)

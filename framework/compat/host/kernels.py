@@ -21,7 +21,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from scipy.special import erfinv
 
 from framework.compat.broadcasting import Unbroadcast
-from framework.engine import internals, is_dense_array, noise
+from framework.engine import Author, author_of, internals, is_dense_array, noise
 
 
 class Kernel(NamedTuple):
@@ -83,7 +83,7 @@ def _folded(ufunc: np.ufunc, dtype: str) -> Callable[..., Any]:
 def _ufunc(op: ps.ScalarOp) -> np.ufunc | None:
     """The function that one of PyTensor's own scalar Ops names as its equal."""
     name = getattr(op, "nfunc_spec", [None])[0]
-    if name is None or not type(op).__module__.startswith("pytensor."):
+    if name is None or author_of(op) is not Author.PYTENSOR:
         return None
     function = resolve_name(name if "." in name else f"numpy.{name}")
     return function if isinstance(function, np.ufunc) else None

@@ -22,6 +22,7 @@ from framework.compat.host import windows as windows
 from framework.compat.host.kernels import kernel
 from framework.compat.host.program import Program, always_needed
 from framework.engine import (
+    Author,
     Convolution,
     Graph,
     IfElse,
@@ -34,6 +35,7 @@ from framework.engine import (
     Untraceable,
     Value,
     XlaOp,
+    author_of,
     float_type,
 )
 
@@ -95,9 +97,7 @@ def _all_nodes(outputs: Sequence[Variable]) -> Iterator[Apply]:
 
 
 def _may_have_effects(node: Apply) -> bool:
-    op = getattr(node.op, "scalar_op", node.op)
-    is_own = type(op).__module__.startswith(("pytensor.", "framework."))
-    return isinstance(op, Print) or not is_own or type(op).__name__ == "FromFunctionOp"
+    return isinstance(node.op, Print) or author_of(node.op) is Author.USER
 
 
 def _guards_effects(outputs: Sequence[Variable]) -> bool:

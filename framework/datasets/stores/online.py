@@ -53,6 +53,7 @@ class OnlineStore(Op):
     array([13, 10])
     """
 
+    stable_name = "online_store"
     host_only = True
 
     def __init__(self, source: Source | Stream, static: dict[str, Shared], mem_size: float | None) -> None:

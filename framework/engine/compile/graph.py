@@ -80,8 +80,8 @@ class Graph:
     @cached_property
     def identity(self) -> tuple[Any, ...] | None:
         """Equal for two graphs only if they compute the same. None where that cannot be known."""
-        found = fingerprint(self.inputs, [*self.outputs, *self._gradients])
-        return (found.digest, len(self.outputs), self._float) if found.is_exact else None
+        found = fingerprint(self.sources, [*self.outputs, *self._gradients])
+        return (found.digest, len(self.inputs), len(self.outputs), self._float) if found.is_exact else None
 
     @cached_property
     def optimised(self) -> FunctionGraph:

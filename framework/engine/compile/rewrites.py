@@ -18,6 +18,8 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 from pytensor.tensor.type import discrete_dtypes
 
+from framework.engine.compile.authors import Author, author_of
+
 _LEFT_OUT = (
     # XLA fuses by itself.
     "fusion",
@@ -73,7 +75,7 @@ def register_fusion(rewriter: NodeRewriter) -> NodeRewriter:
 def _cast_integers_first(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """PyTensor's rewrites forget that an Op widens its operands: they make `pixels ** 2.0` a square in uint8."""
     op, dtype = node.op.scalar_op, node.outputs[0].dtype
-    if dtype == "bool" or isinstance(op, _TYPED_APART) or not type(op).__module__.startswith("pytensor."):
+    if dtype == "bool" or isinstance(op, _TYPED_APART) or author_of(op) is not Author.PYTENSOR:
         return None
     too_narrow = [
         x for x in node.inputs if x.dtype in discrete_dtypes and x.dtype != dtype and not isinstance(x, Constant)

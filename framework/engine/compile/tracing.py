@@ -19,6 +19,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import get_variable_trace_string
 
 from framework.engine import backend
+from framework.engine.compile.authors import Author, author_of
 from framework.engine.types import Value
 
 _NARROWER = {"float64": "float32", "complex128": "complex64"}
@@ -177,7 +178,7 @@ def origin(node: Apply) -> str:
 def is_light(node: Apply) -> bool:
     """Whether to compute a node while tracing: true of arithmetic on shapes, but not of filling a matrix."""
     op = node.op
-    own = type(op).__module__.startswith("pytensor.") and not isinstance(op, HasInnerGraph)
+    own = author_of(op) is Author.PYTENSOR and not isinstance(op, HasInnerGraph)
     small = (getattr(out.type, "ndim", 2) <= 1 or getattr(out.type, "dtype", "") == "int64" for out in node.outputs)
     return own and not hasattr(op, "n_outs") and all(small)
 

@@ -19,6 +19,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
 
+from framework.engine.compile.authors import Author, author_of_class
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, perform, static
 from framework.engine.types import Value
 from framework.errors import SlowPathWarning
@@ -85,14 +86,11 @@ def is_lowered(op: Op) -> bool:
 def _has_jax_lowering(op: Op) -> bool:
     """Whether PyTensor has a verified one, or the author of an Op has registered one with PyTensor."""
     kind = type(op.scalar_op if isinstance(op, Elemwise) else op)
-    if _is_pytensors(kind):
+    if author_of_class(kind) is Author.PYTENSOR:
         wraps_jax = kind.__name__ == "JAXOp"
         return wraps_jax or (kind.__name__ in VERIFIED and VERIFIED[kind.__name__](op))
-    return any(base in _jax_funcify().registry for base in kind.__mro__[:-1] if not _is_pytensors(base))
-
-
-def _is_pytensors(kind: type) -> bool:
-    return kind.__module__.startswith("pytensor.")
+    own_bases = [base for base in kind.__mro__[:-1] if author_of_class(base) is not Author.PYTENSOR]
+    return any(base in _jax_funcify().registry for base in own_bases)
 
 
 def as_result_floats(node: Apply, trace: Trace, inputs: tuple[Value, ...]) -> list[Value]:

@@ -18,6 +18,7 @@ from framework.engine.types import Tensor, Value
 class Zeros(XlaOp):
     """`T.zeros`, without its search of the whole graph for the sizes, which takes seconds in a deep model."""
 
+    stable_name = "zeros"
     __props__ = ("dtype",)
 
     def __init__(self, dtype: str) -> None:
@@ -38,6 +39,7 @@ class Zeros(XlaOp):
 
 
 class WriteAt(XlaOp):
+    stable_name = "write_at"
     __props__ = ("axis",)
 
     def __init__(self, axis: int) -> None:

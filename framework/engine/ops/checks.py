@@ -10,12 +10,14 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from framework.engine.compile import rows
+from framework.engine.compile.fingerprint import settings
 from framework.engine.compile.tracing import Trace, lower
 from framework.engine.types import Tensor, Value
 from framework.errors import BadIndexError
 
 
 class CheckIndices(Op):
+    stable_name = "check_indices"
     __props__ = ("what",)
 
     def __init__(self, what: str) -> None:
@@ -45,6 +47,12 @@ class CheckIndices(Op):
 def _valid(module: Any, x: Value, size: Value) -> Value:
     inside = (x >= 0) & (x < size)
     return inside & (x == module.floor(x)) if x.dtype.kind == "f" else inside
+
+
+@settings.register(CheckIndices)
+def _settings(op: CheckIndices) -> dict[str, Any]:
+    """`what` only words the error."""
+    return {}
 
 
 @lower.register(CheckIndices)

@@ -67,6 +67,7 @@ def unit_numbers(key: Value, positions: Value, dtype: str) -> Value:
 
 
 class Noise(XlaOp):
+    stable_name = "noise"
     __props__ = ("distribution", "dtype")
 
     def __init__(self, distribution: str, dtype: str) -> None:

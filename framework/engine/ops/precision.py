@@ -16,6 +16,8 @@ from framework.engine.types import Tensor
 class InFloat32(OpFromGraph):
     """Its inner graph multiplies in float32, whatever the precision of the program around it."""
 
+    stable_name = "in_float32"
+
 
 def in_float32(outputs: Sequence[Tensor], after: Sequence[Tensor]) -> list[Tensor]:
     """`outputs`, with all of their products in float32, except those that lead to `after`."""

@@ -108,6 +108,7 @@ def iteration(
 class LimitedMemoryStep(XlaOp):
     """Its first input is the cost, whose value it never reads: that keeps the cost's own checks in the outer graph."""
 
+    stable_name = "lbfgs_step"
     __props__ = ("landscape", "tolerance")
 
     def __init__(self, landscape: Landscape, tolerance: float) -> None:

@@ -26,6 +26,7 @@ class Block(NamedTuple):
 class Mark(Op):
     """Passes on its first `count` inputs. No rewrite looks through it."""
 
+    stable_name = "mark"
     __props__ = ("count",)
 
     def __init__(self, count: int) -> None:
@@ -54,9 +55,13 @@ class Mark(Op):
 class Barrier(Mark):
     """XLA starts on none of its outputs until it has all of its inputs, and does not know that they are the same."""
 
+    stable_name = "barrier"
+
 
 class Recomputed(Mark):
     """The inputs after a block's outputs are all that the block reads. Gradients go straight to them."""
+
+    stable_name = "recomputed"
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[position >= self.count and _is_float(x)] * self.count for position, x in enumerate(node.inputs)]

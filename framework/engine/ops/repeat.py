@@ -20,6 +20,7 @@ from framework.engine.types import Tensor, Value
 class Repeat(XlaOp):
     """(*initial state, *constants) -> final state. The first part of the state says whether to take another step."""
 
+    stable_name = "repeat"
     __props__ = ("step",)
 
     def __init__(self, step: Step) -> None:

@@ -20,6 +20,7 @@ TOKEN = pytensor.shared(np.array(0, "int8"), name="printed")
 
 
 class Printing(Op):
+    stable_name = "printing"
     __props__ = ("texts",)
 
     def __init__(self, texts: tuple[str | None, ...]) -> None:

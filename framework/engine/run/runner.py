@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
+from framework.engine.compile.authors import Author, author_of
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
 from framework.engine.compile.shapes_seen import ShapesSeen
@@ -151,7 +152,7 @@ def _computed_first(outputs: Sequence[Variable]) -> list[Variable]:
 
 def _feeds(node: Apply) -> bool:
     """A user's Op that makes arrays from scalars or nothing may be reading a stream: it must be called just once."""
-    if not type(node.op).__module__.startswith("pytensor.") and lower.dispatch(type(node.op)) is lower_foreign:
+    if author_of(node.op) is not Author.PYTENSOR and lower.dispatch(type(node.op)) is lower_foreign:
         return all(getattr(variable.type, "ndim", 1) == 0 for variable in node.inputs)
     return False
 

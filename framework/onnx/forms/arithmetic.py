@@ -14,6 +14,7 @@ from pytensor.tensor.shape import Reshape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
+from framework.engine import Author, author_of
 from framework.onnx.builder import BOOL, INT64, Value
 from framework.onnx.forms.scalars import FUNCTIONS, ON_BOOLEANS
 from framework.onnx.forms.shapes import axis_and_operands, flattened
@@ -35,7 +36,7 @@ def _elemwise(op: Any, node: Apply, translation: Translation, *inputs: Value) ->
     if isinstance(op, scalar.Composite):
         return translation.run_as_it_is(op.inputs, op.outputs, inputs)
     name = type(op).__name__
-    if name not in FUNCTIONS or not type(op).__module__.startswith("pytensor."):
+    if name not in FUNCTIONS or author_of(op) is not Author.PYTENSOR:
         raise NoForm
     if dtype == BOOL and name in ON_BOOLEANS:
         return ON_BOOLEANS[name](*inputs)

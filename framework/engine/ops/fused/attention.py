@@ -64,6 +64,8 @@ def _formula(operands: native.Operands, trace: Trace) -> Value:
 
 
 class Attention(_AttentionOp):
+    stable_name = "attention"
+
     def make_node(self, *inputs: Tensor) -> Apply:
         shape = (*inputs[0].type.shape[:3], inputs[2].type.shape[3])
         return Apply(self, list(inputs), [T.tensor(dtype="float32", shape=shape)])
@@ -85,6 +87,8 @@ class Attention(_AttentionOp):
 
 class AttentionGradient(_AttentionOp):
     """The last input is the output's gradient."""
+
+    stable_name = "attention_gradient"
 
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, [*inputs[:-1], inputs[-1].astype("float32")], [x.type() for x in inputs[:3]])

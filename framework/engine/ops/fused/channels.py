@@ -37,6 +37,7 @@ from framework.engine.types import Tensor, Value
 class Moments(XlaOp):
     """For each channel, the sum of its values, and that of their squared distances from their mean."""
 
+    stable_name = "moments"
     __props__ = ()
 
     def make_node(self, x: Tensor) -> Apply:
@@ -94,6 +95,7 @@ class _AffineOp(XlaOp):
 class Affine(_AffineOp, ScaledAndShifted):
     """(x - centre) * scale + shift, and zero where that is negative if it is rectified."""
 
+    stable_name = "affine"
     arrays = 1
 
     def shares(self, node: Apply) -> Shares:
@@ -113,6 +115,8 @@ class Affine(_AffineOp, ScaledAndShifted):
 class CoefficientGradients(_AffineOp):
     """The gradients of the scale and the shift, from the output's gradient and the inputs of `Affine`."""
 
+    stable_name = "affine_coefficient_gradients"
+
     def _outputs(self, x: Tensor) -> list[Tensor]:
         return [vector_type(x), vector_type(x)]
 
@@ -129,6 +133,8 @@ class CoefficientGradients(_AffineOp):
 
 class InputGradient(_AffineOp):
     """The gradient of x, from the same. Three more coefficients give a second affine map of x, which is added."""
+
+    stable_name = "affine_input_gradient"
 
     def shares(self, node: Apply) -> Shares:
         return Shares([0, 1])

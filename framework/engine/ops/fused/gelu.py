@@ -24,6 +24,7 @@ def _formula(x: Value) -> Value:
 
 
 class Gelu(XlaOp):
+    stable_name = "gelu"
     __props__ = ()
 
     def make_node(self, x: Tensor, bias: Tensor) -> Apply:
@@ -42,6 +43,7 @@ class Gelu(XlaOp):
 
 
 class GeluGradient(XlaOp):
+    stable_name = "gelu_gradient"
     __props__ = ()
 
     def make_node(self, dy: Tensor, x: Tensor, bias: Tensor) -> Apply:

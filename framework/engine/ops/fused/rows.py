@@ -39,6 +39,8 @@ class _RowsOp(XlaOp):
 class NormalizeRows(_RowsOp, ScaledAndShifted):
     """Its inputs are those of `_formula`."""
 
+    stable_name = "normalize_rows"
+
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, list(inputs), [inputs[0].type()])
 
@@ -59,6 +61,8 @@ class NormalizeRows(_RowsOp, ScaledAndShifted):
 
 class NormalizeRowsGradient(_RowsOp):
     """From the output's gradient, x, the settings and the scale, to the gradients of x, the scale and the shift."""
+
+    stable_name = "normalize_rows_gradient"
 
     def make_node(self, dy: Tensor, x: Tensor, settings: Tensor, scale: Tensor) -> Apply:
         return Apply(self, [dy, x, settings, scale], [x.type(), scale.type(), scale.type()])

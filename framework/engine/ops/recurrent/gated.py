@@ -89,6 +89,8 @@ class Gated(_GatedOp):
     What the saved arrays hold is between the lowerings of this Op and of its gradient.
     """
 
+    stable_name = "gated"
+
     def make_node(self, *inputs: Tensor) -> Apply:
         saved = [T.tensor3(dtype=stack.dtype) for stack in self.graphs.saved]
         return Apply(self, list(inputs), [*(result.type() for result in self.graphs.results), *saved])
@@ -118,6 +120,8 @@ class Gated(_GatedOp):
 
 class GatedGradient(_GatedOp):
     """(*inputs of `Gated`, *saved, *cotangents) -> the gradient of each float input."""
+
+    stable_name = "gated_gradient"
 
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, list(inputs), [source.type() for source in self.graphs.floats])

@@ -30,6 +30,7 @@ StepFunction = Callable[[Tensor, tuple[Tensor, ...]], tuple[Tensor, Sequence[Ten
 class Recurrence(XlaOp):
     """(length, *sequences, *initial state, *constants) -> (*final state, *emitted values stacked over time)."""
 
+    stable_name = "recurrence"
     __props__ = ("step", "reverse")
 
     def __init__(self, step: Step, reverse: bool) -> None:

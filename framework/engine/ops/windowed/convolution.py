@@ -152,6 +152,8 @@ class Bilinear(XlaOp):
 
 
 class Convolution(Bilinear):
+    stable_name = "convolution"
+
     def make_node(self, x: Tensor, kernel: Tensor) -> Apply:
         x, kernel = self._operands(x, kernel)
         return Apply(self, [x, kernel], [T.tensor(dtype=x.dtype, shape=self._check(x.type.shape, kernel.type.shape))])
@@ -169,6 +171,8 @@ class Convolution(Bilinear):
 
 
 class InputGradient(Bilinear):
+    stable_name = "convolution_input_gradient"
+
     def make_node(self, y: Tensor, kernel: Tensor, *sizes: int | Tensor) -> Apply:
         y, kernel = self._operands(y, kernel)
         scalars, known = size_inputs(sizes, self.sliding.rank)
@@ -191,6 +195,8 @@ class InputGradient(Bilinear):
 
 
 class KernelGradient(Bilinear):
+    stable_name = "convolution_kernel_gradient"
+
     def make_node(self, x: Tensor, y: Tensor, *sizes: int | Tensor) -> Apply:
         x, y = self._operands(x, y)
         scalars, known = size_inputs(sizes, self.sliding.rank)

@@ -104,6 +104,8 @@ class _Pooling(XlaOp):
 
 
 class MaxPool(_Pooling):
+    stable_name = "max_pool"
+
     def make_node(self, x: Tensor) -> Apply:
         x = T.as_tensor_variable(x)
         return Apply(self, [x], [self._pooled(x)])
@@ -131,6 +133,8 @@ class _AtMaxima(_Pooling):
 
 
 class ToMaxima(_AtMaxima):
+    stable_name = "to_maxima"
+
     def make_node(self, x: Tensor, y: Tensor) -> Apply:
         return Apply(self, self._operands(x, y), [T.tensor(dtype=y.dtype, shape=x.type.shape)])
 
@@ -147,6 +151,8 @@ class ToMaxima(_AtMaxima):
 
 
 class FromMaxima(_AtMaxima):
+    stable_name = "from_maxima"
+
     def make_node(self, x: Tensor, values: Tensor) -> Apply:
         return Apply(self, self._operands(x, values), [self._pooled(x.astype(values.dtype))])
 
@@ -156,6 +162,8 @@ class FromMaxima(_AtMaxima):
 
 
 class SumPool(_Pooling):
+    stable_name = "sum_pool"
+
     def make_node(self, x: Tensor) -> Apply:
         return Apply(self, [x], [self._pooled(x)])
 
@@ -168,6 +176,8 @@ class SumPool(_Pooling):
 
 class Spread(_Pooling):
     """The transpose of `SumPool`. The inputs after the first are the spatial sizes to give."""
+
+    stable_name = "spread"
 
     def make_node(self, y: Tensor, *sizes: int | Tensor) -> Apply:
         scalars, known = size_inputs(sizes, self.sliding.rank)
