@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.costs import Aligned, Values, is_squashed, targets
+from framework.costs import Aligned, Values, built_in, is_squashed, targets
 from framework.engine import Tensor, check_indices
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 
+@built_in(higher_is_better=True)
 def accuracy(
     y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, ignore: int | None = None
 ) -> Values:
@@ -51,6 +52,7 @@ def accuracy(
     return pair.result(_hits(pair))
 
 
+@built_in(higher_is_better=False)
 def error_rate(
     y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, ignore: int | None = None
 ) -> Values:
@@ -74,6 +76,7 @@ def error_rate(
     return pair.result(1 - _hits(pair))
 
 
+@built_in(higher_is_better=True)
 def binary_accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
     """The share of independent yes-or-no outputs that are right: the partner of `binary_cross_entropy`.
 
@@ -109,6 +112,8 @@ def top_k_accuracy(k: int) -> Callable[..., Values]:
 
 
 class _TopK:
+    higher_is_better = True
+
     def __init__(self, k: int) -> None:
         self.k, self.__name__ = k, f"top_{k}_accuracy"
 
@@ -128,7 +133,7 @@ class EpochMetric(ABC):
 
     Its name in the history is its `__name__`, which is the class's name in lower case unless you set it. If
     the class sets `gathers = True`, the batches' values are joined along their first axis instead of added, so that
-    `finish` sees every row.
+    `finish` sees every row. Set `higher_is_better` to True or False, so that a callback can watch it.
 
     >>> class RMSE(EpochMetric):
     ...     def sums(self, y, y_pred):
@@ -142,6 +147,7 @@ class EpochMetric(ABC):
 
     __name__: str
     gathers = False
+    higher_is_better: bool | None = None
 
     def __getattr__(self, name: str) -> str:
         if name == "__name__":
@@ -171,6 +177,8 @@ class EpochMetric(ABC):
 
 class _ClassScore(EpochMetric):
     """hits / (a blend of the predicted and the true count), which is precision, recall or F1."""
+
+    higher_is_better = True
 
     def __init__(self, name: str, predicted_share: float, label: int | None = None) -> None:
         self.__name__, self._predicted_share, self._label = name, predicted_share, label
@@ -267,6 +275,7 @@ class _Gathering(EpochMetric):
     """The mean of a score over the columns of the outputs. A column that has no score is left out."""
 
     gathers = True
+    higher_is_better = True
 
     def __init__(self, name: str, score: Callable[[np.ndarray, np.ndarray, np.ndarray], float | None]) -> None:
         self.__name__, self._score = name, score

@@ -8,6 +8,11 @@ from framework.costs import targets as targets
 from framework.costs.class_weights import ClassWeights as ClassWeights
 from framework.costs.conversions import as_floatX as as_floatX
 from framework.costs.conversions import one_hot as one_hot
+from framework.costs.crossing import paired_by_row as paired_by_row
+from framework.costs.crossing import refuse_crossed_rows as refuse_crossed_rows
+from framework.costs.declarations import built_in as built_in
+from framework.costs.declarations import declared as declared
+from framework.costs.declarations import name_of as name_of
 from framework.costs.functions import binary_cross_entropy, cross_entropy, focal, gaussian_kl, hinge, huber, mae, mse
 from framework.costs.likelihoods import gaussian_nll, poisson, quantile
 from framework.costs.logits import binary_logits as binary_logits

@@ -7,10 +7,12 @@ import pytensor.tensor as T
 from framework._support.arguments import positive, real
 from framework.costs import targets
 from framework.costs.class_weights import summed_over_classes
+from framework.costs.declarations import built_in
 from framework.costs.targets import Values
 from framework.engine import Tensor, check_indices
 
 
+@built_in(higher_is_better=False)
 def cross_entropy(
     y: Tensor,
     y_pred: Tensor,
@@ -59,6 +61,7 @@ def _of_the_targets(y: Tensor, terms: Tensor) -> Tensor:
     return chosen if y.dtype == "bool" else y * chosen
 
 
+@built_in(higher_is_better=False)
 def focal(
     y: Tensor,
     y_pred: Tensor,
@@ -97,6 +100,7 @@ def focal(
     return summed_over_classes("focal", pair, terms, class_weights, ignore)
 
 
+@built_in(higher_is_better=False)
 def binary_cross_entropy(
     y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
 ) -> Values:
@@ -118,6 +122,7 @@ def binary_cross_entropy(
     return pair.result(T.softplus(pair.y_pred) - pair.y * pair.y_pred)
 
 
+@built_in(higher_is_better=False)
 def mse(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
     """The mean squared error: the mean over outputs of (y_pred - y)².
 
@@ -137,6 +142,7 @@ def mse(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor |
     return pair.result(T.square(pair.y_pred - pair.y))
 
 
+@built_in(higher_is_better=False)
 def mae(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
     """The mean absolute error: the mean over outputs of |y_pred - y|.
 
@@ -156,6 +162,7 @@ def mae(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor |
     return pair.result(abs(pair.y_pred - pair.y))
 
 
+@built_in(higher_is_better=False)
 def huber(
     y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None, *, delta: float = 1.0
 ) -> Values:
@@ -184,6 +191,7 @@ def huber(
     return pair.result(inner * (error - inner / 2))
 
 
+@built_in(higher_is_better=False)
 def hinge(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
     """max(0, 1 - the true class's score + the best other score) (Crammer and Singer, 2001).
 

@@ -10,10 +10,12 @@ from pytensor.raise_op import CheckAndRaise
 
 from framework._support.arguments import real
 from framework.costs import targets
+from framework.costs.declarations import built_in
 from framework.costs.targets import Values
 from framework.engine import Tensor
 
 
+@built_in(higher_is_better=False)
 def quantile(
     y: Tensor,
     y_pred: Tensor,
@@ -57,6 +59,7 @@ def quantile(
     return pair.result(sum(costs[1:], costs[0]) / len(costs))
 
 
+@built_in(higher_is_better=False)
 def poisson(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
     """The negative log-likelihood of counts: the mean over outputs of exp(y_pred) - y · y_pred + log(y!).
 
@@ -78,6 +81,7 @@ def poisson(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tens
     return pair.result(T.exp(pair.y_pred) - counts * pair.y_pred + T.gammaln(counts + 1))
 
 
+@built_in(higher_is_better=False)
 def gaussian_nll(
     y: Tensor, y_pred: Tensor | tuple[Tensor, Tensor], mask: Tensor | None = None, weights: Tensor | None = None
 ) -> Values:

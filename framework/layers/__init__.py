@@ -15,7 +15,6 @@ from framework.layers.core import applying as applying
 from framework.layers.core import building as building
 from framework.layers.core import habits as habits
 from framework.layers.core import staleness as staleness
-from framework.layers.core.freezing import frozen_layers as frozen_layers
 from framework.layers.core.freezing import frozen_variables as frozen_variables
 from framework.layers.core.freezing import is_frozen as is_frozen
 from framework.layers.core.layer import Layer

@@ -4,7 +4,10 @@ from framework.model import fields as fields
 from framework.model import saving as saving
 from framework.model.arguments import Arguments as Arguments
 from framework.model.ensemble import Ensemble
+from framework.model.figures import Figure as Figure
 from framework.model.fitting import fit_layers as fit_layers
+from framework.model.forward_pass import ForwardPass as ForwardPass
+from framework.model.mean_weights import MeanWeights as MeanWeights
 from framework.model.model import Model, Sequential
 from framework.model.model import trained_method as trained_method
 

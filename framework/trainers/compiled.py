@@ -6,9 +6,9 @@ from typing import Any
 
 from framework.datasets import Dataset, check_schema
 from framework.layers import Traced, staleness
+from framework.model import MeanWeights
 from framework.trainers.functions import TestingFunction, TrainingFunction
 from framework.trainers.interface import TrainerBase
-from framework.trainers.sample_weights import SampleWeights
 from framework.trainers.setup import BatchType, NothingToTrainError
 from framework.trainers.validation import validation_sets
 
@@ -20,7 +20,7 @@ class Functions:
 
     def __init__(self, trainer: TrainerBase) -> None:
         self._trainer, self._traced = trainer, Traced(trainer.model)
-        self.sample_weights = SampleWeights()
+        self.sample_weights = MeanWeights()
         self._settings: tuple[Any, ...] = ()
         self._makers: dict[type, Callable[[BatchType], Any]] = {}
         self._made: dict[_Key, Any] = {}

@@ -30,15 +30,14 @@ from framework.engine import (
 )
 from framework.errors import BadIndexError, NotFiniteError
 from framework.layers import core_of, params_in, variables_in
+from framework.model import Figure, ForwardPass
 from framework.optimizers import Optimizer
 from framework.trainers import figures
 from framework.trainers.by_updates import check_updates
 from framework.trainers.diagnosis import Replay
-from framework.trainers.figures import Figure
 from framework.trainers.interface import averaged
 from framework.trainers.pacing import StepsPerCall
-from framework.trainers.pitfalls import warn_of_ignored
-from framework.trainers.setup import Descent, ForwardPass
+from framework.trainers.setup import Descent
 from framework.trainers.state import Steps, Totals
 
 _REMEDIES = "If values are large, lower the learning rate or clip gradients. Else look for log(0) or sqrt(0)."
@@ -56,7 +55,7 @@ class StepFunction:
         descents: Sequence[Descent] = (),
     ) -> None:
         self.inputs, self.figures, self.layout = forward.inputs, figures_by_branch[0], layout
-        self._model, self._cost = forward.task.model, forward.cost(list(forward.terms))
+        self._model, self._cost = forward.model, forward.cost(list(forward.terms))
         self._branches = []
         for own_figures, updates, descent in zip_longest(figures_by_branch, updates_by_branch, descents):
             in_order = sorted(own_figures.values(), key=lambda figure: figure.gathers)
@@ -76,7 +75,6 @@ class StepFunction:
         self._turns = np.zeros(1, int)
         self._descents = descents
         self._present: Batches | None = None  # of the window that is under way
-        warn_of_ignored(self.inputs, self._used, [self._cost] if forward.terms else self._results)
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -226,13 +224,13 @@ class TrainingFunction(StepFunction):
         # Of a param that several objectives train, the first one's delta stands for it.
         self.params = {path: param for descent in reversed(descents) for path, param in descent.params.items()}
         self.deltas = {param: delta for descent in reversed(descents) for param, delta in descent.deltas.items()}
-        watched = self.params if forward.task.layer_stats else {}
+        watched = self.params if forward.layer_stats else {}
         by_branch = [forward.figures | figures.sizes(watched, descent.grads, forward.rows) for descent in descents]
         if not descents:
-            check_updates(forward.task.model, forward.updates)
-            self.params = {path: one for path, one in params_in(forward.task.model).items() if one in forward.updates}
+            check_updates(forward.model, forward.updates)
+            self.params = {path: one for path, one in params_in(forward.model).items() if one in forward.updates}
             self.deltas = {param: forward.updates[param] - param for param in self.params.values()}
-            sizes = figures.sizes(self.params if forward.task.layer_stats else {}, {}, forward.rows)
+            sizes = figures.sizes(self.params if forward.layer_stats else {}, {}, forward.rows)
             by_branch = [forward.figures | {name: size for name, size in sizes.items() if name.endswith(".rms")}]
         super().__init__(forward, by_branch, updates or [forward.updates], layout, descents)
         self._turns = np.repeat(np.arange(len(by_branch)), [descent.turns for descent in descents] or 1)

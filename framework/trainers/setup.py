@@ -6,29 +6,22 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pytensor
-import pytensor.tensor as T
 
 from framework._support.selection import select
 from framework.datasets import Dataset, Field
-from framework.engine import Block, Shared, Tensor, before_grad, fingerprint, in_float32, recomputing, shared_in
+from framework.engine import Shared, Tensor, fingerprint, in_float32, shared_in
 from framework.layers import (
-    PassResult,
-    applying,
     describe,
     frozen_variables,
     is_param,
-    join,
     layers_in,
     needs_build,
     tensors,
 )
-from framework.model import Model, fields, trained_method
+from framework.model import ForwardPass, MeanWeights, Model
 from framework.optimizers import LBFGS, step_with_extras
-from framework.trainers import figures
-from framework.trainers.figures import Figure
 from framework.trainers.objective import Objective, cost_names
-from framework.trainers.pitfalls import differentiable_in, refuse_crossed_rows, warn_of_live_state, warn_of_trained_ties
-from framework.trainers.sample_weights import SampleWeights
+from framework.trainers.pitfalls import differentiable_in, warn_of_live_state
 
 
 class Task(NamedTuple):
@@ -38,7 +31,7 @@ class Task(NamedTuple):
     cost: Callable[..., Any] | None
     metrics: tuple[Any, ...]
     layer_stats: bool
-    sample_weights: SampleWeights
+    sample_weights: MeanWeights
     precision: str | None
 
 
@@ -53,102 +46,18 @@ class BatchType(NamedTuple):
         return cls(tuple(dataset.fields.items()), tuple(dataset.static.items()))
 
 
-class ForwardPass:
-    """One pass over a symbolic batch: the terms of its cost, its figures, and the layers' own updates."""
-
-    def __init__(self, task: Task, batch_type: BatchType, *, training: bool) -> None:
-        self.task, model = task, task.model
-        self.is_bfloat16 = training and task.precision == "bfloat16"
-        self.inputs = fields.symbolic_batch(dict(batch_type.fields))
-        batch = self.inputs | dict(batch_type.static)
-
-        def trace(method: str) -> PassResult:
-            given = fields.chosen(getattr(model, method), batch)
-            return applying.trace(model, method, (), given, training=training, learning=training)
-
-        self.rows = next(iter(self.inputs.values())).shape[0].astype(model.dtype)
-        if trained_method(model) == "costs":
-            result = trace("costs")
-            self.terms = _named_terms(model, result.output, self.rows)
-            # Metrics get a pass of their own, whose updates are dropped, so that none is made twice.
-            output = trace("forward").output if task.metrics else None
-        else:
-            result = trace("forward")
-            output = result.output
-            self.terms = {} if task.cost is None else {"cost": figures.scored(task.cost, batch, output, self.rows)}
-        self.updates = dict(result.updates)
-        self._importance = _importance(model, self.terms)
-
-        self.figures = {"cost": figures.weighted_sum(self.terms, self._importance)} if self.terms else {}
-        for name, term in self.terms.items() if list(self.terms) != ["cost"] else ():
-            self._add(name, term)
-        for metric in task.metrics:
-            self._add(figures.name_of(metric), figures.scored(metric, batch, output, self.rows))
-        stats = {**result.stats, **(_output_stats(result) if task.layer_stats and training else {})}
-        for name, value in stats.items():
-            self._add(name, figures.mean(value * self.rows, self.rows))
-        # What a step divides each term's total by.
-        self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
-        if training:
-            self.divisors = {name: task.sample_weights.expected(x, self.inputs) for name, x in self.divisors.items()}
-        self._rewrite(result.recomputed if training else (), _layer_outputs(result, output))
-
-    def cost(self, names: Sequence[str]) -> Tensor:
-        """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
-        parts = []
-        for name in names:
-            total, weight = self.terms[name].sums["total"], self.divisors[name]
-            parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
-        return sum(parts[1:], parts[0]) if parts else T.zeros_like(self.rows)
-
-    def _add(self, name: str, figure: Figure) -> None:
-        if name in self.figures:
-            raise ValueError(
-                f"Two of the costs, metrics and stats are named {name!r}. Rename one, or set its __name__."
-            )
-        self.figures[name] = figure
-
-    def _rewrite(self, recomputed: Sequence[Block], layer_outputs: Sequence[Tensor]) -> None:
-        """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
-        holders = [
-            self.updates,
-            self.divisors,
-            *(figure.sums for figure in (*self.terms.values(), *self.figures.values())),
-        ]
-        places = [(holder, key) for holder in holders for key in holder]
-        values = [T.as_tensor(holder[key]) for holder, key in places]
-        if self.is_bfloat16:
-            values = in_float32(values, after=layer_outputs)
-        for (holder, key), value in zip(places, before_grad(recomputing(values, recomputed)), strict=True):
-            holder[key] = value
-
-
-def _layer_outputs(result: PassResult, model_output: Any) -> list[Tensor]:
-    return tensors([model_output, *(outputs for path, outputs in result.layer_outputs.items() if path)])
-
-
-def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
-    if not isinstance(costs, dict) or not costs:
-        raise TypeError(
-            f"{describe(model)}.costs must return a dict of named costs, as in {{'error': ...}}, not {costs!r}."
-        )
-    for name, cost in costs.items():
-        refuse_crossed_rows(f"The cost {name!r}", tensors(cost))
-    return {name: figures.weighted(f"The cost {name!r}", cost, rows) for name, cost in costs.items()}
-
-
-def _importance(model: Model, terms: Mapping[str, Figure]) -> dict[str, Tensor]:
-    if unknown := [name for name in model.cost_weights if name not in terms]:
-        raise ValueError(f"cost_weights names {', '.join(unknown)}, but the costs are: {', '.join(terms)}.")
-    return {name: T.as_tensor(model.cost_weights.get(name, 1.0)).astype(model.dtype) for name in terms}
-
-
-def _output_stats(result: PassResult) -> dict[str, Tensor]:
-    stats: dict[str, Tensor] = {}
-    for path, outputs in result.layer_outputs.items():
-        for output in tensors(outputs)[:1] if path else ():
-            stats |= {join(path, "output_mean"): output.mean(), join(path, "output_std"): output.std()}
-    return stats
+def forward_pass(task: Task, batch_type: BatchType, *, training: bool) -> ForwardPass:
+    return ForwardPass(
+        task.model,
+        dict(batch_type.fields),
+        dict(batch_type.static),
+        training=training,
+        cost=task.cost,
+        metrics=task.metrics,
+        layer_stats=task.layer_stats,
+        precision=task.precision,
+        mean_weights=task.sample_weights,
+    )
 
 
 class NothingToTrainError(ValueError):
@@ -171,9 +80,7 @@ def gather_params(model: Model, objective: Objective) -> dict[str, Shared]:
         raise NothingToTrainError(
             f"There is nothing to train: {', '.join(named)} are all frozen. Call unfreeze() on some."
         )
-    trained = {path: param for path, param in named.items() if param not in frozen}
-    warn_of_trained_ties(model, trained)
-    return trained
+    return {path: param for path, param in named.items() if param not in frozen}
 
 
 @dataclass(frozen=True)
@@ -190,7 +97,7 @@ class Descent:
 
 
 def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> Descent:
-    model, optimizer, names = forward.task.model, objective.optimizer, cost_names(objective, forward.terms)
+    model, optimizer, names = forward.model, objective.optimizer, cost_names(objective, forward.terms)
     cost = forward.cost(names)
     grads = _gradients(model, cost, " + ".join(map(repr, names)), params)
     if isinstance(optimizer, LBFGS):

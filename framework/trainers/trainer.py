@@ -25,7 +25,7 @@ from framework.trainers.interface import Callback, TrainerBase, has_cost, object
 from framework.trainers.objective import Objective
 from framework.trainers.rates import RateCurve, sweep
 from framework.trainers.run import Run, is_reported, skip_or_raise
-from framework.trainers.setup import BatchType, ForwardPass, Task, build_deltas, gather_params, merge_updates
+from framework.trainers.setup import BatchType, Task, build_deltas, forward_pass, gather_params, merge_updates
 from framework.trainers.state import Totals
 from framework.trainers.validation import validation_sets
 
@@ -123,14 +123,14 @@ class Trainer(TrainerBase):
         layout = Layout(self.devices)
 
         def training_function(batch: BatchType) -> TrainingFunction:
-            forward = ForwardPass(task, batch, training=True)
+            forward = forward_pass(task, batch, training=True)
             params = {objective: gather_params(self.model, objective) for objective in objectives}
             descents = [build_deltas(forward, objective, params[objective]) for objective in objectives]
             updates = [merge_updates(forward.updates, descent) for descent in descents]
             return TrainingFunction(forward, descents, updates, layout)
 
         def testing_function(batch: BatchType) -> TestingFunction:
-            return TestingFunction(ForwardPass(task, batch, training=False), optimizers_of(self), layout)
+            return TestingFunction(forward_pass(task, batch, training=False), optimizers_of(self), layout)
 
         self.__functions.make(settings, training_function, testing_function)
 

@@ -16,14 +16,14 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import All, Argmax, Dot, Prod
-from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.engine.compile.shapes import BATCH, ShapeProbe
@@ -65,6 +65,16 @@ def stay_apart(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> bool:
         return facts == [Rows(0)] * len(outputs) and all(_traced(probe, x).shape[0] == BATCH for x in outputs)
     except MayMix:
         return False
+
+
+def is_shape(op: Op) -> bool:
+    """Whether the Op reads only the shape of its input."""
+    return isinstance(op, Shape | Shape_i)
+
+
+def value_ancestors(outputs: Sequence[Variable]) -> set[Variable]:
+    """The variables whose values, and not only whose shapes, reach `outputs`."""
+    return set(walk(outputs, lambda x: x.owner.inputs if x.owner and not is_shape(x.owner.op) else None))
 
 
 def follow(

@@ -3,8 +3,18 @@
 from typing import Any
 
 from framework._support.selection import select
-from framework.engine import Shared
-from framework.layers.core.tree import Node, core_of, describe, is_param, layers_in, own_variables, variables_in
+from framework.engine import Shared, Tensor, free_inputs, shared_in
+from framework.layers.core.tree import (
+    Node,
+    core_of,
+    describe,
+    held_by,
+    is_param,
+    join,
+    layers_in,
+    own_variables,
+    variables_in,
+)
 
 
 def frozen_variables(root: Node) -> set[Shared]:
@@ -25,18 +35,6 @@ def _own_state(layer: Node) -> set[Shared]:
     return {variable for variable in own_variables(layer) if not is_param(variable)} - set(core_of(layer).params)
 
 
-def frozen_layers(root: Node) -> list[Node]:
-    """Those that were frozen as layers, by themselves or by their paths, rather than param by param."""
-    frozen: dict[int, Node] = {}
-    for layer, choice, freeze in _rules(root):
-        by_path = layers_in(layer)
-        for part in choice if isinstance(choice, list | tuple) else [choice]:
-            chosen = by_path.get(part) if isinstance(part, str) else part
-            members = {id(one): one for one in layers_in(chosen).values()} if isinstance(chosen, Node) else {}
-            frozen = frozen | members if freeze else {key: one for key, one in frozen.items() if key not in members}
-    return list(frozen.values())
-
-
 def _rules(root: Node) -> list[tuple[Node, Any, bool]]:
     """Each call of `freeze` and `unfreeze` in the tree, in the order in which they were made."""
     rules = [(*rule, layer) for layer in layers_in(root).values() for rule in core_of(layer).freezes]
@@ -44,13 +42,24 @@ def _rules(root: Node) -> list[tuple[Node, Any, bool]]:
 
 
 def chosen_variables(layer: Node, choice: Any) -> set[Shared]:
+    """The variables that `choice` picks in `layer`. A tied weight stands for the variables that it is made from."""
     if isinstance(choice, list | tuple):
         return {variable for part in choice for variable in chosen_variables(layer, part)}
     if isinstance(choice, Node):
         if not any(choice is member for member in layers_in(layer).values()):
             raise ValueError(f"freeze: {describe(choice)} is not a layer of {describe(layer)}.")
-        return set(variables_in(choice).values())
-    return set(select(variables_in(layer), choice, "freeze").values())
+        return set(shared_in(list(_weights_by_every_path(choice).values())))
+    return set(shared_in(list(select(_weights_by_every_path(layer), choice, "freeze").values())))
+
+
+def _weights_by_every_path(root: Node) -> dict[str, Tensor]:
+    """The variables, and also each tie under the path of the layer that uses it, such as a transposed `W`."""
+    weights: dict[str, Tensor] = dict(variables_in(root))
+    for path, layer in layers_in(root).items():
+        for name, value in held_by(layer, Tensor):
+            if isinstance(value, Tensor) and not free_inputs([value]) and shared_in([value]):
+                weights.setdefault(join(path, name), value)
+    return weights
 
 
 def is_frozen(layer: Node, frozen: set[Shared]) -> bool:

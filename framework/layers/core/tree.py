@@ -161,11 +161,16 @@ def contents(layer: Node) -> Iterator[tuple[str, Any]]:
             yield f"{kind}.{index}", variable
 
 
-def in_attributes(layer: Node, named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def held_by(layer: Node, kind: type) -> Iterator[tuple[str, Any]]:
+    """The values of one kind in a layer's attributes, also inside containers."""
+    return ((path, value) for path, value in in_attributes(layer, attributes(layer), kind) if isinstance(value, kind))
+
+
+def in_attributes(layer: Node, named: Mapping[str, Any], also: type = Node) -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
 
     def inside(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if is_member(value):
+        if is_member(value) or isinstance(value, also):
             yield path, value
         elif isinstance(value, CONTAINERS) and id(value) not in seen:
             seen.add(id(value))

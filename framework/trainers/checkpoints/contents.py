@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from framework.costs import name_of
 from framework.engine import TOKEN, Shared
 from framework.layers import attributes, frozen_variables, layers_in, named_keys, own_seed
 from framework.trainers.compiled import Functions
-from framework.trainers.figures import name_of
 from framework.trainers.interface import Callback, TrainerBase, objectives_of, optimizers_of
 from framework.trainers.validation import validation_sets
 

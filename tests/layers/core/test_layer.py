@@ -8,7 +8,7 @@ import pytest
 
 from framework import Layer, Model, Sequential, function
 from framework.initializers import normal
-from framework.layers import Dense, tied
+from framework.layers import Dense, Dropout, tied
 from framework.layers.core import tree
 
 X = np.sin(np.arange(24) ** 1.5).reshape(6, 4).astype("float32")
@@ -195,3 +195,30 @@ def test_a_pickle_from_a_later_release_is_refused(monkeypatch):
         pickled = pickle.dumps(Dense(2))
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         pickle.loads(pickled)
+
+
+class Replaces(Layer):
+    def __init__(self, what):
+        self.what, self.mean = what, self.add_state(4)
+
+    def forward(self, x):
+        if self.what == "mean":
+            self.mean = 0.9 * self.mean + 0.1 * x.mean(axis=0)
+            return x - self.mean
+        self.inner = [Dense(4)]
+        return self.inner[0](x)
+
+
+@pytest.mark.parametrize(("what", "advice"), [("mean", "self.updates"), ("inner", "__init__")])
+def test_forward_may_not_replace_what_a_layer_holds(what, advice):
+    with pytest.raises(RuntimeError, match=f"replaces self.{what} in forward.*{advice}"):
+        Sequential([Replaces(what), Dense(1)]).build(X).build(X)
+
+
+def test_the_mode_is_an_attribute_and_no_argument():
+    with pytest.raises(TypeError, match=r"self\.training"):
+        type("Noisy", (Layer,), {"forward": lambda self, x, training=False: x})
+    model = Sequential([Dropout(0.5)])
+    model.training = True
+    model(T.fmatrix(shape=(None, 4)))
+    assert model.training and len(model.updates) == 1

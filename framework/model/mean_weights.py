@@ -9,11 +9,10 @@ from pytensor.graph.replace import graph_replace
 
 from framework.costs import ClassWeights
 from framework.datasets import Dataset, MemoryStore
-from framework.engine import Shared, Tensor
-from framework.trainers.pitfalls import feeding
+from framework.engine import Shared, Tensor, rows
 
 
-class SampleWeights:
+class MeanWeights:
     """The mean of the training data's field "weights", over all entries and over those that "mask" leaves in.
 
     Likewise the mean of each cost's class weights, over the field "y".
@@ -55,9 +54,9 @@ class SampleWeights:
 
     def _with_mean_class_weights(self, total_weight: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         means = {}
-        for own in feeding([total_weight]) if self._labelled is not None else ():
+        for own in rows.value_ancestors([total_weight]) if self._labelled is not None else ():
             class_weights = getattr(own.tag, "class_weights", None)
-            if class_weights and batch.get("y") in feeding([own]):
+            if class_weights and batch.get("y") in rows.value_ancestors([own]):
                 if class_weights not in self._class_means:
                     self._class_means[class_weights] = pytensor.shared(np.array(1.0), name="mean class weight")
                     self._measure_classes()
@@ -67,7 +66,7 @@ class SampleWeights:
     def expected(self, total_weight: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         """A batch's total weight, if each of its rows had the mean weight. A stream has no known mean."""
         total_weight = self._with_mean_class_weights(total_weight, batch)
-        sources = feeding([total_weight])
+        sources = rows.value_ancestors([total_weight])
         if self._measured is None or batch.get("weights") not in sources:
             return total_weight
         weights = batch["weights"]

@@ -1,0 +1,177 @@
+"""A model's pass over a symbolic batch, with its costs, metrics and stats."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import pytensor.tensor as T
+
+from framework.costs import name_of, refuse_crossed_rows
+from framework.datasets import Field
+from framework.engine import Block, Shared, Tensor, before_grad, in_float32, recomputing
+from framework.layers import PassResult, applying, describe, join, tensors
+from framework.model import figures
+from framework.model.fields import chosen, named_by, symbolic_batch
+from framework.model.figures import Figure
+from framework.model.mean_weights import MeanWeights
+from framework.model.model import Model, trained_method
+
+
+class ForwardPass:
+    """One pass over a symbolic batch: the terms of its cost, its figures, and the layers' own updates.
+
+    Args:
+        model: Its `costs` is run if it has its own, and else its `forward`.
+        fields: The type of each field of a batch, by name.
+        static: The arrays that every batch gets whole, by name.
+        training: Whether to build the training graph or the testing one.
+        cost: The function that scores the output of `forward`.
+        metrics: Further functions that do so.
+        layer_stats: Whether training reports the mean and the spread of each layer's output.
+        precision: "bfloat16" to train in that, or None.
+        mean_weights: The means of the training data's weights. Without them, a step divides by its own batch's.
+    """
+
+    inputs: dict[str, Tensor]
+    """The variable that stands for each field."""
+    rows: Tensor
+    """The number of rows, as a float."""
+    terms: dict[str, Figure]
+    """The parts of the cost."""
+    divisors: dict[str, Tensor]
+    """What a step divides each term's total by."""
+    figures: dict[str, Figure]
+    """All that the history gets: the cost, its terms, the metrics and the stats."""
+    updates: dict[Shared, Tensor]
+    """The new values that the layers give their own variables."""
+
+    def __init__(
+        self,
+        model: Model,
+        fields: Mapping[str, Field],
+        static: Mapping[str, Shared],
+        *,
+        training: bool,
+        cost: Callable[..., Any] | None = None,
+        metrics: Sequence[Any] = (),
+        layer_stats: bool = False,
+        precision: str | None = None,
+        mean_weights: MeanWeights | None = None,
+    ) -> None:
+        self.model = model
+        self.layer_stats = layer_stats
+        self.is_bfloat16 = training and precision == "bfloat16"
+        self.inputs = symbolic_batch(fields)
+        self.rows = next(iter(self.inputs.values())).shape[0].astype(model.dtype)
+        batch = self.inputs | dict(static)
+
+        def trace(method: str) -> PassResult:
+            given = chosen(getattr(model, method), batch)
+            return applying.trace(model, method, (), given, training=training, learning=training)
+
+        result = trace(trained_method(model))
+        if trained_method(model) == "costs":
+            self.terms = _named_terms(model, result.output, self.rows)
+            # Metrics get a pass of their own, whose updates are dropped, so that none is made twice.
+            output = trace("forward").output if metrics else None
+        else:
+            output = result.output
+            self.terms = {} if cost is None else {"cost": figures.scored(cost, batch, output, self.rows)}
+        self.updates = dict(result.updates)
+        self._importance = _importance(model, self.terms)
+
+        self.figures = {}
+        if self.terms:
+            self._add("cost", figures.weighted_sum(self.terms, self._importance))
+        if list(self.terms) != ["cost"]:
+            for name, term in self.terms.items():
+                self._add(name, term._replace(higher_is_better=False))
+        for metric in metrics:
+            self._add(name_of(metric), figures.scored(metric, batch, output, self.rows))
+        stats = dict(result.stats)
+        if layer_stats and training:
+            stats |= _output_stats(result)
+        for name, value in stats.items():
+            self._add(name, Figure.mean(value * self.rows, self.rows))
+        _refuse_misnamed_fields(model, batch, self.inputs, [cost, *metrics])
+
+        self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
+        if training and mean_weights is not None:
+            self.divisors = {name: mean_weights.expected(x, self.inputs) for name, x in self.divisors.items()}
+        self._rewrite(result.recomputed if training else (), _layer_outputs(result, output))
+
+    def cost(self, names: Sequence[str]) -> Tensor:
+        """The batch's value of the sum of these terms. A batch with no weight in a term adds nothing to it."""
+        parts = []
+        for name in names:
+            total, weight = self.terms[name].sums["total"], self.divisors[name]
+            parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
+        return sum(parts[1:], parts[0]) if parts else T.zeros_like(self.rows)
+
+    def _add(self, name: str, figure: Figure) -> None:
+        if name in self.figures:
+            raise ValueError(
+                f"Two of the costs, metrics and stats are named {name!r}. Rename one, or set its __name__."
+            )
+        self.figures[name] = figure
+
+    def _rewrite(self, recomputed: Sequence[Block], layer_outputs: Sequence[Tensor]) -> None:
+        """Apply the engine's early rewrites to all of the pass at once, so that nothing is computed twice."""
+        holders = [
+            self.updates,
+            self.divisors,
+            *(figure.sums for figure in (*self.terms.values(), *self.figures.values())),
+        ]
+        places = [(holder, key) for holder in holders for key in holder]
+        values = [T.as_tensor(holder[key]) for holder, key in places]
+        if self.is_bfloat16:
+            values = in_float32(values, after=layer_outputs)
+        for (holder, key), value in zip(places, before_grad(recomputing(values, recomputed)), strict=True):
+            holder[key] = value
+
+
+def _layer_outputs(result: PassResult, model_output: Any) -> list[Tensor]:
+    return tensors([model_output, *(outputs for path, outputs in result.layer_outputs.items() if path)])
+
+
+def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
+    if not isinstance(costs, dict) or not costs:
+        raise TypeError(
+            f"{describe(model)}.costs must return a dict of named costs, as in {{'error': ...}}, not {costs!r}."
+        )
+    for name, cost in costs.items():
+        refuse_crossed_rows(f"The cost {name!r}", tensors(cost))
+    return {name: figures.weighted_mean(f"The cost {name!r}", cost, rows) for name, cost in costs.items()}
+
+
+def _importance(model: Model, terms: Mapping[str, Figure]) -> dict[str, Tensor]:
+    if unknown := [name for name in model.cost_weights if name not in terms]:
+        raise ValueError(f"cost_weights names {', '.join(unknown)}, but the costs are: {', '.join(terms)}.")
+    return {name: T.as_tensor(model.cost_weights.get(name, 1.0)).astype(model.dtype) for name in terms}
+
+
+def _output_stats(result: PassResult) -> dict[str, Tensor]:
+    stats: dict[str, Tensor] = {}
+    for path, outputs in result.layer_outputs.items():
+        if path and tensors(outputs):
+            first = tensors(outputs)[0]
+            stats[join(path, "output_mean")] = first.mean()
+            stats[join(path, "output_std")] = first.std()
+    return stats
+
+
+def _refuse_misnamed_fields(
+    model: Model, batch: Mapping[str, Tensor], fields: Collection[str], scorers: Sequence[Any]
+) -> None:
+    """A field such as "sample_weight" or "attention_mask" that nothing reads would be ignored in silence."""
+    read = {"mask", "weights", *named_by(getattr(model, trained_method(model)), fields)}
+    if type(model).forward is not Model.forward:
+        read.update(named_by(model.forward, fields))
+    for scorer in filter(None, scorers):
+        read.update(figures.fields_taken_by(scorer, batch))
+    for name in fields:
+        if name not in read and re.search("weight|mask", name):
+            raise ValueError(
+                f"Neither the model nor a cost names the field {name!r}, so it would have no effect. The built-in "
+                "layers and costs take 'mask' and 'weights': rename the field, or leave it out of the dataset."
+            )
