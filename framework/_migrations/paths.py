@@ -15,6 +15,7 @@ from typing import Any
 # The old module, and the modules that now hold its names. "framework." is left out.
 _MOVED = {
     "conversions": ["costs.conversions"],
+    "datasets.arranged": ["_migrations.datasets"],
     "datasets.columns": ["datasets.sources.columns", "_migrations.datasets"],
     "datasets.images": ["_migrations.datasets"],
     "datasets.memory_store": ["datasets.stores.memory"],
@@ -23,6 +24,9 @@ _MOVED = {
     "datasets.order": ["datasets.stores.order"],
     "datasets.sequences": ["datasets.sources.sequences"],
     "datasets.source": ["datasets.sources.source"],
+    "datasets.stores.memory": ["_migrations.datasets"],
+    "datasets.stores.online": ["_migrations.datasets"],
+    "datasets.stores.storage": ["_migrations.datasets"],
     "datasets.stream": ["_migrations.datasets"],
     "engine.checks": ["engine.ops.checks"],
     "engine.convolution": ["engine.ops.windowed.convolution"],

@@ -1,7 +1,8 @@
 """Datasets: from arrays and files to windows of batches on the device."""
 
-from framework.datasets.arranged import by_length, together
+from framework.datasets.buckets import by_length
 from framework.datasets.dataset import Dataset
+from framework.datasets.joining import together
 from framework.datasets.named import cifar10, fashion_mnist, mnist, pickled_splits, spirals
 from framework.datasets.schema import Schema as Schema
 from framework.datasets.schema import check_schema as check_schema
@@ -9,9 +10,7 @@ from framework.datasets.schema import in_training_order as in_training_order
 from framework.datasets.schema import table_schema as table_schema
 from framework.datasets.schema import updated as updated
 from framework.datasets.sources.source import Field
-from framework.datasets.stores.memory import MemoryStore
-from framework.datasets.stores.online import OnlineStore
-from framework.datasets.stores.order import Window
+from framework.datasets.stores import MemoryStore, OnlineStore, Window
 
 # What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import scipy.sparse
 
 from framework.datasets import Dataset, Field, MemoryStore, OnlineStore, spirals
 from framework.datasets.schema import check_schema, in_training_order
+from framework.datasets.sources.columns import Columns
 
 
 def test_the_store_is_chosen_by_size(xy):
@@ -82,11 +84,11 @@ def test_text_labels_become_named_classes():
         check_schema(Dataset(np.ones(2), ["emu", "dog"]).schema, train.schema, "valid")
 
 
-def test_the_fingerprint_follows_the_data_and_not_the_store(xy):
+def test_the_checksum_follows_the_data_and_not_the_store(xy):
     x, y = xy
     prints = [Dataset(x, y), Dataset(x + 1, y), Dataset(x, y[::-1]), Dataset(x), *Dataset(x, y).split(0.5)]
-    assert len({data.fingerprint() for data in prints}) == len(prints)
-    assert Dataset(x.copy(), y, mem_size=0).fingerprint() == prints[0].fingerprint()
+    assert len({data.checksum() for data in prints}) == len(prints)
+    assert Dataset(x.copy(), y, mem_size=0).checksum() == prints[0].checksum()
 
 
 @pytest.mark.parametrize("mem_size", [None, 0])
@@ -101,19 +103,54 @@ def test_the_checksum_notices_any_one_value():
     relabelled, edited = y.copy(), x.copy()
     relabelled[100], edited[2900, 5] = 1, 1
     datasets = [Dataset(x, y), Dataset(x, relabelled), Dataset(edited, y)]
-    assert len({data.fingerprint() for data in datasets}) == 1
     datasets += [Dataset(x, y, static={"table": [number]}) for number in (1, 2)]
-    datasets += [Dataset(scipy.sparse.csr_matrix(values), y) for values in (x, edited, edited[::-1])]
     assert len({data.checksum() for data in datasets}) == len(datasets)
+    assert Dataset(scipy.sparse.csr_matrix(edited), y).checksum() == datasets[2].checksum()
     assert Dataset({"y": y, "x": np.asfortranarray(x)}, mem_size=0).checksum() == datasets[0].checksum()
 
 
-def test_the_checksum_is_of_a_datasets_own_rows_as_first_given(xy):
+def test_the_checksum_is_of_a_datasets_own_rows_as_they_are_now(xy):
     x, y = xy
-    data, same = (Dataset(x, y, static={"table": [1, 2]}) for _ in range(2))
+    data = Dataset(x, y, static={"table": [1, 2]})
+    part = data.subset([7, 2])
+    assert part.checksum() == Dataset(x[[7, 2]], y[[7, 2]], static={"table": [1, 2]}).checksum()
     data.store.replace(y=y[::-1], table=[3, 4])
-    assert data.checksum() == same.checksum()
-    assert data.subset([7, 2]).checksum() == Dataset(x[[7, 2]], y[[7, 2]], static={"table": [1, 2]}).checksum()
+    assert part.checksum() == Dataset(x[[7, 2]], y[::-1][[7, 2]], static={"table": [3, 4]}).checksum()
+    assert list(data.variables()) == ["x", "y", "table"]
+
+
+def test_overlapping_rows_are_not_copied_apart():
+    series = np.arange(200_000, dtype="float32")
+    data = Dataset(np.lib.stride_tricks.sliding_window_view(series[:-1], 256), series[256:])
+    tracemalloc.start()
+    for part in (data, data.split(0.2, seed=None)[0]):
+        for window in part.windows(32, seed=0):
+            assert (window.data["x"][window.rows, -1] + 1 == window.data["y"][window.rows]).all()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50e6  # A copy would take 205 MB.
+    assert isinstance(data.subset(slice(1000)).store, MemoryStore)
+
+
+class Centred(Columns):
+    """A source that learns something: the mean to subtract."""
+
+    def __init__(self, values, rows=slice(None)):
+        self.values = values
+        self.schema = {"mean": values[rows].mean()}
+        super().__init__({"x": values - self.schema["mean"], "y": np.zeros(len(values))})
+
+    def fitted_to(self, rows):
+        return Centred(self.values, rows)
+
+
+def test_a_source_is_fitted_again_to_the_training_part_alone():
+    data = Dataset(Centred(np.array([9.0, 1, 3, 100, 200])))
+    data.store.replace(y=range(5))
+    train, held_out = data.subset(slice(1, None)).split(2, seed=None)
+    assert (train["x"].tolist(), train["y"].tolist(), train.schema) == ([-1, 1], [1, 2], {"mean": 2})
+    assert [part["x"].tolist() for part in held_out.split(1, seed=None)] == [[98], [198]]
+    assert [valid["x"].tolist() for _, valid in train.folds(2, seed=None)] == [[-2], [2]]
 
 
 def test_splits_are_seeded_and_hold_every_row_once(xy):
@@ -154,7 +191,7 @@ def test_splits_copy_nothing(xy):
 
 def test_spirals_are_seeded():
     assert spirals(30).fields == {"x": Field("float32", (2,)), "y": Field("int64", ())}
-    assert spirals(30).fingerprint() == spirals(30).fingerprint() != spirals(30, seed=1).fingerprint()
+    assert spirals(30).checksum() == spirals(30).checksum() != spirals(30, seed=1).checksum()
 
 
 def test_sequences_are_padded_and_masked():

@@ -13,6 +13,8 @@ import pytest
 from tests.released import programs
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
+# Each has its upgrade step in the changelog.
+REMOVED = {"Dataset.fingerprint"}
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -34,6 +36,8 @@ def assert_close(actual, wanted, tolerance):
 def test_every_name_takes_the_arguments_that_it_took(release):
     now = programs.signatures()
     for name, before in json.loads((release / "signatures.json").read_text()).items():
+        if name.partition(":")[2] in REMOVED:
+            continue
         assert name in now
         if before is not None:
             added = [argument for argument in now[name] if argument not in before]

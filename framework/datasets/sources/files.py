@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import math
 import re
@@ -62,12 +63,13 @@ class Spool(tempfile.SpooledTemporaryFile):
     """
 
     def __init__(self, mem_size: float | None) -> None:
-        self.limit = max(memory_budget(mem_size), 1)  # To the base class, 0 means no limit.
-        super().__init__(self.limit)
+        super().__init__(max(memory_budget(mem_size), 1))  # To the base class, 0 means no limit.
 
     def array(self, dtype: np.dtype, row_shape: tuple[int, ...]) -> np.ndarray:
         """The rows written so far. The array stays valid after the spool is closed."""
-        on_disk = self.tell() > self.limit
-        self.seek(0)
-        values = np.memmap(self, dtype, "r") if on_disk else np.frombuffer(self.read(), dtype)
+        if isinstance(self._file, io.BytesIO):
+            values = np.frombuffer(self._file.getvalue(), dtype)  # which, unlike read(), copies nothing
+        else:
+            self.seek(0)  # It flushes.
+            values = np.memmap(self, dtype, "r")
         return values.reshape(-1, *row_shape)

@@ -1,6 +1,5 @@
 """A folder of images, with a subfolder for each class."""
 
-import hashlib
 import os
 import re
 import warnings
@@ -60,6 +59,7 @@ class Images(Columns):
             raise ValueError(f"{folder}: {error}") from None
         self.image_shape = self._decode(self.files[0]).shape
         super().__init__({"x": self} | labels)
+        self.repeatable = True
         image: Schema = {"mode": self.mode, "size": self.resize and [int(length) for length in self.resize]}
         if self.background is not None:
             image["background"] = int(self.background)
@@ -75,15 +75,6 @@ class Images(Columns):
                 f"{self.image_shape[:2]}. Pass size=(height, width) to resize them all."
             )
         return image
-
-    def identity(self) -> bytes:
-        return hashlib.sha256(b"\0".join(map(os.fsencode, self.files))).digest() + super().identity()
-
-    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        files = [self.files[row] for row in rows]
-        names = b"".join(os.fsencode(file.as_posix()) + b"\0" for file in files)
-        sizes = [(self.folder / file).stat().st_size for file in files]
-        return {"names": np.frombuffer(names, np.uint8), "sizes": np.array(sizes)} | super().contents(rows)
 
     def _decode(self, file: Path) -> np.ndarray:
         pillow, operations = (require(f"PIL.{name}", "Reading images", "Pillow") for name in ("Image", "ImageOps"))

@@ -24,7 +24,8 @@ class Converter:
     def __init__(self, names: Names, single: bool = False) -> None:
         if isinstance(names, str):
             raise TypeError(f"names must be a list of field names. Write names=[{names!r}].")
-        self.names, self.single = names, single
+        self.names = names
+        self.single = single
         self.fields: dict[str, Field] = {}
 
     def __call__(self, item: object, where: str) -> Batch:
@@ -78,15 +79,21 @@ def _depth(values: object) -> int:
 def class_names(source: object, names: Names) -> list[str] | None:
     """The names of a Hugging Face dataset's ClassLabel, if one is the field "y"."""
     features = getattr(source, "features", None)
-    key = names.get("y") if isinstance(names, Mapping) else "y"
-    is_read = not names or "y" in names
-    classes = getattr(features.get(key), "names", None) if is_read and isinstance(features, Mapping) else None
+    if not isinstance(features, Mapping) or (names and "y" not in names):
+        return None
+    key = names["y"] if isinstance(names, Mapping) else "y"
+    classes = getattr(features.get(key), "names", None)
     return [str(name) for name in classes] if isinstance(classes, list | tuple) else None
 
 
 def is_iterable_dataset(source: object) -> bool:
     """PyTorch's and Hugging Face's have a `[i]` that gives no example, and some have a length."""
     return any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+
+
+def is_data_loader(source: object) -> bool:
+    """Whether it is PyTorch's, and gives batches."""
+    return getattr(source, "batch_sampler", None) is not None
 
 
 def has_items(source: object) -> bool:
@@ -102,48 +109,62 @@ def batch_length(batch: Batch) -> int:
 class Items(Source):
     """An object whose length counts items: batches from `get_batch(i)` if it has that, else examples from `[i]`.
 
-    Only the last batch may be short.
+    Only the last batch may be short. Such objects often augment at random, so only a list, or one that the user has
+    promised to be `repeatable`, is taken to give the same rows at each reading.
     """
 
-    repeatable = False  # Such objects often augment at random.
+    # The row after the last that was read, and the batch that the last came from.
+    _rest: tuple[int, Batch] = (-1, {})
 
-    def __init__(self, items: Any, names: Names) -> None:
-        self.items, self.convert = items, Converter(names, single=not hasattr(items, "get_batch"))
-        self.latest: tuple[int, Batch] = (-1, {})
-        self.size, self.length = len(items), 1
+    def __init__(self, items: Any, names: Names, *, repeatable: bool) -> None:
+        self.items = items
+        self.repeatable = repeatable or type(items) in (list, tuple)
+        self.convert = Converter(names, single=not hasattr(items, "get_batch"))
+        self.size = len(items)
+        self.length = 1  # The rows in an item.
         if self.size:
             self.length = batch_length(self._fetch(0))
         if self.size and not self.convert.single:
             last = len(items) - 1
             self.size = last * self.length + min(batch_length(self._fetch(last)), self.length)
             self.block = self.length
-            self._batch(last)
+            self._checked(last)
         self.fields = self.convert.fields
 
     def read(self, rows: np.ndarray) -> Batch:
         data = allocate(self.fields, len(rows))
-        numbers, within = np.divmod(rows, self.length)
-        starts = np.unique(numbers, return_index=True)[1].tolist()
+        if self.convert.single:
+            for place, row in enumerate(rows.tolist()):
+                for name, [values] in self._fetch(row).items():
+                    data[name][place] = values
+            return data
+        starts = np.unique(rows // self.length, return_index=True)[1].tolist()
         for start, stop in itertools.pairwise([*starts, len(rows)]):
-            for name, values in self._batch(int(numbers[start])).items():
-                data[name][start:stop] = values.take(within[start:stop], axis=0)
+            wanted = rows[start:stop]
+            for name, values in self._batch_with(wanted).items():
+                data[name][start:stop] = values[wanted % self.length]
         return data
+
+    def _batch_with(self, rows: np.ndarray) -> Batch:
+        """The batch that has these rows. Readings in turn often share one, but no row is given twice from one fetch."""
+        number = int(rows[0]) // self.length
+        next_row, batch = self._rest
+        if (next_row - 1) // self.length != number or rows[0] < next_row:
+            batch = self._checked(number)
+        self._rest = (int(rows[-1]) + 1, batch)
+        return batch
 
     def _fetch(self, number: int) -> Batch:
         if self.convert.single:
             return self.convert(self.items[number], f"Row {number}")
         return self.convert(self.items.get_batch(number), f"Batch {number}")
 
-    def _batch(self, number: int) -> Batch:
-        """Item `number`. The latest batch is kept, because two reads in turn often share one."""
-        latest, batch = self.latest
-        if latest != number or self.convert.single:
-            batch = self._fetch(number)
-            expected = min(self.length, self.size - number * self.length)
-            if batch_length(batch) != expected:
-                raise ValueError(
-                    f"get_batch({number}) gave {batch_length(batch)} rows, not {expected}: only the last batch may "
-                    "be shorter than the first. For batches of any length, use Dataset.from_stream."
-                )
-            self.latest = (number, batch)
+    def _checked(self, number: int) -> Batch:
+        batch = self._fetch(number)
+        expected = min(self.length, self.size - number * self.length)
+        if batch_length(batch) != expected:
+            raise ValueError(
+                f"get_batch({number}) gave {batch_length(batch)} rows, not {expected}: only the last batch may be "
+                "shorter than the first. For batches of any length, use Dataset.from_stream."
+            )
         return batch

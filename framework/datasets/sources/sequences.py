@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from framework.datasets.sources.columns import Column, Columns
+from framework._support.frames import is_series
+from framework.datasets.sources.columns import Column, Columns, is_array
 from framework.datasets.sources.source import Batch, Field, Source, allocate, common_length, conform, field_of
 
 Truncate = Literal["start", "end"] | None
@@ -21,28 +22,26 @@ class Padded(Source):
             raise ValueError(f"length must be 1 or more, not {length}.")
         if "mask" in fields:
             raise ValueError("from_sequences makes the field 'mask' itself. Leave it out, or rename it.")
-        fields = {name: list(rows) if hasattr(rows, "iloc") else rows for name, rows in fields.items()}
+        # A series of pandas is indexed by its labels, and a list by position.
+        fields = {name: list(np.asarray(rows)) if is_series(rows) else rows for name, rows in fields.items()}
         self.size = common_length({name: len(rows) for name, rows in fields.items()})
         self.fields = {}
         if not self.size:
             return
-        (leader, leading), *others = fields.items()
-        if (lengths := _lengths(leading)) is None:
-            raise TypeError(f"Each row of field {leader!r} must be a sequence of numbers, such as a list of token ids.")
-        if not lengths.all():
-            raise ValueError(f"Row {lengths.argmin()} of field {leader!r} is an empty sequence. Leave it out.")
-        self.length, self.lengths = length or int(lengths.max()), lengths
-        self.truncate, self.pad = truncate, pad
-        if truncate is None and lengths.max() > self.length:
-            raise ValueError(
-                f"Row {lengths.argmax()} has {lengths.max()} steps, more than length={length}. "
-                "To cut steps off, pass truncate='end' or truncate='start'."
-            )
-        self.sequences = {leader: leading} | {n: rows for n, rows in others if _per_step(n, rows, leader, lengths)}
-        self.plain = Columns({name: rows for name, rows in others if name not in self.sequences})
+        leader, *others = fields
+        self.lengths = _checked_lengths(leader, fields[leader], None if truncate else length)
+        self.length = length or int(self.lengths.max())
+        self.truncate = truncate
+        self.pad = pad
+
+        self.padded_fields = [leader, *(name for name in others if _per_step(name, fields[name], leader, self.lengths))]
+        self.sequences = {name: fields[name] for name in self.padded_fields}
+        self.plain = Columns({name: fields[name] for name in others if name not in self.sequences})
         self.fields = {name: self.plain.fields.get(name) or self._field(name, rows) for name, rows in fields.items()}
         self.fields["mask"] = Field("float32", (self.length,))
-        conform(leader, [pad], Field(self.fields[leader].dtype, ()), "pad")
+        conform(leader, [pad], Field(self.fields[leader].dtype, ()), "pad")  # It refuses what the dtype cannot hold.
+        are_stored = [isinstance(rows, list | tuple) or is_array(rows) for rows in self.sequences.values()]
+        self.repeatable = all(are_stored) and self.plain.repeatable
 
     def read(self, rows: np.ndarray) -> Batch:
         data = allocate(self.fields, len(rows)) | self.plain.read(rows)
@@ -59,6 +58,20 @@ class Padded(Source):
     def _field(self, name: str, sequences: Column) -> Field:
         dtypes = {field_of(name, np.asarray(sequences[row])).dtype for row in range(self.size)}
         return Field(np.result_type(*dtypes).name, (self.length, *np.shape(sequences[0])[1:]))
+
+
+def _checked_lengths(name: str, sequences: Column, most: int | None) -> np.ndarray:
+    lengths = _lengths(sequences)
+    if lengths is None:
+        raise TypeError(f"Each row of field {name!r} must be a sequence of numbers, such as a list of token ids.")
+    if not lengths.all():
+        raise ValueError(f"Row {lengths.argmin()} of field {name!r} is an empty sequence. Leave it out.")
+    if most is not None and lengths.max() > most:
+        raise ValueError(
+            f"Row {lengths.argmax()} has {lengths.max()} steps, more than length={most}. "
+            "To cut steps off, pass truncate='end' or truncate='start'."
+        )
+    return lengths
 
 
 def _lengths(rows: Column) -> np.ndarray | None:

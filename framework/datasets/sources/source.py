@@ -1,17 +1,20 @@
 """What the stores read from: named fields of rows, whatever holds them."""
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from framework.datasets.schema import Schema
+
 Batch = dict[str, np.ndarray]  # Some rows of each field.
 
 _PIECE_BYTES = 4 << 20
+_SAMPLE_ROWS = 512  # that are read twice, to see which fields are random
 
 
 class Field(NamedTuple):
@@ -35,16 +38,32 @@ class ShapeError(ValueError):
 
 
 class Source(ABC):
-    """`size` rows of `fields`, read on request."""
+    """`size` rows of `fields`, read on request. A subclass sets those two and has a `read`; the rest is optional."""
 
     fields: dict[str, Field]
     size: int
-    block: int | None = None  # How many neighbouring rows to read together; None where random reads are cheap.
-    repeatable = True  # False where a row may differ each time that it is read, so that no hash may depend on it.
+    # What was learned in turning the data into numbers.
+    schema: Schema | None = None
+    # How many neighbouring rows to read together, or None where random reads are cheap.
+    block: int | None = None
+    # False where a row may differ from one reading to the next, so that no copy may stand in for the source.
+    repeatable = True
+    # How much more memory a copy of the rows takes than the source does, because its rows overlap.
+    overlap_bytes = 0
+    # The fields that the source pads to the length of its field "mask".
+    padded_fields: Sequence[str] = ()
 
     @abstractmethod
     def read(self, rows: np.ndarray) -> Batch:
         """The rows with these numbers, which are in range, ascending and distinct. There is at least one."""
+
+    def narrowed(self, *names: str) -> "Source":
+        """A source with these fields and as few others as it can manage, so that labels can be had without images."""
+        return self
+
+    def fitted_to(self, rows: np.ndarray) -> "Source":
+        """The same rows, with a `schema` that has been learned from these alone. `split` and `folds` ask for it."""
+        return self
 
     def take(self, rows: np.ndarray) -> Batch:
         """The rows with these numbers, in any order and with repeats."""
@@ -55,45 +74,71 @@ class Source(ABC):
         distinct, positions = np.unique(rows, return_inverse=True)
         return {name: values[positions] for name, values in self.read(distinct).items()}
 
-    def narrowed(self, name: str) -> "Source":
-        """A source with this field and as few others as it can manage, so that labels can be had without images."""
-        return self
+    def read_field(self, name: str) -> np.ndarray:
+        """A copy of one whole field."""
+        source = self.narrowed(name)
+        values = allocate({name: self.fields[name]}, self.size)[name]
+        for rows in source.pieces():
+            values[rows[0] : rows[-1] + 1] = source.read(rows)[name]
+        return values
 
-    def identity(self) -> bytes:
-        """What stands for this source in a fingerprint: by default eight runs of eight rows, spread evenly."""
-        starts = np.linspace(0, max(self.size - 8, 0), 8).astype(np.int64)
-        rows = np.unique((starts[:, None] + np.arange(8)).clip(max=self.size - 1))
-        sample = self.read(rows) if self.repeatable else {}
-        return b"".join(hashlib.sha256(sample[name].tobytes()).digest() for name in sorted(sample))
+    def pieces(self) -> Iterator[np.ndarray]:
+        """All the row numbers, in runs that are a few megabytes to read."""
+        length = piece_rows(self.fields)
+        for start in range(0, self.size, length):
+            yield np.arange(start, min(start + length, self.size))
 
-    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Arrays that stand for these rows in a checksum: by default the rows themselves."""
-        return self.take(rows) if self.repeatable else {"rows": rows}
+    @cached_property
+    def random_fields(self) -> frozenset[str]:
+        """The fields that are seen to differ between readings of the same rows, as augmented ones do."""
+        if self.repeatable:
+            return frozenset()
+        sample = np.unique(np.linspace(0, self.size - 1, _SAMPLE_ROWS).astype(np.int64))
+        # A small dataset is read more often, so that a rare augmentation shows in it too.
+        repeats = _SAMPLE_ROWS // len(sample)
+        differing = set()
+        for rows in np.array_split(sample, math.ceil(len(sample) / piece_rows(self.fields))):
+            first = self.read(rows)
+            for _ in range(repeats):
+                again = self.read(rows)
+                differing |= {name for name in first if first[name].tobytes() != again[name].tobytes()}
+        return frozenset(differing)
 
 
 class Subset(Source):
-    """Some rows of another source."""
+    """The rows `index` of another source. Nothing is ever fitted to the rows of one that `is_held_out`."""
 
-    def __init__(self, whole: Source, index: np.ndarray) -> None:
-        self.whole, self.index = whole, index
-        self.fields, self.size, self.block = whole.fields, len(index), whole.block
+    def __init__(self, whole: Source, index: np.ndarray, *, is_held_out: bool = False) -> None:
+        self.whole = whole
+        self.index = index
+        self.is_held_out = is_held_out
+        self.size = len(index)
+        self.fields = whole.fields
+        self.schema = whole.schema
+        self.block = whole.block
+        self.repeatable = whole.repeatable
+        self.overlap_bytes = whole.overlap_bytes * self.size // whole.size
+        self.padded_fields = whole.padded_fields
 
     def read(self, rows: np.ndarray) -> Batch:
         return self.whole.take(self.index[rows])
 
-    def narrowed(self, name: str) -> Source:
-        return Subset(self.whole.narrowed(name), self.index)
+    def narrowed(self, *names: str) -> Source:
+        return Subset(self.whole.narrowed(*names), self.index)
 
-    def identity(self) -> bytes:
-        return self.whole.identity() + hashlib.sha256(self.index.tobytes()).digest()
-
-    def contents(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return self.whole.contents(self.index[rows])
+    def fitted_to(self, rows: np.ndarray) -> Source:
+        if self.is_held_out:
+            return self
+        fitted = self.whole.fitted_to(self.index[rows])
+        return self if fitted is self.whole else Subset(fitted, self.index)
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:
-    sizes = (np.dtype(dtype).itemsize * math.prod(axis or 1 for axis in shape) for dtype, shape in fields.values())
-    return max(sum(sizes), 1)
+    """The bytes in a row, and at least 1. An axis that varies counts as 1."""
+    total = 0
+    for dtype, shape in fields.values():
+        total += np.dtype(dtype).itemsize * math.prod(axis or 1 for axis in shape)
+    return max(total, 1)
 
 
 def piece_rows(fields: Mapping[str, Field]) -> int:
@@ -102,6 +147,7 @@ def piece_rows(fields: Mapping[str, Field]) -> int:
 
 
 def allocate(fields: Mapping[str, Field], rows: int) -> Batch:
+    """So many rows of zeros."""
     return {name: np.zeros((rows, *(n or 0 for n in shape)), dtype) for name, (dtype, shape) in fields.items()}
 
 
@@ -123,7 +169,8 @@ def conform(name: str, rows: ArrayLike, field: Field, where: str) -> np.ndarray:
     field_of(name, array)  # It refuses text.
     if len(shape) != len(field.shape) or any(n not in (None, m) for n, m in zip(field.shape, shape, strict=True)):
         raise ShapeError(f"{where}: field {name!r} has rows of shape {shape}, but they must have shape {field.shape}.")
-    if array.dtype == field.dtype or (np.dtype(field.dtype).kind == "f" and array.dtype.kind != "c"):
+    may_round = np.dtype(field.dtype).kind == "f" and array.dtype.kind != "c"
+    if array.dtype == field.dtype or may_round:
         return array.astype(field.dtype, copy=False)
     with np.errstate(invalid="ignore"):
         cast = array.astype(field.dtype)

@@ -1,14 +1,16 @@
 """The store for data that fits on the device."""
 
+import copy
 from collections.abc import Generator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pytensor
 import pytensor.tensor as T
 from numpy.typing import ArrayLike
 
-from framework.datasets.sources.source import Batch, Field, Source, common_length, conform, field_of
+from framework.datasets.sources.columns import Columns
+from framework.datasets.sources.source import Batch, Field, Source, Subset, common_length, conform
 from framework.datasets.stores.order import Epoch, Window
 from framework.engine import Shared, Tensor, check_indices, place, read_all
 
@@ -19,7 +21,7 @@ class MemoryStore:
     `store(rows)` gives the symbolic fields for a vector of row numbers or a slice.
 
     Args:
-        source: Where the rows come from. They are read at once, unless they are on the device already.
+        source: Where the rows come from. They are read at once.
         static: Shared variables that every batch gets whole.
 
     >>> from framework import Dataset, function
@@ -29,27 +31,27 @@ class MemoryStore:
     """
 
     def __init__(self, source: Source, static: dict[str, Shared]) -> None:
-        if not isinstance(source, MemoryFeed):
-            variables = {
-                name: pytensor.shared(
-                    place(values, spare_rows=True), name=name, borrow=True, shape=(None, *values.shape[1:])
-                )
-                for name, values in source.read(np.arange(source.size)).items()
-            }
-            source = MemoryFeed(variables, source.size)
-        self.feed, self.variables, self._static = source, source.variables, static
+        self.variables: dict[str, Shared] = {}
+        for name, values in source.read(np.arange(source.size)).items():
+            on_device = place(values, spare_rows=True)
+            self.variables[name] = pytensor.shared(on_device, name=name, borrow=True, shape=(None, *values.shape[1:]))
+        self.replaced: set[str] = set()  # The names that `replace` has been given, here or in a subset.
+        self._static = static
+        self._stored = source.size  # The rows in the variables.
+        self._index: np.ndarray | None = None  # Those of them that a subset has.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "feed" not in state:  # A pickle of release 0.1.0.
-            feed = MemoryFeed(state["variables"], state["_stored"], state["_index"])
-            state = {"feed": feed, "variables": feed.variables, "_static": state["_static"]}
+        if "replaced" not in state:
+            from framework._migrations.datasets import memory_store_state
+
+            state = memory_store_state(state)
         vars(self).update(state)
 
     def __call__(self, rows: Tensor | slice) -> dict[str, Tensor]:
         if not isinstance(rows, slice):
-            rows = check_indices(T.as_tensor(rows), self.feed.size, "row number")
-        if self.feed.index is not None:
-            rows = T.constant(self.feed.index)[rows]
+            rows = check_indices(T.as_tensor(rows), self._size, "row number")
+        if self._index is not None:
+            rows = T.constant(self._index)[rows]
         return {name: variable[rows] for name, variable in self.variables.items()} | self._static
 
     def replace(self, **arrays: ArrayLike) -> None:
@@ -66,56 +68,79 @@ class MemoryStore:
         >>> data["y"]
         array([1, 0])
         """
-        variables, checked = self.variables | self._static, {}
+        variables = self.variables | self._static
+        checked = {}  # Nothing changes until all have passed.
         for name, values in arrays.items():
             if name not in variables:
                 raise KeyError(f"There is no field {name!r} to replace. The fields are: {', '.join(variables)}.")
-            array = checked[name] = np.array(variables[name].get_value(borrow=True))
-            rows = ... if name in self._static or self.feed.index is None else self.feed.index
-            if np.shape(values) != (shape := array[rows].shape):
+            array = np.array(variables[name].get_value(borrow=True))
+            own = ... if name in self._static or self._index is None else self._index
+            shape = array[own].shape
+            if np.shape(values) != shape:
                 raise ValueError(
                     f"Field {name!r} has shape {shape}, so {np.shape(values)} cannot replace it. "
                     "For data of another size, make a new Dataset."
                 )
-            array[rows] = conform(name, np.asarray(values)[None], Field(array.dtype.name, shape), "replace")[0]
+            [array[own]] = conform(name, np.asarray(values)[None], Field(array.dtype.name, shape), "replace")
+            checked[name] = array
         for name, array in checked.items():
             variables[name].set_value(place(array, spare_rows=name in self.variables), borrow=True)
+        self.replaced.update(checked)
 
+    def subset(self, rows: np.ndarray) -> Self:
+        """A store of some rows, in the same variables.
 
-class MemoryFeed(Source):
-    """The `stored` rows of shared variables as they are now; with `index`, only those rows."""
+        Args:
+            rows: Row numbers.
+        """
+        part = copy.copy(self)
+        part._index = self._locate(rows)
+        return part
 
-    def __init__(self, variables: dict[str, Shared], stored: int, index: np.ndarray | None = None) -> None:
-        self.variables, self.stored, self.index = variables, stored, index
-        self.size = stored if index is None else len(index)
-        self.fields = {name: field_of(name, variable.get_value(borrow=True)) for name, variable in variables.items()}
+    # What both stores give to a dataset
 
-    def subset(self, rows: np.ndarray) -> "MemoryFeed":
-        return MemoryFeed(self.variables, self.stored, self._locate(rows))
-
-    def narrowed(self, name: str) -> Source:
-        return MemoryFeed({name: self.variables[name]}, self.stored, self.index)
-
-    def read(self, rows: np.ndarray) -> Batch:
-        return {name: values[self._locate(rows)] for name, values in self._values().items()}
+    def as_source(self) -> Source:
+        """The rows as they are now, to be read by number."""
+        stored = Columns(self._values())
+        return stored if self._index is None else Subset(stored, self._index)
 
     def shuffling(self, batch_size: int) -> str:
+        """As `Dataset.shuffling`.
+
+        Args:
+            batch_size: The rows in a batch.
+        """
         return "exact"
 
     def windows(self, epoch: Epoch) -> Generator[Window, None, None]:
-        order = epoch.order(self.size)
-        for rows, shared in epoch.batched(order(epoch.start * epoch.batch_size, self.size)):
-            yield self.window(rows, shared)
+        """An epoch's windows: one of its full batches, and then one of any short batch.
 
-    def window(self, rows: np.ndarray, shared: bool = False) -> Window:
-        return Window(self._values(), self._locate(rows), rows, shared)
+        Args:
+            epoch: The arguments of `Dataset.windows`.
+        """
+        order = epoch.order(self._size)
+        for rows, shared in epoch.batched(order(epoch.start * epoch.batch_size, self._size)):
+            yield Window(self._values(), self._locate(rows), rows, shared)
+
+    def window(self, rows: np.ndarray) -> Window:
+        """The window of these batches. Nothing is copied.
+
+        Args:
+            rows: A matrix of row numbers, with one batch on each line.
+        """
+        return Window(self._values(), self._locate(rows), rows)
+
+    @property
+    def _size(self) -> int:
+        return self._stored if self._index is None else len(self._index)
 
     def _locate(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.index is None else self.index[rows]
+        """Where these rows lie in the variables."""
+        return rows if self._index is None else self._index[rows]
 
     def _values(self) -> Batch:
         read_all([*self.variables.values()])  # What set_value() put there goes to the device once, not at every call.
         values = {name: variable.get_value(borrow=True) for name, variable in self.variables.items()}
         # set_value() can change a length behind our back, and XLA would not notice rows that are gone.
-        common_length({"the dataset": self.stored} | {name: len(array) for name, array in values.items()})
+        common_length({"the dataset": self._stored} | {name: len(array) for name, array in values.items()})
         return values

@@ -46,10 +46,10 @@ class Epoch(NamedTuple):
 
     batch_size: int
     seed: int | None
-    number: int
-    start: int
-    rank: int
-    processes: int
+    number: int = 0
+    start: int = 0
+    rank: int = 0
+    processes: int = 1
 
     def order(self, size: int, block: int | None = None, pool: int = 0) -> Order:
         """The order of `size` rows. Without a seed they come as stored; without `block`, any order is equally likely.
@@ -60,25 +60,29 @@ class Epoch(NamedTuple):
         if self.seed is None:
             return np.arange
         key = [self.seed, self.number]
-        firsts = np.arange(0, size, block or 1)
-        np.random.default_rng(key).shuffle(firsts)
+        first_rows = np.arange(0, size, block or 1)  # of each block
+        np.random.default_rng(key).shuffle(first_rows)
         if block is None:
-            return lambda start, stop: firsts[start:stop]
-        places = np.concatenate([[0], np.cumsum(np.minimum(block, size - firsts))])
+            return lambda start, stop: first_rows[start:stop]
+        # Where each block starts once they are laid end to end. The last block of the data may be short.
+        first_places = np.concatenate([[0], np.cumsum(np.minimum(block, size - first_rows))])
 
         def by_blocks(start: int, stop: int) -> np.ndarray:
             number, offset = divmod(start, pool)
-            within = np.random.default_rng([*key, number + 1]).permutation(min(pool, size - number * pool))
-            place = number * pool + within[offset : offset + stop - start]
-            blocks = np.searchsorted(places, place, side="right") - 1
-            return firsts[blocks] + place - places[blocks]
+            within_pool = np.random.default_rng([*key, number + 1]).permutation(min(pool, size - number * pool))
+            places = number * pool + within_pool[offset : offset + stop - start]
+            blocks = np.searchsorted(first_places, places, side="right") - 1
+            return first_rows[blocks] + places - first_places[blocks]
 
         return by_blocks
 
     def batched(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
-        """The whole batches in `rows` as a matrix, then the short one; each with whether it was cut to one process."""
-        whole = len(rows) - len(rows) % self.batch_size
-        for batches in (rows[:whole].reshape(-1, self.batch_size), rows[whole:][None]):
-            if batches.size:
-                shared = self.processes > 1 and batches.shape[1] % self.processes == 0
-                yield (np.hsplit(batches, self.processes)[self.rank] if shared else batches), shared
+        """The full batches in `rows` as a matrix, then the short one; each with whether it was cut to one process."""
+        full = len(rows) - len(rows) % self.batch_size
+        for batches in (rows[:full].reshape(-1, self.batch_size), rows[full:][None]):
+            if not batches.size:
+                continue
+            if self.processes > 1 and batches.shape[1] % self.processes == 0:
+                yield np.hsplit(batches, self.processes)[self.rank], True
+            else:
+                yield batches, False

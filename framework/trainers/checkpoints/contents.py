@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from framework._migrations.datasets import released_hashes
 from framework.costs import name_of
 from framework.engine import TOKEN, Shared
 from framework.layers import attributes, frozen_variables, layers_in, named_keys, own_seed
@@ -29,10 +30,10 @@ def variables_by_group(
 
 def fingerprints(trainer: TrainerBase, functions: Functions) -> dict[str, str]:
     """These decide whether a script computes what the one that saved a checkpoint did."""
-    found = functions.training().digests | {"data": trainer.train.checksum()}
+    found = functions.training().digests | {"data": released_hashes(trainer.train)[1]}
     if sets := [valid.data for valid in validation_sets(trainer.valid)]:
         found["scoring"] = " ".join(functions.testing(data).digests["step"] for data in sets)
-        found["valid"] = " ".join(data.checksum() for data in sets)
+        found["valid"] = " ".join(released_hashes(data)[1] for data in sets)
     return found
 
 
@@ -47,7 +48,7 @@ def settings(trainer: TrainerBase, functions: Functions) -> dict[str, Any]:
         "figures": list(function.figures),
         "shuffling": trainer.train.shuffling(trainer.batch_size) if trainer.shuffle else None,
         "frozen": [path for path, param in trainer.model.named_params().items() if param in frozen] or None,
-        "valid": " ".join(valid.data.fingerprint() for valid in validation_sets(trainer.valid)) or None,
+        "valid": " ".join(released_hashes(valid.data)[0] for valid in validation_sets(trainer.valid)) or None,
     }
     for index, objective in enumerate(objectives_of(trainer)):
         own = objective.optimizer.settings() | {"cost": objective.cost, "turns": objective.turns}

@@ -11,6 +11,7 @@ from typing import Any
 
 import safetensors.numpy
 
+from framework._migrations.datasets import released_hashes
 from framework.engine import processes
 from framework.layers import core_of
 from framework.model import saving
@@ -100,7 +101,7 @@ class Checkpoints:
             "completed": self._completed,
             "callbacks": {name: contents.packed(one.state(), f"callback/{name}", arrays) for name, one in callbacks},
             "layers": contents.layer_types(trainer),
-            "data": trainer.train.fingerprint(),
+            "data": released_hashes(trainer.train)[0],
             "fingerprints": contents.fingerprints(trainer, self._functions),
             "settings": self.settings(),
         }
@@ -176,7 +177,7 @@ class Checkpoints:
         fix = "Give this run a folder of its own. To start from those weights, call model.load() on the file."
         if problems:
             raise ValueError(f"{path} is a checkpoint of another model:{problems}\n{fix}")
-        if header["data"] != trainer.train.fingerprint():
+        if header["data"] != released_hashes(trainer.train)[0]:
             raise ValueError(f"{path} is a checkpoint of a run on other training data. {fix}")
         for group in ("model", "noise", "other"):
             assign({name: groups[group][name] for name in saved[group]}, saved[group], source=str(path))

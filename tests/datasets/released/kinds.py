@@ -1,4 +1,4 @@
-"""A dataset of each kind. With the release b583f3c on the path, running this file records them in `b583f3c.pickle.gz`."""
+"""A dataset of each kind. With b583f3c on the path, running this file records them in `b583f3c.pickle.gz`."""
 
 import contextlib
 import gzip

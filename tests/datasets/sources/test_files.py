@@ -48,7 +48,7 @@ def test_every_format_gives_the_same_batches(tmp_path, xy, mem_size, epoch):
         Dataset.from_idx({"x": tmp_path / "x.idx", "y": tmp_path / "y.gz"}, mem_size=mem_size),
         Dataset.from_hdf5(tmp_path / "both.h5", {"x": "train/x", "y": "/train/y"}, mem_size=mem_size),
     ]:
-        assert data.fingerprint() == Dataset(x, y).fingerprint()
+        assert data.checksum() == Dataset(x, y).checksum()
         np.testing.assert_array_equal(data[[90, 3, 90]]["x"], x[[90, 3, 90]])
         batches = epoch(data, 8, seed=0)
         assert sorted(row for batch in batches for row in batch["y"]) == list(range(103))
@@ -209,16 +209,14 @@ def test_a_stratified_split_decodes_no_image(pets):
     assert [part["y"].tolist() for part in Dataset.from_images(pets).split(0.5, stratify="y")] == [[0, 1], [0, 1]]
 
 
-def test_the_checksum_of_images_follows_names_sizes_and_labels_and_decodes_none(pets):
-    checksums = [Dataset.from_images(pets).checksum()]
-    for text in ("no picture", "still no picture"):
-        (pets / "dog/z.png").write_text(text)
+def test_the_checksum_of_images_follows_pixels_and_labels(pets):
+    checksums = []
+    for colour in ((1, 2, 3), (1, 2, 4)):  # in files of one size
+        picture(pets / "dog/z.bmp", colour)
         checksums.append(Dataset.from_images(pets).checksum())
-    (pets / "dog/z.png").rename(pets / "dog/y.png")
-    checksums.append(Dataset.from_images(pets).checksum())
     checksums.append(Dataset.from_images(pets, like={"classes": ["dog", "cat"]}).checksum())
-    assert len(set(checksums)) == 5
-    assert Dataset.from_images(pets, mem_size=0).checksum() == checksums[3]
+    assert len(set(checksums)) == 3
+    assert Dataset.from_images(pets, mem_size=0).checksum() == checksums[1]
 
 
 def test_files_that_are_left_out_are_reported(pets):

@@ -78,11 +78,43 @@ def test_uneven_batches_are_refused(lengths):
         Dataset(Batches(lengths))[:]
 
 
-def test_objects_that_augment_at_random_keep_their_checksum():
-    noisy = Examples(lambda row: np.random.default_rng().random(2))
-    for make in (lambda: Dataset(noisy), lambda: Dataset(noisy, np.arange(10)), lambda: Dataset.from_stream(stream())):
-        assert make().checksum() == make().checksum()
-    assert Dataset(noisy, np.arange(10)).checksum() != Dataset(noisy, np.arange(10)[::-1]).checksum()
+class Jittered(Batches):
+    def get_batch(self, number):
+        x, y = super().get_batch(number)
+        return x + np.random.default_rng().random(len(x)), y
+
+
+def noise(row):
+    return np.random.default_rng().random(2)
+
+
+AUGMENTING = [
+    lambda: Dataset.from_rows(Examples(lambda row: (noise(row), row))),
+    lambda: Dataset(Examples(noise), np.arange(10)),
+    lambda: Dataset(Jittered([10])),
+    lambda: Dataset.from_sequences(Examples(noise), np.arange(10)),
+    lambda: Dataset(Examples(lambda row: (noise(row), row), 20)).split(0.5)[0],
+]
+
+
+@pytest.mark.parametrize("make", AUGMENTING)
+def test_an_object_that_augments_does_so_in_each_epoch_and_keeps_its_checksum(make, epoch):
+    data = make()
+    first, second = (np.array(joined(epoch(data, 4))) for _ in range(2))
+    assert (first != second).all()
+    assert data.checksum() == make().checksum()
+    assert not data.resumes_exactly
+
+
+@pytest.mark.parametrize("x", [noise, float])
+def test_a_corrected_label_changes_an_objects_checksum(x):
+    before = Dataset(Examples(lambda row: (x(row), 0), 1500))
+    assert before.checksum() != Dataset(Examples(lambda row: (x(row), int(row == 1001)), 1500)).checksum()
+
+
+def test_an_object_that_is_promised_to_repeat_itself_is_kept_in_memory():
+    assert Dataset.from_rows(Examples(float), repeatable=True).is_on_device
+    assert Dataset.from_rows([1.0, 2.0]).is_on_device
 
 
 def test_a_stream_gives_its_batches_as_they_come(epoch):
@@ -193,12 +225,11 @@ def test_a_stream_of_examples_is_batched_and_shuffled_and_loses_no_row(read, mem
     assert data.own_batch_size is None
 
 
-def test_items_that_could_be_examples_or_batches_are_reported(xy, epoch):
+def test_items_that_could_be_examples_or_batches_are_refused(xy, epoch):
     x, images = xy[0], np.zeros((5, 2, 2))
     for source in (IterableDataset(images, images), zip(x, -x, strict=True)):
-        with pytest.warns(UserWarning, match="taken for a batch.*from_rows") as caught:
+        with pytest.raises(ValueError, match=r"from_rows.*from_stream"):
             Dataset(source)
-        assert caught[0].filename == __file__
     assert joined(epoch(Dataset.from_rows(zip(x, -x, strict=True)), 4)) == x.tolist()
     with pytest.raises(ValueError, match="from_rows"):
         Dataset.from_stream(zip(*xy, strict=True))

@@ -250,7 +250,7 @@ def test_frames_and_parquet_agree_with_csv(read, tmp_path):
         Dataset.from_frame(pa.Table.from_pandas(frame, preserve_index=False).to_reader(2), target="species"),
         Dataset.from_parquet(tmp_path / "table.parquet", target="species", mem_size=0),
     ]:
-        assert (data.schema, data.fingerprint()) == (expected.schema, expected.fingerprint())
+        assert (data.schema, data.checksum()) == (expected.schema, expected.checksum())
         np.testing.assert_array_equal(data["x"], X)
 
 
