@@ -1,7 +1,7 @@
 """Putting an ONNX graph together from nodes, with arithmetic on its values. It knows nothing of PyTensor."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,22 +9,23 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from framework.onnx.graphs import Graph, Node
+
 OPSETS = {"": 18, "ai.onnx.ml": 3}
 _IR_VERSION = 8
-INT64, BOOL, TEXT = np.dtype("int64"), np.dtype("bool"), np.dtype(object)
-# ONNX Runtime has these for float32 alone.
-_FLOAT32_ONLY = {
-    *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Erf"),
-    *("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
-}
+INT64 = np.dtype("int64")
+BOOL = np.dtype("bool")
+TEXT = np.dtype(object)
 _GIVE_BOOL = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"}
 
 Dimensions = Sequence[int | str | None]
 
 
 def _operator(kind: str, function: Callable[..., Any], *, flipped: bool = False) -> Callable[["Value", Any], "Value"]:
+    """A method that adds a node of this kind, or applies NumPy's `function` at once if both operands are constants."""
+
     def method(value: "Value", other: Any) -> "Value":
-        operands = value.builder.alike(*((other, value) if flipped else (value, other)))
+        operands = value.builder.alike(other, value) if flipped else value.builder.alike(value, other)
         if all(operand.array is not None for operand in operands):
             with np.errstate(all="ignore"):
                 return value.builder.constant(function(*(operand.array for operand in operands)))
@@ -35,7 +36,10 @@ def _operator(kind: str, function: Callable[..., Any], *, flipped: bool = False)
 
 @dataclass(eq=False)
 class Value:
-    """A tensor of the ONNX graph. `array` holds it, if it is the same for every input."""
+    """A tensor of the ONNX graph. `array` holds it, if it is the same for every input.
+
+    Its methods are ONNX's operators as they are. Where those differ from NumPy's, the forms make up for it.
+    """
 
     builder: "Builder"
     name: str
@@ -44,23 +48,36 @@ class Value:
 
     __add__ = __radd__ = _operator("Add", np.add)
     __mul__ = __rmul__ = _operator("Mul", np.multiply)
-    __sub__, __rsub__ = _operator("Sub", np.subtract), _operator("Sub", np.subtract, flipped=True)
-    __truediv__, __rtruediv__ = _operator("Div", np.divide), _operator("Div", np.divide, flipped=True)
+    __sub__ = _operator("Sub", np.subtract)
+    __rsub__ = _operator("Sub", np.subtract, flipped=True)
+    __truediv__ = _operator("Div", np.divide)
+    __rtruediv__ = _operator("Div", np.divide, flipped=True)
     __floordiv__ = _operator("Div", np.floor_divide)  # Only for sizes: ONNX rounds a negative quotient up.
-    __lt__, __le__ = _operator("Less", np.less), _operator("LessOrEqual", np.less_equal)
-    __gt__, __ge__ = _operator("Greater", np.greater), _operator("GreaterOrEqual", np.greater_equal)
-    __and__, __or__ = _operator("And", np.logical_and), _operator("Or", np.logical_or)
+    __lt__ = _operator("Less", np.less)
+    __le__ = _operator("LessOrEqual", np.less_equal)
+    __gt__ = _operator("Greater", np.greater)
+    __ge__ = _operator("GreaterOrEqual", np.greater_equal)
+    __and__ = _operator("And", np.logical_and)
+    __or__ = _operator("Or", np.logical_or)
     equals = _operator("Equal", np.equal)
-    maximum, minimum = _operator("Max", np.maximum), _operator("Min", np.minimum)
+    maximum = _operator("Max", np.maximum)
+    minimum = _operator("Min", np.minimum)
 
     def __invert__(self) -> "Value":
-        return self.then("Not")
+        return self.then("Not") if self.array is None else self.builder.constant(~self.array)
 
     def __neg__(self) -> "Value":
-        return self * -1
+        return self.then("Neg") if self.is_float else 0 - self
+
+    def __abs__(self) -> "Value":
+        return self.then("Abs")
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
 
     def then(self, kind: str, *others: Any, **attributes: Any) -> "Value":
-        """An operator whose first input this is."""
+        """The output of an operator whose first input this is."""
         return self.builder.op(kind, self, *others, **attributes)
 
     def astype(self, dtype: Any) -> "Value":
@@ -68,22 +85,22 @@ class Value:
         if dtype == self.dtype:
             return self
         if self.array is not None:
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 return self.builder.constant(self.array.astype(dtype))
         return self.then("Cast", to=helper.np_dtype_to_tensor_dtype(dtype), dtype=dtype)
 
     def widened(self) -> "Value":
-        """Whole numbers and booleans as int64, which every operator takes."""
-        return self if self.dtype.kind == "f" else self.astype(INT64)
+        """Whole numbers and booleans as int64, which every operator takes. A uint64 keeps its bits, not its order."""
+        return self if self.is_float else self.astype(INT64)
 
     def shape(self, start: int = 0, end: int | None = None) -> "Value":
         if self.array is not None:
-            return self.builder.constant(np.array(self.array.shape[start:end], INT64))
+            return self.builder.constant(self.array.shape[start:end], INT64)
         return self.then("Shape", start=start, end=end, dtype=INT64)
 
     def size(self, axis: int) -> "Value":
         if self.array is not None:
-            return self.builder.constant(self.array.shape[axis])
+            return self.builder.constant(self.array.shape[axis], INT64)
         return self.shape().take(axis)
 
     def take(self, indices: Any, axis: int = 0) -> "Value":
@@ -91,6 +108,9 @@ class Value:
 
     def reshape(self, shape: Any) -> "Value":
         return self.then("Reshape", shape, allowzero=1)
+
+    def expand(self, shape: Any) -> "Value":
+        return self.then("Expand", shape)
 
     def transpose(self, order: Iterable[int]) -> "Value":
         order = list(order)
@@ -100,18 +120,16 @@ class Value:
         return self.then("Unsqueeze", list(axes)) if axes else self
 
     def slice(self, start: Any, stop: Any = None, step: Any = 1, axis: int = 0) -> "Value":
-        """As in Python. The bounds may be values."""
-        builder, limits = self.builder, np.iinfo(INT64)
-        is_forward = builder.value(step) > 0
-        start = builder.where(is_forward, 0, -1) if start is None else start
-        stop = builder.where(is_forward, limits.max, limits.min) if stop is None else stop
-        return self.then("Slice", *(builder.vector([part]) for part in (start, stop, axis, step)))
+        """As in Python, for a step above 0. The bounds may be values."""
+        start = 0 if start is None else start
+        stop = np.iinfo(INT64).max if stop is None else stop
+        return self.then("Slice", *(self.builder.vector([part]) for part in (start, stop, axis, step)))
 
     def reduce(self, kind: str, axes: Sequence[int] | None = None, *, keep: bool = False) -> "Value":
-        """`kind` is "Sum", "Prod", "Max" or "Min"."""
-        if axes is not None and not len(axes):
-            return self
-        return self.then(f"Reduce{kind}", *([] if axes is None else [list(axes)]), keepdims=int(keep))
+        """`kind` is "Sum", "Prod", "Max" or "Min". By default it is taken over all axes."""
+        if axes is None:
+            return self.then(f"Reduce{kind}", keepdims=int(keep))
+        return self.then(f"Reduce{kind}", list(axes), keepdims=int(keep)) if len(axes) else self
 
 
 class Builder:
@@ -120,22 +138,22 @@ class Builder:
     def __init__(self, reserved: Iterable[str]) -> None:
         reserved = set(reserved)
         self._names = (name for name in map("v{}".format, itertools.count()) if name not in reserved)
-        self._nodes: list[onnx.NodeProto] = []
+        self._main = Graph("main", inputs=[], outputs=[], nodes=[])
+        self._current = self._main  # the graph that new nodes go into
         self._constants: dict[str, np.ndarray] = {}
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
 
     def input(self, name: str, dtype: Any, shape: Dimensions) -> Value:
         value = Value(self, name, np.dtype(dtype))
-        self._inputs.append(_described(value, shape))
+        self._main.inputs.append(_described(value, shape))
         return value
 
-    def output(self, name: str, value: Value, shape: Dimensions) -> None:
-        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
-        self._outputs.append(_described(Value(self, name, value.dtype), shape))
+    def output(self, name: str, value: Value, shape: Dimensions | None) -> None:
+        self._main.nodes.append(Node("Identity", [value.name], [name], {}))
+        self._main.outputs.append(_described(Value(self, name, value.dtype), shape))
 
     def constant(self, array: Any, dtype: Any = None) -> Value:
-        value = self._fresh((array := np.asarray(array, dtype)).dtype)
+        array = np.asarray(array, dtype)
+        value = self._fresh(array.dtype)
         value.array = self._constants[value.name] = array
         return value
 
@@ -151,15 +169,15 @@ class Builder:
     def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
         """A node with one output, which by default has its first input's dtype."""
         values = [self.value(given) for given in inputs]
-        if kind in _FLOAT32_ONLY and values[0].dtype != "float32":
-            return self.op(kind, *(value.astype("float32") for value in values), **attributes).astype(values[0].dtype)
-        own = BOOL if kind in _GIVE_BOOL else values[0].dtype
-        return self.node(kind, values, [own if dtype is None else dtype], **attributes)[0]
+        if dtype is None:
+            dtype = BOOL if kind in _GIVE_BOOL else values[0].dtype
+        return self.node(kind, values, [dtype], **attributes)[0]
 
     def node(self, kind: str, inputs: Sequence[Value], dtypes: Sequence[Any], **attributes: Any) -> list[Value]:
+        """A node with an output for each of `dtypes`."""
         outputs = [self._fresh(dtype) for dtype in dtypes]
-        read, written = ([value.name for value in values] for values in (inputs, outputs))
-        self._nodes.append(helper.make_node(kind, read, written, **attributes))
+        node = Node(kind, [value.name for value in inputs], [value.name for value in outputs], attributes)
+        self._current.nodes.append(node)
         return outputs
 
     def vector(self, scalars: Sequence[Any], dtype: Any = INT64) -> Value:
@@ -172,20 +190,28 @@ class Builder:
         return self.op("Concat", *parts, axis=axis)
 
     def arange(self, stop: Any) -> Value:
-        return self.op("Range", 0, stop, 1)
+        return self.range(0, stop, 1)
+
+    def range(self, start: Any, stop: Any, step: Any) -> Value:
+        """Whole numbers, as from Python's `range`."""
+        # ONNX Runtime turns a Gather of a Range into a Slice, for which -1 and places beyond the end mean something
+        # else. A maximum that changes nothing keeps the two apart.
+        return self.op("Range", start, stop, step).maximum(np.iinfo(INT64).min)
 
     def where(self, condition: Value, yes: Any, no: Any) -> Value:
         yes, no = self.alike(yes, no)
         if condition.array is not None and yes.array is not None and no.array is not None:
             return self.constant(np.where(condition.array, yes.array, no.array))
-        yes_wide, no_wide = yes.widened(), no.widened()
-        return self.op("Where", condition, yes_wide, no_wide, dtype=yes_wide.dtype).astype(yes.dtype)
+        wide = yes.widened()
+        return self.op("Where", condition, wide, no.widened(), dtype=wide.dtype).astype(yes.dtype)
 
     def checked(self, value: Value, ok: Value, problem: str) -> Value:
         """`value`, but running the graph fails unless all of `ok` is true.
 
         ONNX has no assertion. So a failure picks an entry that does not exist, in a node whose name tells the problem.
         """
+        if ok.array is not None and ok.array.all():
+            return value
         failures = (~ok).astype(INT64).reduce("Sum")
         zero = self.op("Gather", [0], failures, name=f"{problem} ({next(self._names)})")
         return value.reshape(value.shape() + zero)
@@ -197,59 +223,56 @@ class Builder:
 
         Returns the last state, and then the further values of all steps, stacked.
         """
-        step, going, inner = self._fresh(INT64), self._fresh(BOOL), [self._fresh(part.dtype) for part in state]
-        inputs = [_described(step, ()), _described(going, ()), *map(_described, inner)]
-        graph, results = self._subgraph(inputs, lambda: [going, *body(step, inner)])
+        step = self._fresh(INT64)
+        goes_on = self._fresh(BOOL)
+        inner_state = [self._fresh(part.dtype) for part in state]
+        inputs = [_described(step, ()), _described(goes_on, ()), *map(_described, inner_state)]
+        graph, results = self._subgraph(inputs, lambda: [goes_on, *body(step, inner_state)])
         dtypes = [result.dtype for result in results[1:]]
         return self.node("Loop", [steps.astype(INT64), self.constant(True), *state], dtypes, body=graph)
 
-    def branch(self, condition: Value, yes: Callable[[], list[Value]], no: Callable[[], list[Value]]) -> list[Value]:
-        (first, results), (second, _) = self._subgraph([], yes), self._subgraph([], no)
-        dtypes = [result.dtype for result in results]
-        return self.node("If", [condition.astype(BOOL)], dtypes, then_branch=first, else_branch=second)
+    def branch(self, condition: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Value]:
+        """`yes` if the scalar condition holds, else `no`. What only the other one needs is not computed."""
+        then_branch, _ = self._subgraph([], lambda: yes)
+        else_branch, _ = self._subgraph([], lambda: no)
+        dtypes = [value.dtype for value in yes]
+        return self.node("If", [condition.astype(BOOL)], dtypes, then_branch=then_branch, else_branch=else_branch)
 
     def constant_bytes(self) -> int:
-        read = _needed(self._nodes, self._outputs)[1]
-        return sum(array.nbytes for name, array in self._constants.items() if name in read)
+        return sum(array.nbytes for array in self._needed_constants().values())
 
     def finish(self, title: str) -> onnx.ModelProto:
         """The model, without the nodes and constants that no output needs."""
-        nodes, read = _needed(self._nodes, self._outputs)
-        constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items() if name in read]
-        graph = helper.make_graph(nodes, title, self._inputs, self._outputs, constants)
-        domains = {"", *(node.domain for node in nodes)}
-        opsets = [helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="framework")
+        constants = [numpy_helper.from_array(array, name) for name, array in self._needed_constants().items()]
+        self._main.name = title
+        domains = {"", *(node.attributes.get("domain", "") for node in self._main.all_nodes())}
+        return helper.make_model(
+            self._main.proto(constants),
+            opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
+            ir_version=_IR_VERSION,
+            producer_name="framework",
+        )
+
+    def _needed_constants(self) -> dict[str, np.ndarray]:
+        self._main.tidy()
+        read = self._main.reads()
+        return {name: array for name, array in self._constants.items() if name in read}
 
     def _fresh(self, dtype: Any) -> Value:
         return Value(self, next(self._names), np.dtype(dtype))
 
     def _subgraph(
-        self, inputs: list[onnx.ValueInfoProto], body: Callable[[], list[Value]]
-    ) -> tuple[onnx.GraphProto, list[Value]]:
-        outer, self._nodes = self._nodes, []
+        self, inputs: list[onnx.ValueInfoProto], body: Callable[[], Sequence[Value]]
+    ) -> tuple[Graph, list[Value]]:
+        """The graph of the nodes that `body` makes, and its outputs."""
+        outer = self._current
+        graph = self._current = Graph(next(self._names), inputs, outputs=[], nodes=[])
         results = [result.then("Identity") for result in body()]  # A subgraph's outputs must be made in it.
-        inner, self._nodes = self._nodes, outer
-        outputs = list(map(_described, results))
-        return helper.make_graph(_needed(inner, outputs)[0], next(self._names), inputs, outputs), results
+        self._current = outer
+        graph.outputs = [_described(result) for result in results]
+        graph.tidy()
+        return graph, results
 
 
 def _described(value: Value, shape: Dimensions | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
-
-
-def _needed(nodes: list[onnx.NodeProto], outputs: list[onnx.ValueInfoProto]) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that lead to the outputs, and the names that they read."""
-    kept, read = [], {output.name for output in outputs}
-    for node in reversed(nodes):
-        if not read.isdisjoint(node.output):
-            kept.append(node)
-            read.update(_reads(node))
-    return kept[::-1], read
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _reads(inner)

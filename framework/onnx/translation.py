@@ -35,7 +35,10 @@ class Translation:
 
     def __init__(self, builder: Builder, *, narrow: bool) -> None:
         self.builder = builder
-        self.dtype = Trace(narrow=narrow).dtype
+        trace = Trace(narrow=narrow)
+        self.dtype = trace.dtype
+        self.narrowed = trace.narrowed
+        self.inside_an_op = False  # true while the inner graph of an OpFromGraph is written
         self.read: set[Variable] = set()  # A form may give None for an output that is not among these.
 
     def run(self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[Value]) -> list[Value]:

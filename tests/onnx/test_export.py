@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import pytensor
 import pytensor.tensor as T
 import pytest
 from pytensor.graph import Apply, Op
@@ -61,6 +62,10 @@ def test_names_free_axes_and_bad_tokens(path):
     np.testing.assert_allclose(serve(path, **other)[0], model.predict(other, scale=3)["tags"], atol=1e-5)
     with pytest.raises(Failure, match="negative, too large or not whole"):
         serve(path, **other | {"words": -other["words"]})
+    with pytest.raises(Failure, match="'words' and 'mask' differ in the size of axis 1"):
+        serve(path, **other | {"mask": other["mask"][:, :1]})
+    with pytest.raises(Failure, match="'words' and 'extra' differ in the size of axis 0"):
+        serve(path, **batch(3, 4) | {"extra": other["extra"]})
 
 
 class Positions(Layer):
@@ -77,11 +82,29 @@ class Positions(Layer):
         ([Positions()], "x_length"),
         ([L.Flatten(), L.Dense(1)], 6),
         ([L.Lambda(lambda x: sum(x[:, step] for step in range(x.type.shape[1])))], 6),
+        ([L.Lambda(lambda x: x[:, -1] / (x.type.shape[1] or x.shape[1]))], "x_length"),
+        ([L.Lambda(lambda x: x[:, :500] if (x.type.shape[1] or 0) > 500 else x)], 6),
+        ([L.Lambda(lambda x: x * (2 if (x.type.shape[1] or 0) % 2 else 3))], 6),
+        ([L.PositionEmbedding(50), L.Lambda(lambda x: -x if (x.type.shape[1] or 0) > 40 else x)], 6),
     ],
 )
 def test_the_sequence_axis_is_free_only_where_the_model_allows(layers, length, path):
     Sequential(layers).export_onnx(path, RNG.normal(size=(1, 6, 2)))
     assert shapes(path)[0] == {"x": ["batch", length, 2]}
+
+
+def test_a_length_of_one_is_refused_if_the_model_treats_it_apart(path):
+    Sequential([L.Lambda(lambda x: x.squeeze())]).export_onnx(path, np.ones((2, 6, 2)))
+    assert serve(path, x=np.ones((2, 2, 2), "float32"))[0].shape == (2, 2, 2)
+    with pytest.raises(Failure, match="Axis 1 of 'x' needs a size above 1"):
+        serve(path, x=np.ones((2, 1, 2), "float32"))
+
+
+def test_a_row_with_nan_gets_no_label(path):
+    Sequential([L.Dense(2, W=np.eye(2))]).export_onnx(path, np.ones((1, 2)), labels=True)
+    assert serve(path, x=np.array([[1, 2], [2, 1]], "float32"))[0].tolist() == [1, 0]
+    with pytest.raises(Failure, match="no label: its output is NaN"):
+        serve(path, x=np.array([[1, 2], [np.nan, 1]], "float32"))
 
 
 def test_another_method_with_a_tuple_of_state_in_float64(path):
@@ -152,6 +175,10 @@ class Counting(Layer):
         (Around(lambda _, x: T.gammaln(x)), r"layers\.1 \(Around\) uses the Op GammaLn"),
         (Around(lambda _, x: x @ T.linalg.inv(x.T @ x)), r"layers\.1 \(Around\) uses the Op (Solve|MatrixInverse)"),
         (Around(lambda own, x: x + own.rng.normal(x.shape)), r"layers\.1 \(Around\) uses the Op Noise.*self.training"),
+        (
+            Around(lambda _, x: T.random.normal(x, rng=pytensor.shared(RNG), return_next_rng=True)[1]),
+            r"layers\.1 \(Around\) uses the Op NormalRV",
+        ),
         (Counting(), r"changes layers\.1\.calls when it predicts"),
     ],
 )

@@ -104,6 +104,8 @@ def _made_up(model: Layer, function: Callable[..., Any], named: dict[str, Any]) 
             return value
         shape = (_MADE_UP_ROWS, *(size or _MADE_UP_SIZE for size in value.type.shape[1:]))
         numbers = rng.random(shape)
+        if "mask" in name and len(shape) == 2:  # real steps, and then padding
+            return (np.arange(shape[1]) < np.ceil(numbers[:, :1] * shape[1])).astype(value.dtype)
         is_whole = not value.dtype.startswith("float") or "mask" in name
         return (numbers < 0.7 if is_whole else numbers).astype(value.dtype)
 

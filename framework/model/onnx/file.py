@@ -12,13 +12,13 @@ import pytensor.tensor as T
 
 from framework._support.files import PathLike, replacing
 from framework.datasets import Schema
-from framework.engine import Tensor, float_type, is_key, rows, with_default_updates
+from framework.engine import TOKEN, Tensor, float_type, is_key, rows, with_default_updates
 from framework.layers import Layer, PassResult, core_of, describe, layers_in, tensors
 from framework.model import classes, prediction, tables
-from framework.model.onnx.axes import FreeAxes
+from framework.model.onnx.axes import free_axes, open_shapes
 from framework.model.onnx.blame import explained
 from framework.model.onnx.call import MOST_ROWS, Call
-from framework.onnx import INT64, TEXT, Builder, NoForm, Translation, Value, check, fields_from_columns
+from framework.onnx import TEXT, Builder, NoForm, Translation, Value, check, fields_from_columns, first_largest
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,7 +36,7 @@ def export(model: Layer, path: PathLike, example: tuple[Any, ...], named: dict[s
     if schema:
         example = (_example_table(example, schema),)
     call = Call(model, options.method, (tables.read(example[0], schema),) if schema else example, named)
-    call.trace({name: (None, *array.shape[1:]) for name, array in call.arrays.items()})  # This builds a new model.
+    call.trace(open_shapes(call, []))  # This builds a new model.
     with _keeping_summary(model):
         file = _File(call, options, schema)
         content = file.content()
@@ -69,12 +69,12 @@ class _File:
     def __init__(self, call: Call, options: Options, schema: Schema | None) -> None:
         self.call, self.model, self.options, self.schema = call, call.model, options, schema
         self.prepared = ["x"] * bool(schema["columns"]) + schema["separate"] if schema else []
-        self.axes = FreeAxes(call, fixed=self.prepared)
+        self.axes = free_axes(call, fixed=self.prepared)
         columns = [*schema["columns"], *schema["separate"]] if schema else []
         self.input_names = [*columns, *(name for name in call.arrays if name not in self.prepared)]
 
     def content(self) -> bytes:
-        inputs, result = self.call.trace(self.axes.shapes(dict.fromkeys(self.axes.other_sizes)))
+        inputs, result = self.call.trace(open_shapes(self.call, self.axes))
         with float_type(self.model.dtype):
             output = classes.probabilities(self.model, result.output) if self.options.labels else result.output
             outputs = {name: T.as_tensor(variable) for name, variable in self._by_name(output).items()}
@@ -103,8 +103,9 @@ class _File:
         count = len(next(iter(self.call.arrays.values())))
         other = count - 1 if count > 1 else 2
         resized = {name: _with_rows(array, other) for name, array in self.call.arrays.items()}
-        for (name, axis), size in self.axes.other_sizes.items():
-            resized[name] = _with_length(resized[name], size, axis)
+        for free in self.axes:
+            for name, axis in free.places:
+                resized[name] = _with_length(resized[name], free.other_size, axis)
         yield self._case(resized, {name: _with_rows(array, other) for name, array in columns.items()})
 
     def _case(self, arrays: Arrays, columns: Arrays) -> tuple[Arrays, Arrays]:
@@ -112,14 +113,34 @@ class _File:
         expected = prediction.predict(self.model, *self.call.with_inputs(arrays), request)
         return {name: arrays[name] for name in arrays if name not in self.prepared} | columns, self._by_name(expected)
 
-    def _translated(self, builder: Builder, inputs: dict[str, Tensor], outputs: list[Tensor]) -> list[Value]:
-        values = (
-            fields_from_columns(builder, self.schema, tables.reader().spellings(self.schema)) if self.schema else {}
-        )
+    def _declared_inputs(self, builder: Builder) -> dict[str, Value]:
+        """The value of each array among the method's arguments, from the file's inputs."""
+        values = {}
+        if self.schema:
+            values = fields_from_columns(builder, self.schema, tables.reader().spellings(self.schema))
+        axis_names = {place: free.name for free in self.axes for place in free.places}
         for name, array in self.call.arrays.items():
             if name not in self.prepared:
-                shape = [self.axes.names.get((name, axis), size) for axis, size in enumerate(array.shape)]
-                values[name] = builder.input(name, array.dtype, shape)
+                row_shape = [axis_names.get((name, axis), array.shape[axis]) for axis in range(1, array.ndim)]
+                values[name] = builder.input(name, array.dtype, ["batch", *row_shape])
+        return values
+
+    def _with_checked_sizes(self, builder: Builder, values: dict[str, Value]) -> dict[str, Value]:
+        """ONNX Runtime lets axes of one name differ in size, and would broadcast one of size 1 over the others."""
+        values = dict(values)
+        batch = [(name, 0) for name in self.call.arrays]
+        for (first, axis), *others in [batch, *(free.places for free in self.axes)]:
+            for name, _ in others:
+                agree = values[name].size(axis).equals(values[first].size(axis))
+                problem = f"The inputs {first!r} and {name!r} differ in the size of axis {axis}"
+                values[name] = builder.checked(values[name], agree, problem)
+        for name, axis in (free.places[0] for free in self.axes if not free.takes_one):
+            problem = f"Axis {axis} of {name!r} needs a size above 1, since the model treats a size of 1 apart"
+            values[name] = builder.checked(values[name], values[name].size(axis) > 1, problem)
+        return values
+
+    def _translated(self, builder: Builder, inputs: dict[str, Tensor], outputs: list[Tensor]) -> list[Value]:
+        values = self._with_checked_sizes(builder, self._declared_inputs(builder))
         translation = Translation(builder, narrow=self.model.dtype == "float32")
         try:
             return translation.run(list(inputs.values()), outputs, [values[name] for name in inputs])
@@ -128,7 +149,7 @@ class _File:
 
     def _check_is_stateless(self, result: PassResult) -> None:
         updates = with_default_updates(tensors(result.output), dict(result.updates))
-        if changed := [variable for variable in updates if not is_key(variable)]:
+        if changed := [variable for variable in updates if not is_key(variable) and variable is not TOKEN]:
             raise NotImplementedError(
                 f"{describe(self.model)} changes {changed[0]} when it predicts, but an ONNX file has no state. Update "
                 "it only if self.training, or take it as an input and give its new value as an output."
@@ -158,7 +179,10 @@ def _leaves(nest: Any, name: str | None) -> Iterator[tuple[str, Any]]:
 
 
 def _label(probabilities: Value, names: np.ndarray | None) -> Value:
-    best = probabilities.then("ArgMax", axis=-1, keepdims=0, dtype=INT64)
+    """The likeliest class of each row, as its name if the classes have names."""
+    is_defined = ~probabilities.then("IsNaN")
+    problem = "A row has no label: its output is NaN. Is its input finite?"
+    best = first_largest(probabilities.builder.checked(probabilities, is_defined, problem))
     if names is None:
         return best
     return best.builder.constant(names, TEXT if names.dtype.kind == "U" else None).take(best)

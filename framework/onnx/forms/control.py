@@ -1,5 +1,6 @@
 """Checks, branches, inner graphs and loops."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
@@ -16,10 +17,7 @@ from framework.onnx.translation import NoForm, Translation, form
 @form.register(CheckAndRaise)
 def _assertion(op: CheckAndRaise, node: Apply, translation: Translation, x: Value, *conditions: Value) -> Value:
     for condition in conditions:
-        if condition.array is None:
-            x = translation.builder.checked(x, condition.astype(BOOL), op.msg)
-        elif not condition.array:
-            raise op.exc_type(op.msg)
+        x = translation.builder.checked(x, condition.astype(BOOL), op.msg)
     return x
 
 
@@ -38,15 +36,13 @@ def _noise(op: Any, node: Apply, translation: Translation, *inputs: Value) -> Va
 
 @form.register(conditionals.IfElse)
 def _ifelse(op: Any, node: Apply, translation: Translation, condition: Value, *values: Value) -> list[Value]:
-    return translation.builder.branch(condition, lambda: [*values[: op.n_outs]], lambda: [*values[op.n_outs :]])
+    return translation.builder.branch(condition, values[: op.n_outs], values[op.n_outs :])
 
 
 def _lazy_ifelse(op: Any, node: Apply, translation: Translation, condition: Value, *values: Value) -> list[Value]:
-    return translation.builder.branch(
-        condition,
-        lambda: _inner_graph(op.true_branch, node, translation, *values),
-        lambda: _inner_graph(op.false_branch, node, translation, *values),
-    )
+    yes = _inner_graph(op.true_branch, translation, values)
+    no = _inner_graph(op.false_branch, translation, values)
+    return translation.builder.branch(condition, yes, no)
 
 
 if hasattr(conditionals, "LazyIfElse"):
@@ -54,7 +50,14 @@ if hasattr(conditionals, "LazyIfElse"):
 
 
 @form.register(OpFromGraph)
-def _inner_graph(op: Any, node: Apply, translation: Translation, *inputs: Value) -> list[Value]:
+def _op_from_graph(op: OpFromGraph, node: Apply, translation: Translation, *inputs: Value) -> list[Value]:
+    was_inside, translation.inside_an_op = translation.inside_an_op, True
+    results = _inner_graph(op, translation, inputs)
+    translation.inside_an_op = was_inside
+    return results
+
+
+def _inner_graph(op: Any, translation: Translation, inputs: Sequence[Value]) -> list[Value]:
     if hasattr(op.fgraph, "unfreeze"):  # Later versions of PyTensor have rewritten it along with the outer graph.
         return translation.run_as_it_is(op.fgraph.inputs, op.fgraph.outputs, inputs)
     return translation.run(op.inner_inputs, op.inner_outputs, inputs)
@@ -77,9 +80,14 @@ def _recurrence(op: Recurrence, node: Apply, translation: Translation, *inputs: 
         given = [*(sequence.take(time) for sequence in sequences), *state, *constants]
         return translation.run(op.step.inputs, [*op.step.new_state, *emitted.values()], given)
 
+    if emitted:  # After no steps, ONNX Runtime does not know the shape of what a step would have emitted.
+        length = translation.builder.checked(length, length > 0, "A recurrent layer gets a sequence of no steps")
     results = translation.builder.loop(length, initial, body)
-    in_order = [rows.slice(None, None, -1) if op.reverse else rows for rows in results[len(initial) :]]
-    return [*results[: len(initial)], *map(dict(zip(emitted, in_order, strict=True)).get, stacks)]
+    stacked = dict(zip(emitted, results[len(initial) :], strict=True))
+    if op.reverse:
+        times = length - 1 - translation.builder.arange(length)
+        stacked = {stack: rows.take(times) for stack, rows in stacked.items()}
+    return [*results[: len(initial)], *map(stacked.get, stacks)]
 
 
 @form.register(Scan)
@@ -88,6 +96,9 @@ def _scan(op: Scan, node: Apply, translation: Translation, *inputs: Value) -> li
     builder, info, outer = translation.builder, op.info, list(inputs)
     if info.as_while or info.n_mit_mot:
         raise NoForm("it stops with `until`, or is the gradient of a scan")
+    steps = outer[0]
+    if not translation.inside_an_op:  # PyTensor's own Ops, such as `pad`, may take no step
+        steps = builder.checked(steps, steps > 0, "A scan needs at least one step")
     buffers = [*op.outer_mitsot(outer), *op.outer_sitsot(outer)]
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     starts = [buffer.slice(0, -min(offsets)) for buffer, offsets in zip(buffers, taps, strict=True)]
@@ -97,16 +108,18 @@ def _scan(op: Scan, node: Apply, translation: Translation, *inputs: Value) -> li
         queues, untraced = state[: len(starts)], state[len(starts) :]
         items = [sequence.take(step) for sequence in op.outer_seqs(outer)]
         past = [queue.take(offset) for queue, offsets in zip(queues, taps, strict=True) for offset in offsets]
-        results = _inner_graph(op, node, translation, *items, *past, *untraced, *op.outer_non_seqs(outer))
+        results = _inner_graph(op, translation, [*items, *past, *untraced, *op.outer_non_seqs(outer)])
         recurrent = [*op.inner_mitsot_outs(results), *op.inner_sitsot_outs(results)]
         rows = [row.astype(queue.dtype) for queue, row in zip(queues, recurrent, strict=True)]
         moved = [builder.concatenate([old.slice(1), row.unsqueeze(0)]) for old, row in zip(queues, rows, strict=True)]
         return [*moved, *op.inner_untraced_sit_sot_outs(results), *rows, *op.inner_nitsot_outs(results)]
 
-    results = builder.loop(outer[0], first, body)
+    results = builder.loop(steps, first, body)
+    untraced = results[len(starts) : len(first)]
     stacks = results[len(first) :]
-    traces = [builder.concatenate(pair) for pair in zip(starts, stacks, strict=False)] + stacks[len(starts) :]
-    # PyTensor shortens the buffer of an output of which only the last rows are read.
+    # A recurrent output begins with its initial values.
+    whole = [builder.concatenate(pair) for pair in zip(starts, stacks, strict=False)] + stacks[len(starts) :]
+    # PyTensor may have shortened the buffer of an output of which only the last rows are read.
     lengths = [*(buffer.size(0) for buffer in buffers), *op.outer_nitsot(outer)]
-    kept = [rows.slice(-length.astype(INT64)) for rows, length in zip(traces, lengths, strict=True)]
-    return [*kept, *results[len(starts) : len(first)]]
+    kept = [rows.slice(-length.astype(INT64)) for rows, length in zip(whole, lengths, strict=True)]
+    return [*kept, *untraced]

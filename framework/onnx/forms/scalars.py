@@ -1,123 +1,150 @@
-"""Each scalar Op from ONNX's operators, by the name of its class. Its operands are all int64, or floats of one type."""
+"""Each scalar Op from ONNX's operators, by the name of its class. Its operands are all int64, uint64 or floats."""
 
 import math
 import operator
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
 from framework.onnx.builder import Value
+from framework.onnx.forms import functions
 
 Function = Callable[..., Value]
 
 
-def _same(kind: str) -> Function:
+def cast(x: Value, dtype: np.dtype) -> Value:
+    """As in XLA, a float that is too large for an integer type becomes its nearest number, and NaN becomes 0."""
+    if not x.is_float or dtype.kind not in "iu":
+        return x.astype(dtype)
+    where, limits = x.builder.where, np.iinfo(dtype)
+    x = x.astype(np.result_type(x.dtype, "float32"))
+    result = where(x >= float(limits.max), limits.max, x.astype(dtype))
+    result = where(x <= float(limits.min), limits.min, result)
+    return where(x.then("IsNaN"), 0, result)
+
+
+def _operator(kind: str) -> Function:
     return lambda x, *others: x.then(kind, *others)
-
-
-def _on_floats(function: Function) -> Function:
-    """For rounding, which leaves whole numbers as they are."""
-    return lambda x: function(x) if x.dtype.kind == "f" else x
 
 
 def _fold(function: Function) -> Function:
     return lambda *operands: reduce(function, operands)
 
 
-def _is_infinite(x: Value) -> Value:
-    return x.then("Abs").equals(math.inf)
+def _rounding(function: Function) -> Function:
+    """Whole numbers are left as they are."""
+    return lambda x: function(x) if x.is_float else x
 
 
-def _log1p(x: Value) -> Value:
-    """The factor x / (u - 1) undoes the rounding of u = 1 + x (Goldberg, 1991)."""
-    rounded = x + 1
-    corrected = rounded.then("Log") * (x / (rounded - 1))
-    return x.builder.where(rounded.equals(1) | x.equals(math.inf), x, corrected)
+def _truncate(x: Value) -> Value:
+    return x.then("Sign") * abs(x).then("Floor")
 
 
-def _expm1(x: Value) -> Value:
-    return (x / 2).then("Tanh") * (x.then("Exp") + 1)
+def _round_half_away(x: Value) -> Value:
+    """Not floor(x + 0.5), since that sum is itself rounded."""
+    whole = _truncate(x)
+    return x.builder.where(abs(x - whole) >= 0.5, whole + x.then("Sign"), whole)
 
 
-def _softplus(x: Value) -> Value:
-    return x.maximum(0) + _log1p((-x.then("Abs")).then("Exp"))
+def _as_float(x: Value) -> Value:
+    return x if x.is_float else x.astype("float32")
 
 
-def _log1mexp(x: Value) -> Value:
-    return x.builder.where(x < math.log(0.5), _log1p(-x.then("Exp")), (-_expm1(x)).then("Log"))
+def _clip(x: Value, low: Value, high: Value) -> Value:
+    return x.builder.where(x < low, low, x.builder.where(x > high, high, x))
 
 
-def _modulo(x: Value, y: Value) -> Value:
-    """With the sign of `y`, as in Python. On floats, ONNX has only the one with the sign of `x`."""
-    if x.dtype.kind != "f":
-        return x.then("Mod", y + y.equals(0).astype(y.dtype))  # NumPy gives 0 for a divisor of 0
-    remainder = x.then("Mod", y, fmod=1)
-    return x.builder.where(remainder.then("Sign") * y < 0, remainder + y, remainder)
-
-
-def _floor_divide(x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f":
-        return x.builder.where(y.equals(0), x / y, ((x - _modulo(x, y)) / y).then("Round"))
-    return x.builder.where(y.equals(0), 0, (x - _modulo(x, y)) // (y + y.equals(0).astype(y.dtype)))
-
-
-def _arctan2(y: Value, x: Value) -> Value:
+def _divide(x: Value, y: Value) -> tuple[Value, Value]:
+    """The quotient rounded down, and the remainder with the sign of `y`, as in NumPy. ONNX rounds towards 0."""
     where = x.builder.where
-    angle = where(y.equals(0), y, y / x).then("Atan")
-    return where(x < 0, where(y < 0, angle - math.pi, angle + math.pi), angle)
+    if x.is_float:
+        remainder = x.then("Mod", y, fmod=1)
+        quotient = where(y.equals(0), x / y, ((x - remainder) / y).then("Round"))
+    else:
+        # The processor traps a division by 0, and one of the lowest integer by -1. NumPy gives 0 for the first.
+        is_trivial = abs(y).equals(1) | y.equals(0)
+        quotient = where(is_trivial, x * y, x.then("Div", where(is_trivial, 1, y)))
+        remainder = where(is_trivial, 0, x - quotient * y)
+    signs_differ = ((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0))
+    return where(signs_differ, quotient - 1, quotient), where(signs_differ, remainder + y, remainder)
 
 
-def _away_from_zero(x: Value) -> Value:
-    return x.then("Sign") * (x.then("Abs") + 0.5).then("Floor")
+def _power(x: Value, y: Value) -> Value:
+    """Whole numbers are raised by squaring, since ONNX Runtime would round them to floats."""
+    if x.is_float:
+        return x.then("Pow", y)
+    bits = 64 if y.array is None else int(y.array.max(initial=1)).bit_length()
+    y = x.builder.checked(y, y >= 0, "An integer is raised to a negative power")
+    result = x.builder.constant(1, x.dtype)
+    for _ in range(bits):
+        half = y // 2
+        result = x.builder.where(y > half * 2, result * x, result)
+        x = x * x
+        y = half
+    return result
 
 
-_RENAMED = {
-    **{name: name for name in ("Abs", "Sign", "Neg", "Sqrt", "Log", "Exp", "Pow", "Sigmoid", "Erf", "Reciprocal")},
-    **{name: name for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
-    **{f"Arc{name}": f"A{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
-    **{"AND": "BitwiseAnd", "OR": "BitwiseOr", "XOR": "BitwiseXor", "Invert": "BitwiseNot"},
-}
+_SAME_NAME = ("Abs", "Sign", "Sqrt", "Log", "Exp", "Reciprocal", "Sin", "Cos", "Tanh")
 
 FUNCTIONS: dict[str, Function] = {
-    **{name: _same(kind) for name, kind in _RENAMED.items()},
+    **{name: _operator(name) for name in _SAME_NAME},
     **dict.fromkeys(["Identity", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Maximum", "ScalarMaximum"], _fold(Value.maximum)),
     **dict.fromkeys(["Minimum", "ScalarMinimum"], _fold(Value.minimum)),
     "Add": _fold(operator.add),
     "Mul": _fold(operator.mul),
     "Sub": operator.sub,
+    "Neg": operator.neg,
+    "Sqr": lambda x: x * x,
     "TrueDiv": operator.truediv,
-    "IntDiv": _floor_divide,
-    "Mod": _modulo,
+    "IntDiv": lambda x, y: _divide(x, y)[0],
+    "Mod": lambda x, y: _divide(x, y)[1],
+    "Pow": _power,
+    "AND": _operator("BitwiseAnd"),
+    "OR": _operator("BitwiseOr"),
+    "XOR": _operator("BitwiseXor"),
+    "Invert": _operator("BitwiseNot"),
     "LT": operator.lt,
     "LE": operator.le,
     "GT": operator.gt,
     "GE": operator.ge,
     "EQ": Value.equals,
     "NEQ": lambda x, y: ~x.equals(y),
-    "IsNan": lambda x: x.astype("float32").then("IsNaN"),
-    "IsInf": lambda x: _is_infinite(x if x.dtype.kind == "f" else x.astype("float32")),
-    "Clip": lambda x, low, high: x.builder.where(x < low, low, x.builder.where(x > high, high, x)),
-    "Ceil": _on_floats(_same("Ceil")),
-    "Floor": _on_floats(_same("Floor")),
-    "RoundHalfToEven": _on_floats(_same("Round")),
-    "RoundHalfAwayFromZero": _on_floats(_away_from_zero),
-    "Trunc": _on_floats(lambda x: x.then("Sign") * x.then("Abs").then("Floor")),
-    "Sqr": lambda x: x * x,
-    "Log2": lambda x: x.then("Log") / math.log(2),
-    "Log10": lambda x: x.then("Log") / math.log(10),
-    "Log1p": _log1p,
-    "Exp2": lambda x: (x * math.log(2)).then("Exp"),
-    "Expm1": _expm1,
-    "Softplus": _softplus,
-    "Log1mexp": _log1mexp,
-    "Erfc": lambda x: 1 - x.then("Erf"),
-    "ArcTan2": _arctan2,
+    "IsNan": lambda x: _as_float(x).then("IsNaN"),
+    "IsInf": lambda x: abs(_as_float(x)).equals(math.inf),
+    "Clip": _clip,
+    "Ceil": _rounding(_operator("Ceil")),
+    "Floor": _rounding(_operator("Floor")),
+    "RoundHalfToEven": _rounding(_operator("Round")),
+    "RoundHalfAwayFromZero": _rounding(_round_half_away),
+    "Trunc": _rounding(_truncate),
+    "Log2": lambda x: x.then("Log") * (1 / math.log(2)),
+    "Log10": lambda x: x.then("Log") * (1 / math.log(10)),
+    "Exp2": lambda x: x.builder.constant(2, x.dtype).then("Pow", x),
     "Deg2Rad": lambda x: x * (math.pi / 180),
     "Rad2Deg": lambda x: x * (180 / math.pi),
+    "Log1p": functions.log1p,
+    "Expm1": functions.expm1,
+    "Sigmoid": functions.sigmoid,
+    "Softplus": functions.softplus,
+    "Log1mexp": functions.log1mexp,
+    "Erf": functions.erf,
+    "Erfc": functions.erfc,
+    "Tan": functions.tan,
+    "Sinh": functions.sinh,
+    "Cosh": functions.cosh,
+    "ArcSin": functions.arcsin,
+    "ArcCos": functions.arccos,
+    "ArcTan": functions.arctan,
+    "ArcTan2": functions.arctan2,
+    "ArcSinh": functions.arcsinh,
+    "ArcCosh": functions.arccosh,
+    "ArcTanh": functions.arctanh,
 }
 ON_BOOLEANS: dict[str, Function] = {
     "AND": operator.and_,
     "OR": operator.or_,
-    "XOR": _same("Xor"),
+    "XOR": _operator("Xor"),
     "Invert": operator.invert,
 }

@@ -9,6 +9,7 @@ from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
+from framework.engine import Zeros
 from framework.onnx.builder import INT64, Value
 from framework.onnx.translation import NoForm, Translation, form
 
@@ -22,17 +23,6 @@ def axis_and_operands(op: Any, inputs: Sequence[Value], position: int) -> tuple[
     return int(axis), operands
 
 
-def flattened(x: Value, ndim: int, axes: Sequence[int] | None) -> tuple[Value, list[int]]:
-    """`x` with these axes merged into a last one, and the order in which its axes were put for that."""
-    merged = list(range(ndim) if axes is None else axes)
-    kept = [axis for axis in range(ndim) if axis not in merged]
-    moved = x.transpose(kept + merged)
-    if len(merged) == 1:
-        return moved, kept + merged
-    count = moved.shape(len(kept)).reduce("Prod", keep=True)
-    return moved.reshape(x.builder.concatenate([moved.shape(0, len(kept)), count])), kept + merged
-
-
 @form.register(Shape)
 def _shape(op: Shape, node: Apply, translation: Translation, x: Value) -> Value:
     return x.shape()
@@ -44,12 +34,20 @@ def _size(op: Shape_i, node: Apply, translation: Translation, x: Value) -> Value
 
 
 @form.register(SpecifyShape)
+def _specify_shape(op: SpecifyShape, node: Apply, translation: Translation, x: Value, *sizes: Value | None) -> Value:
+    for axis, size in enumerate(sizes):
+        if size is not None:
+            fits = translation.size(node.inputs[0], x, axis).equals(size.astype(INT64))
+            x = translation.builder.checked(x, fits, f"Axis {axis} of a tensor has a size that the model does not take")
+    return x
+
+
 @form.register(TypeCastingOp)
 @form.register(DeepCopyOp)
 @form.register(basic.TensorFromScalar)
 @form.register(basic.ScalarFromTensor)
 @form.register(extra_ops.CpuContiguous)
-def _unchanged(op: Any, node: Apply, translation: Translation, x: Value, *sizes: Value) -> Value:
+def _unchanged(op: Any, node: Apply, translation: Translation, x: Value) -> Value:
     return x
 
 
@@ -68,19 +66,21 @@ def _dimshuffle(op: DimShuffle, node: Apply, translation: Translation, x: Value)
 
 @form.register(basic.Alloc)
 def _alloc(op: basic.Alloc, node: Apply, translation: Translation, x: Value, *sizes: Value) -> Value:
-    return x.then("Expand", translation.builder.vector(sizes))
+    return x.expand(translation.builder.vector(sizes))
 
 
 @form.register(basic.AllocEmpty)
-def _empty(op: basic.AllocEmpty, node: Apply, translation: Translation, *sizes: Value) -> Value:
+@form.register(Zeros)
+def _zeros(op: Any, node: Apply, translation: Translation, *sizes: Value) -> Value:
     zero = translation.builder.constant(0, translation.dtype(node.outputs[0]))
-    return zero.then("Expand", translation.builder.vector(sizes))
+    return zero.expand(translation.builder.vector(sizes))
 
 
 @form.register(basic.ARange)
 def _arange(op: basic.ARange, node: Apply, translation: Translation, *bounds: Value) -> Value:
-    dtype = translation.dtype(node.outputs[0])
-    return translation.builder.op("Range", *(bound.astype(dtype if dtype.kind == "f" else INT64) for bound in bounds))
+    if any(bound.is_float for bound in bounds):  # in float64, since ONNX Runtime adds the step again and again
+        return translation.builder.op("Range", *(bound.astype("float64") for bound in bounds))
+    return translation.builder.range(*(bound.astype(INT64) for bound in bounds))
 
 
 @form.register(basic.Eye)
@@ -108,6 +108,9 @@ def _split(op: basic.Split, node: Apply, translation: Translation, *inputs: Valu
 
 @form.register(extra_ops.Repeat)
 def _repeat(op: extra_ops.Repeat, node: Apply, translation: Translation, x: Value, repeats: Value) -> Value:
-    counts = repeats.astype(INT64).then("Expand", x.size(op.axis).unsqueeze(0))
-    places = translation.builder.arange(counts.reduce("Sum")).unsqueeze(1)
+    """Each place of the result takes the first entry whose running count of repeats lies beyond that place."""
+    builder = translation.builder
+    counts = repeats.astype(INT64).expand(x.size(op.axis).unsqueeze(0))
+    counts = builder.checked(counts, counts >= 0, "An entry is repeated a negative number of times")
+    places = builder.arange(counts.reduce("Sum")).unsqueeze(1)
     return x.take((places >= counts.then("CumSum", 0)).widened().reduce("Sum", [1]), op.axis)
