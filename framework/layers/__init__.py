@@ -14,6 +14,7 @@ from framework.layers.containers import apply_branch as apply_branch
 from framework.layers.core import applying as applying
 from framework.layers.core import building as building
 from framework.layers.core import habits as habits
+from framework.layers.core import settings as settings
 from framework.layers.core import staleness as staleness
 from framework.layers.core.freezing import frozen_variables as frozen_variables
 from framework.layers.core.freezing import is_frozen as is_frozen
@@ -21,6 +22,7 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.nests import map_tensors as map_tensors
 from framework.layers.core.nests import shapes_of as shapes_of
 from framework.layers.core.nests import tensors as tensors
+from framework.layers.core.passes import Call as Call
 from framework.layers.core.passes import Pass as Pass
 from framework.layers.core.passes import PassResult as PassResult
 from framework.layers.core.passes import current as current
@@ -41,6 +43,7 @@ from framework.layers.core.tree import own_variables as own_variables
 from framework.layers.core.tree import params_in as params_in
 from framework.layers.core.tree import variables_in as variables_in
 from framework.layers.core.variables import adopt as adopt
+from framework.layers.core.variables import shapes_only as shapes_only
 from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.dense import Init as Init

@@ -11,7 +11,18 @@ import pytensor.tensor as T
 from framework._support.arguments import real
 from framework.engine import Shared, Tensor
 from framework.initializers import glorot_uniform
-from framework.layers.core import applying, building, copying, freezing, habits, passes, staleness, tree, variables
+from framework.layers.core import (
+    applying,
+    building,
+    copying,
+    freezing,
+    habits,
+    passes,
+    settings,
+    staleness,
+    tree,
+    variables,
+)
 from framework.layers.core.nests import tensors
 from framework.layers.core.passes import Pass, PassResult
 from framework.layers.core.randomness import Rng
@@ -58,6 +69,8 @@ class _Assembled(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
         core_of(layer).assembling = False
+        if settings.is_built_in(cls):
+            core_of(layer).arguments = settings.arguments_of(cls, args, kwargs)
         building.refuse_early_updates(layer, "__init__")
         if tree.own_dtype(layer):
             variables.adopt(layer, outermost=True)
@@ -315,6 +328,26 @@ class Layer(Node, metaclass=_Assembled):
         """
         self._require_built()
         return tree.variables_in(self)
+
+    def named_layers(self) -> dict[str, "Layer"]:
+        """This layer, under the path "", and every layer below it.
+
+        >>> from framework import Sequential, layers
+        >>> list(Sequential([layers.LSTM(2)]).named_layers())
+        ['', 'layers.0', 'layers.0.cell']
+        """
+        return tree.layers_in(self)
+
+    def frozen_variables(self) -> set[Shared]:
+        """The params and the state that training holds still.
+
+        >>> from framework import Sequential, layers
+        >>> model = Sequential([layers.Dense(2)]).build(np.ones((1, 3))).freeze("W$")
+        >>> model.frozen_variables()
+        {layers.0.W}
+        """
+        self._require_built()
+        return freezing.frozen_variables(self)
 
     def _require_built(self) -> None:
         layers = tree.layers_in(self).values()

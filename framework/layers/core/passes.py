@@ -36,7 +36,8 @@ current: ContextVar["Pass | None"] = ContextVar("current", default=None)
 class PassResult:
     """The `output`, the `updates` to pass to `function`, and by path the layers' `stats` and each call's output.
 
-    `recomputed` has the calls of the layers that are to be computed again for a gradient.
+    `recomputed` has the calls of the layers that are to be computed again for a gradient. `calls` has the outermost
+    calls, each with those inside it.
     """
 
     output: Any
@@ -44,6 +45,7 @@ class PassResult:
     stats: Mapping[str, Tensor]
     layer_outputs: Mapping[str, list[Any]]
     recomputed: Sequence[Block] = ()
+    calls: Sequence["Call"] = ()
 
 
 @dataclass
@@ -58,7 +60,7 @@ class LayerInPass:
 
 
 @dataclass
-class _Call:
+class Call:
     """One application of a layer."""
 
     path: str | None
@@ -66,6 +68,7 @@ class _Call:
     earlier_updates: dict[Shared, Tensor]
     output: Any = None
     effects: dict[Variable | None, str] = field(default_factory=dict)  # a draw by its key, anything else under None
+    inner: list["Call"] = field(default_factory=list)  # the calls that this one made
 
 
 class Pass:
@@ -87,9 +90,9 @@ class Pass:
         self._paths: dict[int, str] = {}
         self._layers: dict[int, LayerInPass] = {}
         self._settled: set[Apply] = set()
-        self._calls: list[_Call] = []
+        self._calls: list[Call] = []
         self._recomputed: list[Block] = []
-        self._stack = [_Call(None, [], {})]
+        self._stack = [Call(None, [], {})]
 
     def run(self, body: Callable[["Pass"], Any], inputs: Any, dtype: str) -> PassResult:
         """Run `body`, which applies the root to `inputs`."""
@@ -129,7 +132,7 @@ class Pass:
         """Run one application of a layer, which reads what the applications before it wrote."""
         self._settle(arguments)
         self._gather(layer)
-        call = _Call(self.path(layer), tensors(arguments), dict(self._updates))
+        call = Call(self.path(layer), tensors(arguments), dict(self._updates))
         self._stack.append(call)
         try:
             call.output = self._settle(body())
@@ -137,6 +140,7 @@ class Pass:
         finally:
             self._stack.pop()
         self._calls.append(call)
+        self._stack[-1].inner.append(call)
         if core_of(layer).switches.get("recomputed"):
             self._recomputed.append(Block(call.arguments, tensors(call.output)))
         return call.output
@@ -217,7 +221,8 @@ class Pass:
                 layer_outputs[call.path].append(call.output)
         updates = [*self._updates.items(), *((key, advance(key, count)) for key, count in self._draws.items())]
         stats = {name: each[0] if len(each) == 1 else T.mean(T.stack(each)) for name, each in self._stats.items()}
-        return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs), self._recomputed)
+        outermost = self._stack[0].inner
+        return PassResult(output, updates, MappingProxyType(stats), dict(layer_outputs), self._recomputed, outermost)
 
 
 def loop_error(problem: str) -> ValueError:

@@ -67,6 +67,7 @@ class Core:
     freezes: list[tuple[int, Any, bool]] = field(default_factory=list)  # (count, choice, frozen)
     built_at: int | None = None
     built_for: dict[str, Any] | None = None  # the arguments of the first call, as JSON
+    arguments: dict[str, Any] | None = None  # those that a built-in layer was made with, as JSON
     output_shapes: str = ""
     assembling: bool = False  # inside __init__ or build
     passed: bool = False  # a pass over a tree that holds the layer has finished

@@ -1,7 +1,9 @@
 """Making a layer's variables, with initial values that follow from the model's seed and the layer's path."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,8 @@ from framework.layers.core.tree import (
     own_seed,
     params_in,
 )
+
+_only_shapes = ContextVar("only_shapes", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +78,21 @@ def check_fit(layer: Node, variable: Tensor, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{describe(layer)} needs a weight of the shape {shape} but was given {variable} of {actual}.")
 
 
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """In here, new variables hold read-only zeros that take no memory, so that any sizes can be tried out."""
+    token = _only_shapes.set(True)
+    try:
+        yield
+    finally:
+        _only_shapes.reset(token)
+
+
 def make(layer: Node, shape: tuple[int, ...], init: Any, dtype: str) -> Shared:
     own = core_of(layer)
+    if _only_shapes.get():
+        own.made.append(pytensor.shared(np.broadcast_to(np.zeros((), dtype), shape), shape=shape, borrow=True))
+        return own.made[-1]
     # Initializers draw in float64, and the variable gets a copy in its own dtype.
     what = f"A variable of the shape {shape} in {describe(layer)}"
     require_memory(math.prod(shape) * (8 + np.dtype(dtype).itemsize), what, "Make the layer, or its input, smaller.")
