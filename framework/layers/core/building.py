@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import pytensor.tensor as T
@@ -116,6 +117,16 @@ def _check_width(layer: Node, args: tuple[Any, ...]) -> None:
             f"{describe(layer)} was built for inputs of the shape {before}, which are {before[-1]} wide, but now gets "
             f"{now}, which are {now[-1]} wide. Give it data of the same width, or make a new model."
         )
+
+
+def stand_ins(layer: Node, method: Callable[..., Any]) -> dict[str, Any]:
+    """For each argument of `method` that the layer was built with, a symbolic one of the same type, by name."""
+    built_for = core_of(layer).built_for
+    if built_for is None:
+        return {}
+    positional = inspect.signature(layer.forward).parameters if built_for["forward"] else ()
+    known = dict(zip(positional, built_for["args"], strict=False)) | built_for["kwargs"]
+    return {name: decode(known[name]) for name in inspect.signature(method).parameters if name in known}
 
 
 def encode(value: Any) -> Any:

@@ -170,7 +170,8 @@ class Layer(Node, metaclass=_Assembled):
         """Build a graph for a hand-written `function`.
 
         Args:
-            *inputs: The method's symbolic arguments.
+            *inputs: The method's symbolic arguments. A built layer that is given none gets stand-ins for those that
+                it was built for.
             training: Whether to build the training graph or the testing one.
             method: The name of the method to run.
             **named: Its arguments by name.
@@ -184,6 +185,8 @@ class Layer(Node, metaclass=_Assembled):
         ['mean', 'variance']
         """
         staleness.outdate(self)
+        if not inputs and not named:
+            named = building.stand_ins(self, getattr(self, method))
         return applying.trace(self, method, inputs, named, training=training, learning=training)
 
     def print(self, *items: Any, when: Any = True) -> None:

@@ -222,3 +222,9 @@ def test_the_mode_is_an_attribute_and_no_argument():
     model.training = True
     model(T.fmatrix(shape=(None, 4)))
     assert model.training and len(model.updates) == 1
+
+
+def test_a_built_layer_is_traced_on_stand_ins_if_it_is_given_no_inputs():
+    layer = Dense(2)
+    layer(T.tensor(dtype="float32", shape=(None, 5, 3)))
+    assert layer.trace().output.type.shape == (None, 5, 2)
