@@ -1,31 +1,22 @@
 """Low-rank adapters (Hu et al., 2022): fine-tuning dense layers through two thin matrices beside each weight."""
 
 import math
-import warnings
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 import pytensor.tensor as T
+from pytensor.graph.traversal import graph_inputs
 
 from framework._support.arguments import count, fraction, positive
 from framework._support.files import PathLike
 from framework._support.selection import select
-from framework.engine import Shared, Tensor, shared_in
+from framework.errors import DamagedFileError
 from framework.initializers import uniform
-from framework.layers import (
-    Dense,
-    Dropout,
-    Layer,
-    adopt,
-    describe,
-    frozen_variables,
-    is_frozen,
-    join,
-    layers_in,
-    own_variables,
-)
-from framework.weights import assign, format
+from framework.layers import Dense, Dropout, Layer, adopt
+from framework.model import blueprint_of, differences
+from framework.typing import Shared, Tensor
+from framework.weights import assign, checksum, read_file, write_file
 
 __all__ = ["add_adapters", "load_adapters", "merge_adapters", "save_adapters"]
 
@@ -36,12 +27,15 @@ class LowRank(Layer):
     """What an adapted dense layer adds to x W: alpha / rank · x down up. `up` starts at 0."""
 
     def __init__(self, shape: tuple[int, int], rank: int, alpha: float, dropout: float) -> None:
-        self.rank, self.alpha, self.dropout = rank, alpha, Dropout(dropout)
+        self.rank = count(rank, "An adapter's rank")
+        self.alpha = positive(alpha, "An adapter's alpha")
+        self.dropout = Dropout(dropout)
         self._shape = shape
 
     def build(self) -> None:
         inputs, units = self._shape
-        self.down = self.add_param((inputs, self.rank), uniform(-1 / math.sqrt(inputs), 1 / math.sqrt(inputs)))
+        limit = 1 / math.sqrt(inputs)
+        self.down = self.add_param((inputs, self.rank), uniform(-limit, limit))
         self.up = self.add_param((self.rank, units), 0.0)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -69,12 +63,20 @@ def add_adapters(
     """
     rank = count(rank, "add_adapters: rank")
     alpha = positive(rank if alpha is None else alpha, "add_adapters: alpha")
-    settings = {"rank": rank, "alpha": alpha, "dropout": fraction(dropout, "add_adapters: dropout")}
+    dropout = fraction(dropout, "add_adapters: dropout")
     picked = select(model.named_params(), layers, "add_adapters")
-    chosen = [path for path, layer in _dense_layers(model).items() if layer.W in picked.values()]
+    dense = _dense_layers(model)
+    chosen = {path: layer for path, layer in dense.items() if layer.W in picked.values()}
     if not chosen:
         raise ValueError(f"add_adapters: {layers!r} picks the W of no dense layer, only {', '.join(picked)}.")
-    _attach(model, dict.fromkeys(chosen, settings))
+    if adapted := [path for path, layer in chosen.items() if layer.adapter is not None]:
+        raise ValueError(f"There are adapters already on {', '.join(adapted)}. Call merge_adapters first.")
+    if all(layer.adapter is None for layer in dense.values()):
+        model.freeze()
+    adapters = {path: LowRank(layer.W.type.shape, rank, alpha, dropout) for path, layer in chosen.items()}
+    _attach(model, adapters)
+    for adapter in adapters.values():
+        adapter.unfreeze()
     return model
 
 
@@ -88,25 +90,30 @@ def save_adapters(model: Layer, path: PathLike) -> None:
     >>> from framework import Sequential
     >>> save_adapters(add_adapters(Sequential([Dense(4)]).build([[1.0] * 4]), "W"), "adapters.safetensors")
     """
-    adapters, frozen = _adapters(model, "save_adapters"), frozen_variables(model)
-    live = [layer for layer in layers_in(model).values() if not is_frozen(layer, frozen)]
-    kept = {variable for layer in live for variable in own_variables(layer)} | set(model.params)
-    kept = (kept - frozen).union(*(adapter.params for adapter in adapters.values()))
-    variables = {name: variable for name, variable in model.named_variables().items() if variable in kept}
+    adapters = _adapters(model, "save_adapters")
+    frozen = model.frozen_variables()
+    values = _values(model.named_variables())
+    base = _base_variables(model)
+    left_out = {name: values.pop(name) for name, variable in base.items() if variable in frozen}
     settings = {
         name: {"rank": adapter.rank, "alpha": adapter.alpha, "dropout": adapter.dropout.drop_probability}
         for name, adapter in adapters.items()
     }
-    header = {"adapters": settings, "base": _base_checksum(model, variables), "schema": getattr(model, "schema", None)}
-    format.write(path, "adapters", format.values_of(variables), header)
+    header = {
+        "adapters": settings,
+        "base": checksum(left_out),
+        "blueprint": blueprint_of(model),
+        "schema": getattr(model, "schema", None),
+    }
+    write_file(path, "adapters", values, header)
 
 
 def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
     """Give a model the adapters of a file, in place of any that it has. After an error the model is unchanged.
 
     Args:
-        model: A built model, which is changed and returned. If its weights are not those that the adapters were
-            trained on, there is a warning.
+        model: A built model, which is changed and returned. It must have the weights and the maths that the
+            adapters were trained on. Any weights that an earlier file of adapters replaced are first put back.
         path: What `save_adapters` wrote.
 
     >>> from framework import Sequential
@@ -115,32 +122,26 @@ def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
     >>> list(load_adapters(second, "adapters.safetensors").named_params())
     ['layers.0.W', 'layers.0.b', 'layers.0.adapter.down', 'layers.0.adapter.up']
     """
-    _, arrays, header = format.read(Path(path).expanduser(), "adapters")
-    variables, dense = model.named_variables(), _dense_layers(model)
-    shapes = {name: variable.get_value(borrow=True).shape for name, variable in variables.items()}
-    shapes = {name: shape for name, shape in shapes.items() if not _is_of_adapter(name)}
-    for name in header["adapters"].keys() & dense.keys():
-        (inputs, units), rank = dense[name].W.type.shape, header["adapters"][name]["rank"]
-        shapes |= {join(name, "adapter.down"): (inputs, rank), join(name, "adapter.up"): (rank, units)}
-    for name, array in arrays.items():
-        if shapes.get(name) != array.shape:
-            need = f"the model needs {shapes[name]}" if name in shapes else "the model has no place for it"
-            raise ValueError(f"{path} is for another model: it holds {name} as {array.shape}, and {need}.")
-    if header["base"] != _base_checksum(model, arrays):
-        warnings.warn(
-            f"The adapters in {path} were trained on other weights than those of {describe(model)}, so it will not "
-            "predict as the saved model did. Load the original weights first, with no adapters merged into them.",
-            stacklevel=2,
-        )
-    for layer in dense.values():
-        layer.adapter = None
-    _attach(model, header["adapters"])
+    _, arrays, header = read_file(path, "adapters")
+    adapters = _adapters_in(header, arrays, model, path)
+    base = _base_variables(model)
+    restored = _values_to_restore(base, arrays, header.get("base"), path)
+    _swap_in(model, adapters, header, path)
+
+    # Nothing can fail from here on.
+    for name, variable in base.items():
+        if name not in arrays:
+            _forget_original(variable)
+        elif _original(variable) is None:
+            variable.tag.before_adapters = variable.get_value()
     variables = model.named_variables()
-    assign({name: variables[name] for name in arrays}, arrays, source=str(path))
-    if trained := [name for name in model.named_params() if name in arrays and not _is_of_adapter(name)]:
+    values = restored | arrays
+    assign({name: variables[name] for name in values}, values, source=str(path))
+    model.freeze()
+    for adapter in adapters.values():
+        adapter.unfreeze()
+    if trained := [name for name in model.named_params() if name in arrays and name in base]:
         model.unfreeze(trained)
-    if header["schema"] is not None:
-        vars(model)["schema"] = header["schema"]
     return model
 
 
@@ -155,62 +156,141 @@ def merge_adapters(model: AnyModel) -> AnyModel:
     >>> list(merge_adapters(model).named_params())
     ['layers.0.W', 'layers.0.b']
     """
-    adapters, dense = _adapters(model, "merge_adapters"), _dense_layers(model)
+    adapters = _adapters(model, "merge_adapters")
+    dense = _dense_layers(model)
     for name in adapters:
-        _refuse_shared_weight(model, dense[name])
+        _refuse_shared_weight(model, name)
     for name, adapter in adapters.items():
         change = adapter.down.get_value() @ adapter.up.get_value() * (adapter.alpha / adapter.rank)
         assign({name: dense[name].W}, {name: dense[name].W.get_value() + change}, source="The adapter")
         dense[name].adapter = None
+    for variable in model.named_variables().values():  # The merged model is a base of its own.
+        _forget_original(variable)
     return model
-
-
-def _base_checksum(model: Layer, saved: Collection[str]) -> str:
-    """Of the variables that an adapters file relies on, and does not hold."""
-    variables = model.named_variables().items()
-    base = {name: variable for name, variable in variables if name not in saved and not _is_of_adapter(name)}
-    return format.checksum(format.values_of(base))
-
-
-def _is_of_adapter(path: str) -> bool:
-    return path.split(".")[-2:] in (["adapter", "down"], ["adapter", "up"])
 
 
 def _dense_layers(model: Layer) -> dict[str, Dense]:
     """Those that are built, and have a variable for their weight."""
-    layers = layers_in(model).items()
-    return {path: one for path, one in layers if isinstance(one, Dense) and isinstance(getattr(one, "W", None), Shared)}
+    dense = {path: layer for path, layer in model.named_layers().items() if isinstance(layer, Dense)}
+    return {path: layer for path, layer in dense.items() if isinstance(getattr(layer, "W", None), Shared)}
 
 
 def _adapters(model: Layer, purpose: str) -> dict[str, LowRank]:
-    adapters = {
-        path: layer.adapter for path, layer in _dense_layers(model).items() if isinstance(layer.adapter, LowRank)
-    }
+    """By the paths of their dense layers. There must be one."""
+    dense = _dense_layers(model)
+    adapters = {path: layer.adapter for path, layer in dense.items() if isinstance(layer.adapter, LowRank)}
     if not adapters:
-        raise ValueError(f"{purpose}: {describe(model)} has no adapters. Call add_adapters or load_adapters first.")
+        raise ValueError(f"{purpose}: the model has no adapters. Call add_adapters or load_adapters first.")
     return adapters
 
 
-def _attach(model: Layer, settings: dict[str, Any]) -> None:
+def _base_variables(model: Layer) -> dict[str, Shared]:
+    """All but the adapters' own."""
+    adapters = [layer for layer in model.named_layers().values() if isinstance(layer, LowRank)]
+    own = {param for adapter in adapters for param in adapter.params}
+    return {name: variable for name, variable in model.named_variables().items() if variable not in own}
+
+
+def _values(variables: Mapping[str, Shared]) -> dict[str, np.ndarray]:
+    return {name: variable.get_value(borrow=True) for name, variable in variables.items()}
+
+
+def _attach(model: Layer, adapters: dict[str, LowRank]) -> None:
     dense = _dense_layers(model)
-    if adapted := [path for path in settings if dense[path].adapter is not None]:
-        raise ValueError(f"There are adapters already on {', '.join(adapted)}. Call merge_adapters first.")
-    if all(layer.adapter is None for layer in dense.values()):
-        model.freeze()
-    adapters = {path: LowRank(dense[path].W.type.shape, **own) for path, own in settings.items()}
     for path, adapter in adapters.items():
         dense[path].adapter = adapter
-    adopt(model)
+    adopt(model)  # Their first values follow from the model's seed and their paths.
     for adapter in adapters.values():
-        adapter(T.matrix(dtype=model.dtype))  # builds it
-        adapter.unfreeze()
+        adapter(T.matrix(dtype=model.dtype))  # The first call builds it.
 
 
-def _refuse_shared_weight(model: Layer, layer: Dense) -> None:
-    for other in layers_in(model).values():
+def _adapters_in(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], model: Layer, path: PathLike
+) -> dict[str, LowRank]:
+    """A file's adapters, not yet built, once each of its arrays is known to fit the model."""
+    try:
+        settings = {name: (own["rank"], own["alpha"], own["dropout"]) for name, own in header["adapters"].items()}
+    except (AttributeError, KeyError, TypeError):
+        settings = {}
+    if not settings or not isinstance(header.get("schema"), dict | None):
+        raise DamagedFileError(f"{path} is damaged: its header does not describe adapters. Restore it from a copy.")
+    dense = _dense_layers(model)
+    types = {name: (values.dtype.name, values.shape) for name, values in _values(_base_variables(model)).items()}
+    adapters = {}
+    for name, (rank, alpha, dropout) in settings.items():
+        if name not in dense:
+            raise ValueError(f"{path} is for another model: it adapts {name}, which is no dense layer of this one.")
+        inputs, units = dense[name].W.type.shape
+        prefix = f"{name}.adapter" if name else "adapter"
+        needed = {f"{prefix}.down": (model.dtype, (inputs, rank)), f"{prefix}.up": (model.dtype, (rank, units))}
+        if not needed.keys() <= arrays.keys():
+            raise DamagedFileError(f"{path} is damaged: it lacks the weights of {prefix}. Restore it from a copy.")
+        types |= needed
+        adapters[name] = LowRank((inputs, units), rank, alpha, dropout)
+    for name, array in arrays.items():
+        held = f"{path} is for another model: it holds {name} as {array.shape} of {array.dtype}"
+        if name not in types:
+            raise ValueError(f"{held}, and the model has no place for it.")
+        dtype, shape = types[name]
+        if (dtype, shape) != (array.dtype.name, array.shape):
+            raise ValueError(f"{held}, and the model needs {shape} of {dtype}.")
+    return adapters
+
+
+def _original(variable: Shared) -> np.ndarray | None:
+    """The value that a variable of the base had before a file of adapters replaced it, as with a head of its own."""
+    return getattr(variable.tag, "before_adapters", None)
+
+
+def _forget_original(variable: Shared) -> None:
+    vars(variable.tag).pop("before_adapters", None)
+
+
+def _values_to_restore(
+    base: Mapping[str, Shared], arrays: Mapping[str, np.ndarray], wanted: object, path: PathLike
+) -> dict[str, np.ndarray]:
+    """The originals to put back, so that the weights that a file does not hold have the checksum that it `wanted`."""
+    relied_on = {name: variable for name, variable in base.items() if name not in arrays}
+    present = _values(relied_on)
+    originals = {name: value for name, variable in relied_on.items() if (value := _original(variable)) is not None}
+    if checksum(present | originals) == wanted:
+        return originals
+    if originals and checksum(present) == wanted:  # The file was trained on top of the earlier one's weights.
+        return {}
+    raise ValueError(
+        f"The adapters in {path} were trained on other weights than this model's, so it would not predict as the saved "
+        "model did. Load the original weights first, with no adapters merged into them."
+    )
+
+
+def _swap_in(model: Layer, adapters: dict[str, LowRank], header: dict[str, Any], path: PathLike) -> None:
+    """Give the model these adapters and the file's schema, unless it would then differ from the saved one."""
+    dense = _dense_layers(model)
+    earlier = {name: layer.adapter for name, layer in dense.items()}
+    earlier_schema = getattr(model, "schema", None)
+    try:
+        for layer in dense.values():
+            layer.adapter = None
+        _attach(model, adapters)
+        vars(model)["schema"] = header.get("schema")
+        # Files of 0.1.0 have no blueprint.
+        if "blueprint" in header and (found := differences(model, header["blueprint"])):
+            listing = "".join(f"\n  {difference}" for difference in found)
+            raise ValueError(f"{path} is for another model:{listing}\nMake the model as that one was.")
+    except BaseException:
+        for name, layer in dense.items():
+            layer.adapter = earlier[name]
+        vars(model)["schema"] = earlier_schema
+        raise
+
+
+def _refuse_shared_weight(model: Layer, path: str) -> None:
+    layers = model.named_layers()
+    weight = _dense_layers(model)[path].W
+    for other_path, other in layers.items():
         tensors = [value for value in vars(other).values() if isinstance(value, Tensor)]
-        if other is not layer and layer.W in shared_in(tensors):
+        if other_path != path and weight in graph_inputs(tensors):
             raise ValueError(
-                f"{describe(other)} shares the weight of {describe(layer)}, so merging that adapter would change it "
-                "too. Keep the adapters unmerged."
+                f"{other_path or type(other).__name__} shares the weight of {path}, so merging that adapter would "
+                "change it too. Keep the adapters unmerged."
             )

@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -6,9 +7,11 @@ import pytest
 from framework import Dataset, Sequential, Trainer
 from framework.adapters import add_adapters, load_adapters, merge_adapters, save_adapters
 from framework.costs import mse
+from framework.errors import DamagedFileError
 from framework.layers import BatchNorm, Dense, tied
+from framework.layers.activations import relu
 from framework.optimizers import Adam
-from framework.weights import read_arrays
+from framework.weights import read_arrays, read_file, write_file
 
 X = np.random.default_rng(0).normal(size=(16, 5)).astype("float32")
 
@@ -54,13 +57,60 @@ def test_adapters_train_alone_resume_save_alone_and_merge(tmp_path):
     merge_adapters(model).save(tmp_path / "merged")
     np.testing.assert_allclose(model.predict(X), output, atol=1e-5)
     np.testing.assert_allclose(base().load(tmp_path / "merged").predict(X), output, atol=1e-5)
-    with pytest.warns(UserWarning, match="trained on other weights"):
+    with pytest.raises(ValueError, match="trained on other weights"):
         load_adapters(model, tmp_path / "adapters")
 
 
-def test_adapters_of_format_version_1_open():
+def shifted(model, amount):
+    """The model with all of its trained params moved, as if by training."""
+    for param in set(model.params) - model.frozen_variables():
+        param.set_value(param.get_value() + amount)
+    return model
+
+
+def test_swapping_adapters_leaves_nothing_behind(tmp_path):
+    tuned = {
+        "head": shifted(add_adapters(base(), "layers.0").unfreeze("layers.2"), 1),
+        "norm": shifted(add_adapters(base(), "layers.2", alpha=3).unfreeze("layers.[12]"), 2),
+        "plain": shifted(add_adapters(base(), "layers.0", rank=2), 3),
+    }
+    tuned["head"].schema = {"classes": ["no", "yes"]}
+    for name, model in tuned.items():
+        save_adapters(model, tmp_path / name)
+    served = base()
+    for name in ("head", "norm", "plain", "norm", "head", "head", "plain"):
+        served = load_adapters(copy.deepcopy(served), tmp_path / name)
+        np.testing.assert_equal(values(served), values(tuned[name]))
+        assert (served.schema, served.summary()) == (tuned[name].schema, tuned[name].summary())
+
+
+def test_another_alpha_or_activation_is_refused(tmp_path):
+    model = shifted(add_adapters(base(), "layers.0", rank=2, alpha=16), 1)
+    model.save(tmp_path / "weights")
+    with pytest.raises(ValueError, match=r"alpha was 16\.0 and is 2\.0"):
+        add_adapters(base(), "layers.0", rank=2).load(tmp_path / "weights")
+    save_adapters(model, tmp_path / "adapters")
+    other = add_adapters(base(), "layers.2")
+    other.layers[0].activation = relu
+    before = values(other)
+    with pytest.raises(ValueError, match="activation was tanh and is relu"):
+        load_adapters(other, tmp_path / "adapters")
+    np.testing.assert_equal(values(other), before)
+
+
+@pytest.mark.parametrize("adapters", [None, {"layers.0": 3}, {"layers.2": {"rank": 10**9, "alpha": 1, "dropout": 0}}])
+def test_a_crafted_header_is_damage(adapters, tmp_path):
+    save_adapters(add_adapters(base(), "layers.0"), tmp_path / "adapters")
+    _, arrays, header = read_file(tmp_path / "adapters", "adapters")
+    write_file(tmp_path / "adapters", "adapters", arrays, header | {"adapters": adapters})
+    with pytest.raises(DamagedFileError):
+        load_adapters(base(), tmp_path / "adapters")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_adapters_of_each_format_version_open(version):
     model = Sequential([Dense(2, W=1.0)]).build(X)
-    load_adapters(model, Path(__file__).parent / "formats" / "adapters-1.safetensors")
+    load_adapters(model, Path(__file__).parent / "formats" / f"adapters-{version}.safetensors")
     # The file has rank 2 and alpha 3, and is 0.5 throughout.
     np.testing.assert_array_equal(merge_adapters(model).params[0].get_value(), np.full((5, 2), 1.75))
 

@@ -3,6 +3,7 @@
 from framework.model import fields as fields
 from framework.model import saving as saving
 from framework.model.arguments import Arguments as Arguments
+from framework.model.blueprints import blueprint_of, differences
 from framework.model.ensemble import Ensemble
 from framework.model.figures import Figure as Figure
 from framework.model.fitting import fit_layers as fit_layers
@@ -10,6 +11,7 @@ from framework.model.forward_pass import ForwardPass as ForwardPass
 from framework.model.mean_weights import MeanWeights as MeanWeights
 from framework.model.model import Model, Sequential
 from framework.model.model import trained_method as trained_method
+from framework.model.saving import header_of as header_of
 
 # What users import. The names above that are not listed here are for the library's other packages.
-__all__ = ["Ensemble", "Model", "Sequential"]
+__all__ = ["Ensemble", "Model", "Sequential", "blueprint_of", "differences"]

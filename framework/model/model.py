@@ -1,6 +1,5 @@
 """`Model` and `Sequential`: layers that can build, predict, save and load."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
@@ -10,8 +9,10 @@ import numpy as np
 from framework._support.arguments import count
 from framework._support.extras import require
 from framework._support.files import PathLike
+from framework._support.notices import warn
 from framework.datasets import Dataset, updated
 from framework.engine import Tensor
+from framework.errors import HousekeepingWarning
 from framework.layers import Cache, Layer, adopt, apply_branch, core_of, current, describe
 from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
@@ -261,11 +262,12 @@ class Model(Layer):
     def load(self, path: PathLike, *, strict: bool = True, only: str | None = None) -> Self:
         """Read weights, building the model if need be. `load_report` then lists what was taken and what was skipped.
 
-        After an error the model is unchanged.
+        A model that would predict otherwise than the one that was saved is refused, unless `only` or `strict=False`
+        is given. After an error the model is unchanged.
 
         Args:
             path: A weights file, a checkpoint, or a folder whose newest checkpoint to read.
-            strict: If False, what does not fit is skipped with a warning.
+            strict: If False, what does not fit is skipped with a warning, and the model's maths may differ.
             only: A pattern for the paths to load.
 
         >>> from framework.layers import Dense
@@ -275,7 +277,7 @@ class Model(Layer):
         """
         self.load_report = saving.load(self, path, strict, only)
         if self.load_report.skipped and not strict:
-            warnings.warn(f"{path}: {self.load_report}", stacklevel=2)
+            warn(f"{path}: {self.load_report}", HousekeepingWarning)
         return self
 
     def summary(self) -> str:

@@ -1,14 +1,18 @@
-"""A model's weights file: its variables, and the input shapes from which to build it again."""
+"""A model's weights file: its variables, and what is needed to build it again and to know it from another."""
 
 import copy
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from framework._support.files import PathLike
+from framework._support.files import PathLike, expanded
 from framework._support.selection import matching
+from framework.errors import DamagedFileError
 from framework.layers import (
     Layer,
     Pass,
@@ -20,79 +24,163 @@ from framework.layers import (
     layers_in,
     needs_build,
     own_dtype,
+    shapes_only,
     variables_in,
 )
-from framework.weights import LoadReport, assign, compare, format
+from framework.model.blueprints import blueprint_of, differences
+from framework.weights import LoadReport, assign, checkpoints_in, compare, read_file, trying, values_of, write_file
 
 # A checkpoint keeps the model's variables under this prefix.
-IN_CHECKPOINT = "model/"
+_IN_CHECKPOINT = "model/"
+# A variable may have this many values, or this many times those of its array in the file, on the file's word alone.
+_AMPLE_VALUES = 1 << 20
+_AMPLE_GROWTH = 1000
+
+Value = TypeVar("Value")
 
 
 def header_of(model: Layer) -> dict[str, Any]:
-    built = [(path, core_of(layer)) for path, layer in layers_in(model).items() if core_of(layer).built_for]
-    built.sort(key=lambda entry: entry[1].built_at or 0)
-    return {"inputs": {path: own.built_for for path, own in built}, "schema": getattr(model, "schema", None)}
+    """What a weights file or a checkpoint says of its model."""
+    return {"blueprint": blueprint_of(model), "schema": getattr(model, "schema", None)}
 
 
 def save(model: Layer, path: PathLike) -> None:
-    format.write(path, "weights", format.values_of(model.named_variables()), header_of(model))
+    write_file(path, "weights", values_of(model.named_variables()), header_of(model))
 
 
 def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadReport:
-    schema = getattr(model, "schema", None)
-    path = Path(path).expanduser()
+    """As `Model.load`. Everything is checked before the model is changed."""
+    saved = _read(path)
+    arrays = _picked(saved.arrays, only)
+    if only and not arrays:
+        raise ValueError(f"{only!r} matches nothing in {saved.path}, which holds: {', '.join(saved.arrays)}.")
+    own_schema = getattr(model, "schema", None)
+    is_built = core_of(model).built_at is not None and not any(map(needs_build, layers_in(model).values()))
+    trial = model if is_built else _trial_copy(model, saved)
+
+    report = compare(_picked(variables_in(trial), only), arrays, source=str(saved.path), strict=strict)
+    left_out = sorted(saved.arrays.keys() - arrays.keys())
+    skipped = {**report.skipped, **dict.fromkeys(left_out, f"it does not match {only!r}")}
+    if strict and not only:  # Whoever takes part of a file, or whatever fits, does not expect the same predictions.
+        _refuse_other_maths(trial, saved)
+    if not is_built:
+        _refuse_unfounded_sizes(trial, saved)
+        _build(model, saved)
+    assign(_picked(variables_in(model), only), arrays, source=str(saved.path), strict=strict)
+    # The file's classes and columns describe the model only if all of it came from the file.
+    vars(model)["schema"] = own_schema if skipped else saved.schema
+    return LoadReport(report.loaded, skipped)
+
+
+@dataclass
+class _Saved:
+    """What a file holds of a model."""
+
+    path: Path
+    arrays: dict[str, np.ndarray]
+    inputs: dict[str, Any]
+    schema: dict[str, Any] | None
+    blueprint: dict[str, Any] | None  # Files of 0.1.0 have none.
+
+
+def _read(given: PathLike) -> _Saved:
+    path = expanded(given)
     if path.is_dir():
-        if not (checkpoints := format.checkpoints_in(path)):
+        checkpoints = checkpoints_in(path)
+        if not checkpoints:
             raise FileNotFoundError(f"The folder {path} holds no checkpoint. Give the path of a weights file.")
         path = checkpoints[-1]
-    kind, arrays, header = format.read(path, "weights", "checkpoint")
+    kind, arrays, header = read_file(path, "weights", "checkpoint")
     if kind == "checkpoint":
-        arrays = {n.removeprefix(IN_CHECKPOINT): a for n, a in arrays.items() if n.startswith(IN_CHECKPOINT)}
+        names = [name for name in arrays if name.startswith(_IN_CHECKPOINT)]
+        arrays = {name.removeprefix(_IN_CHECKPOINT): arrays[name] for name in names}
+    blueprint = header.get("blueprint")
+    inputs = blueprint.get("inputs") if isinstance(blueprint, dict) else header.get("inputs")
+    schema = header.get("schema")
+    if not (isinstance(inputs, dict) and isinstance(schema, dict | None)):
+        raise DamagedFileError(f"{path} is damaged: its header does not describe a model. Restore it from a copy.")
+    return _Saved(path, arrays, inputs, schema, blueprint)
 
-    def picked(named: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: named[name] for name in matching(named, only or "", "load")}
 
-    if only and not picked(arrays):
-        raise ValueError(f"{only!r} matches nothing in {path}, which holds: {', '.join(arrays)}.")
-    if core_of(model).built_at is None or any(map(needs_build, layers_in(model).values())):
-        # On a copy first, so that a file that does not fit leaves the model unbuilt.
-        trial = copy.deepcopy(model)
-        try:
-            rebuild(trial, header["inputs"], schema or header["schema"])
-        except Exception as error:
-            held = ", ".join(f"{name} {np.shape(array)}" for name, array in arrays.items())
+def _picked(named: Mapping[str, Value], only: str | None) -> dict[str, Value]:
+    return {name: named[name] for name in matching(named, only or "", "load")}
+
+
+def _trial_copy(model: Layer, saved: _Saved) -> Layer:
+    """A copy that is built for the file's inputs. Its new variables take no memory, whatever sizes the file claims."""
+    trial = copy.deepcopy(model)
+    try:
+        with shapes_only():
+            _build(trial, saved)
+    except Exception as error:
+        held = ", ".join(f"{name} {array.shape}" for name, array in saved.arrays.items())
+        raise ValueError(
+            f"{describe(model)} cannot be built for the inputs that {saved.path} was saved with: {error} "
+            f"The file holds: {held}."
+        ) from error
+    return trial
+
+
+def _refuse_unfounded_sizes(trial: Layer, saved: _Saved) -> None:
+    """A variable that is skipped is still made, in a size that follows from the inputs that the file claims."""
+    for name, variable in variables_in(trial).items():
+        if name not in saved.arrays:
+            continue
+        shape = np.shape(variable.get_value(borrow=True))
+        if math.prod(shape) > max(_AMPLE_VALUES, _AMPLE_GROWTH * saved.arrays[name].size):
             raise ValueError(
-                f"{describe(model)} cannot be built for the inputs that {path} was saved with: {error} "
-                f"The file holds: {held}."
-            ) from error
-        compare(picked(variables_in(trial)), picked(arrays), source=str(path), strict=strict)
-        rebuild(model, header["inputs"], schema or header["schema"])
-    report = assign(picked(variables_in(model)), picked(arrays), source=str(path), strict=strict)
-    left_out = dict.fromkeys(sorted(arrays.keys() - picked(arrays).keys()), f"it does not match {only!r}")
-    # The file's classes and columns describe the model only if all of it came from the file.
-    vars(model)["schema"] = schema if report.skipped or left_out else header["schema"]
-    return LoadReport(report.loaded, {**report.skipped, **left_out})
+                f"For the inputs that {saved.path} was saved with, {name} would have the shape {shape}, but the file "
+                f"holds {saved.arrays[name].shape}. If that is meant, call model.build(example) before loading."
+            )
 
 
-def rebuild(model: Layer, inputs: Mapping[str, Any], schema: Any) -> None:
+def _refuse_other_maths(model: Layer, saved: _Saved) -> None:
+    if saved.blueprint is None:
+        return
+    # `forward` may ask the schema for its sizes, or a layer's state whether it has been fitted.
+    with _having_schema(model, saved.schema), trying(variables_in(model), saved.arrays):
+        found = differences(model, saved.blueprint)
+    if found:
+        listing = "".join(f"\n  {difference}" for difference in found)
+        raise ValueError(
+            f"{describe(model)} would not predict as the model that saved {saved.path} did:{listing}\n"
+            "Make it as that model was. To take the weights all the same, as for fine-tuning, pass strict=False."
+        )
+
+
+@contextmanager
+def _having_schema(model: Layer, schema: dict[str, Any] | None) -> Iterator[None]:
+    own = getattr(model, "schema", None)
+    vars(model)["schema"] = schema
+    try:
+        yield
+    finally:
+        vars(model)["schema"] = own
+
+
+def _build(model: Layer, saved: _Saved) -> None:
     """Build by `forward` if that was used, so that sizes follow this model; then what other methods built."""
-
-    def arguments(path: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        spec = inputs[path]
-        return tuple(building.decode(spec["args"])), {name: building.decode(v) for name, v in spec["kwargs"].items()}
-
-    def build_rest(active: Pass) -> None:
-        layers = adopt(model)
-        for path in inputs:
-            if path not in layers:  # building one layer may make others
-                layers = adopt(model)
-            layer = layers.get(path)
-            if layer is not None and core_of(layer).built_at is None:
-                building.ensure_built(layer, *arguments(path))
-
-    for layer in layers_in(model).values():  # a model inside it, such as an Ensemble's member, may build by the schema
+    schema = getattr(model, "schema", None) or saved.schema
+    for layer in layers_in(model).values():  # A model inside it, such as an Ensemble's member, may build by the schema.
         if own_dtype(layer) and (layer is model or layer.schema is None):
             layer.schema = schema
-    if "" in inputs and inputs[""].get("forward") and core_of(model).built_at is None:
+
+    def arguments(path: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        inputs = saved.inputs[path]
+        named = {name: building.decode(value) for name, value in inputs["kwargs"].items()}
+        return tuple(building.decode(inputs["args"])), named
+
+    def build_the_rest(active: Pass) -> None:
+        layers = adopt(model)
+        has_grown = False
+        for path, inputs in saved.inputs.items():
+            if path not in layers and has_grown:  # Building one layer may make others.
+                layers = adopt(model)
+                has_grown = False
+            if path in layers and core_of(layers[path]).built_at is None:
+                building.ensure_built(layers[path], *arguments(path), for_forward=inputs.get("forward", False))
+                has_grown = True
+
+    if saved.inputs.get("", {}).get("forward") and core_of(model).built_at is None:
         applying.trace(model, "forward", *arguments(""), training=False, learning=False)
-    applying.run_pass(model, build_rest, (), training=False, learning=False)
+    applying.run_pass(model, build_the_rest, (), training=False, learning=False)

@@ -171,7 +171,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         (lambda data: data[:-9], "cut short"),
         (lambda data: b"", "cut short"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"9"'), "Upgrade"),
+        (lambda data: data.replace(b'"version":"2"', b'"version":"9"'), "Upgrade"),
         (lambda data: safetensors.numpy.save({"fc.weight": np.ones(2)}), "fc.weight"),
         (lambda data: pickle.dumps([1]), "import_weights"),
     ],
