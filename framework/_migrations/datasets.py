@@ -52,6 +52,8 @@ def _upgraded(source: Any) -> Any:
     elif isinstance(source, objects.Items):
         source.repeatable = type(source.items) in (list, tuple)
         vars(source).pop("latest", None)
+    elif isinstance(source, images.Images):
+        source.frame = 0
     elif type(source) is Columns:
         source.repeatable = all(map(is_array, source.columns.values()))
     return source

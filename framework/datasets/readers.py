@@ -6,9 +6,10 @@ from typing import Any, Literal, Self
 
 from framework._support.files import PathLike
 from framework.datasets.schema import Like, schema_of, with_class_numbers
-from framework.datasets.sources.array_files import read_hdf5, read_idx, read_npy, read_npz
+from framework.datasets.sources.array_files import read_idx, read_npy, read_npz
 from framework.datasets.sources.choosing import examples_of
 from framework.datasets.sources.columns import Column, by_name
+from framework.datasets.sources.hdf5 import read_hdf5
 from framework.datasets.sources.images import Images
 from framework.datasets.sources.objects import Names
 from framework.datasets.sources.sequences import Padded, Truncate
@@ -97,6 +98,8 @@ class Readers(ABC):
     ) -> Self:
         """Open the arrays of an HDF5 file. Their rows are read when they are needed.
 
+        netCDF's packed numbers are unpacked, and its gaps become NaN.
+
         Args:
             path: The file.
             names: A list of the arrays to take, or a dict of field names and arrays. By default, all.
@@ -126,6 +129,7 @@ class Readers(ABC):
         size: tuple[int, int] | None = None,
         mode: Literal["RGB", "RGBA", "L"] | None = None,
         background: int | None = None,
+        frame: int | None = None,
         like: Like = None,
         mem_size: float | None = None,
     ) -> Self:
@@ -136,7 +140,8 @@ class Readers(ABC):
             size: (height, width) to resize to. Without it, all must have one size.
             mode: "RGB" by default; "L" is grey.
             background: The grey that shows through transparent pixels, from 0 to 255. By default, white.
-            like: A dataset or a trained model whose classes, size, mode and background to take.
+            frame: Which to take, counted from 0, of a file with several frames. By default such a file is refused.
+            like: A dataset or a trained model whose classes, size, mode, background and frame to take.
             mem_size: As for `Dataset`.
 
         Returns:
@@ -151,7 +156,8 @@ class Readers(ABC):
         >>> Dataset.from_images(folder / "pets", size=(8, 8))
         Dataset(1 rows; x: uint8 (8, 8, 3), y: int64 ())
         """
-        return cls(Images(folder, size, mode, background, schema_of(like)), mem_size=mem_size)
+        images = Images(folder, size=size, mode=mode, background=background, frame=frame, like=schema_of(like))
+        return cls(images, mem_size=mem_size)
 
     @classmethod
     def from_sequences(

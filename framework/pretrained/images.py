@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from framework._support.extras import require
+from framework.pictures import read_picture
 
 
 @dataclass(frozen=True)
@@ -44,30 +45,25 @@ class ImagePreparation:
         """A batch for `predict`, from images of any sizes. It needs Pillow.
 
         Args:
-            images: A list of paths, Pillow images or arrays of uint8.
+            images: A list of paths, Pillow images or arrays of uint8. Each is read by `pictures.read_picture`.
         """
         pillow = require("PIL.Image", "Preparing images", "Pillow")
         if isinstance(images, str | os.PathLike | pillow.Image) or getattr(images, "ndim", 4) != 4:
             raise TypeError("ImagePreparation.apply takes a list of images. For one, write apply([image]).")
-        crops = []
-        for image in images:
-            if isinstance(image, str | os.PathLike):
-                with pillow.open(image) as opened:
-                    crops.append(self._cropped(opened, pillow))
-            else:
-                crops.append(self._cropped(pillow.fromarray(image) if isinstance(image, np.ndarray) else image, pillow))
+        mode = {1: "L", 4: "RGBA"}.get(len(self.mean), "RGB")
+        crops = [self._cropped(read_picture(image, mode=mode), pillow) for image in images]
         return self.normalize(np.array(crops, "uint8").reshape(len(crops), *self.size, len(self.mean)))
 
     def _cropped(self, image: Any, pillow: Any) -> np.ndarray:
-        if image.mode.startswith(("I", "F")):
-            raise ValueError(f"An image has the mode {image.mode}, which 8 bits cannot hold. Scale it to uint8 first.")
+        """The centre of the image, once that is scaled in proportion until it just covers the size before the crop."""
         height, width = self.size
-        least_height, least_width = int(height / self.crop), int(width / self.crop)
+        least_height = int(height / self.crop)
+        least_width = int(width / self.crop)
         if image.height * least_width <= image.width * least_height:
             scaled = int(least_height * image.width / image.height), least_height
         else:
             scaled = least_width, int(least_width * image.height / image.width)
-        image = image.convert("L" if len(self.mean) == 1 else "RGB")
         image = image.resize(scaled, pillow.Resampling[self.interpolation.upper()])
-        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+        left = round((image.width - width) / 2)
+        top = round((image.height - height) / 2)
         return np.asarray(image.crop((left, top, left + width, top + height)))

@@ -1,4 +1,4 @@
-"""Files of arrays: .npy, .npz, IDX and HDF5. Each header is checked against what its file holds."""
+"""Files of arrays: .npy, .npz and IDX. Each header is checked against what its file holds."""
 
 import gzip
 import io
@@ -8,12 +8,10 @@ import struct
 import tokenize
 import zipfile
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.datasets.sources.files import Spool, opened
 from framework.datasets.sources.objects import Names
@@ -32,7 +30,7 @@ def read_npz(path: PathLike, names: Names, mem_size: float | None) -> dict[str, 
     damage = (tokenize.TokenError, zipfile.BadZipFile, NotImplementedError)
     with opened(path, "a .npz file", *damage) as file, zipfile.ZipFile(file) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        chosen = {field: members[key] for field, key in _choose(names, list(members)).items()}
+        chosen = {field: members[key] for field, key in chosen_keys(names, list(members)).items()}
         return {field: _npy(archive.open(member), mem_size, member.file_size) for field, member in chosen.items()}
 
 
@@ -47,24 +45,7 @@ def read_idx(path: PathLike, mem_size: float | None) -> np.ndarray:
         return array
 
 
-def read_hdf5(path: PathLike, names: Names) -> dict[str, ArrayLike]:
-    """The file stays open for as long as one of its datasets is in use. Text is read at once."""
-    h5py = require("h5py", "Reading HDF5")
-    with opened(path, "an HDF5 file", OSError) as raw:
-        file = h5py.File(raw.name, "r")
-        links: list[str] = []
-        file.visit_links(links.append)
-        keys = [key for key in links if isinstance(file.get(key), h5py.Dataset)]
-        chosen = {field: file[key] for field, key in _choose(names, keys).items()}
-        for field, dataset in chosen.items():
-            if dataset.size and not (dataset.is_virtual or dataset.external):
-                _check_written(dataset)
-            if h5py.check_string_dtype(dataset.dtype):
-                chosen[field] = dataset.asstr()[()]
-        return chosen
-
-
-def _choose(names: Names, keys: list[str]) -> dict[str, str]:
+def chosen_keys(names: Names, keys: list[str]) -> dict[str, str]:
     """Field names with their keys in the file."""
     if isinstance(names, str):
         raise TypeError(f"names must be a list or a dict. Write names={{'x': {names!r}}}.")
@@ -75,14 +56,16 @@ def _choose(names: Names, keys: list[str]) -> dict[str, str]:
 
 
 def _npy(file: IO[bytes], mem_size: float | None, member_bytes: int | None = None) -> np.ndarray:
+    """The array of a .npy file, or of an archive's member of `member_bytes`."""
     layout = np.lib.format
-    read = layout.read_array_header_1_0 if layout.read_magic(file) == (1, 0) else layout.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    is_first_version = layout.read_magic(file) == (1, 0)
+    read_header = layout.read_array_header_1_0 if is_first_version else layout.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, and loading those could run code. Save numbers or text instead.")
     array = _array(file, dtype, shape[::-1] if fortran else shape, mem_size, member_bytes)
-    if member_bytes is not None:
-        _check_ended(file, array)
+    # Several calls of np.save on one open file leave further arrays, whose rows would be missed.
+    _check_ended(file, array)
     return array.T if fortran else array
 
 
@@ -117,18 +100,7 @@ def _array(
 
 def _check_ended(file: IO[bytes], array: np.ndarray) -> None:
     if file.read(1):
-        raise ValueError(f"it holds more than the {array.dtype.name} of shape {array.shape} that its header claims.")
-
-
-def _check_written(dataset: Any) -> None:
-    """HDF5 reads what was never written as zeros, however much of it the shape claims."""
-    if dataset.chunks:
-        needed = math.prod(-(-axis // chunk) for axis, chunk in zip(dataset.shape, dataset.chunks, strict=True))
-        whole = dataset.id.get_num_chunks() >= needed
-    else:
-        whole = dataset.id.get_storage_size() >= dataset.nbytes
-    if not whole:
         raise ValueError(
-            f"{dataset.name} claims shape {dataset.shape}, but not all of it was written. If the fill value is "
-            "meant for the rest, open the file with h5py and pass its datasets to Dataset()."
+            f"it holds more than the {array.dtype.name} of shape {array.shape} that its header claims. "
+            "Save one array in each file."
         )

@@ -12,12 +12,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from framework._support.files import PathLike
+from framework._support.files import PathLike, expanded
 from framework.engine import free_memory
 
 _PACKINGS: dict[bytes, Callable] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open, b"BZh[1-9]1AY&SY": bz2.open}
@@ -35,7 +34,7 @@ def opened(path: PathLike, kind: str, *damage: type[Exception]) -> Iterator[IO[b
         damage: The errors that this format's own library raises for a damaged file.
     """
     complaints: tuple[type[Exception], ...] = (ValueError, *damage)
-    with Path(path).expanduser().open("rb") as file:
+    with expanded(path).open("rb") as file:
         try:
             unpack = next((unpack for magic, unpack in _PACKINGS.items() if re.match(magic, file.peek(10))), None)
             if unpack is bz2.open:

@@ -12,16 +12,19 @@ __all__ = ["Epoch", "MemoryStore", "OnlineStore", "Store", "Window", "choose_sto
 
 Store = MemoryStore | OnlineStore
 
-# Up to this much, copying overlapping rows apart takes no more memory than an OnlineStore's windows may.
-_TOLERATED_OVERLAP_BYTES = 64 << 20
+# Rows that overlap, as sliding windows do, are not copied apart if that would add more than this.
+_MOST_OVERLAP_BYTES = 64 << 20
+# They are then gathered from memory, which is fast enough in small windows.
+_GATHERING_BUDGET = 16 << 20
 
 
 def choose_store(source: Source | Stream, static: dict[str, Shared], mem_size: float | None) -> Store:
     """A `MemoryStore` if the rows stay the same and a copy of them fits the budget, and else an `OnlineStore`."""
     if isinstance(source, Stream) or not source.repeatable:
         return OnlineStore(source, static, mem_size)
-    fits = source.size * row_bytes(source.fields) <= memory_budget(mem_size)
-    is_wasteful = mem_size is None and source.overlap_bytes > _TOLERATED_OVERLAP_BYTES
-    if fits and not is_wasteful:
-        return MemoryStore(source, static)
-    return OnlineStore(source, static, mem_size)
+    if mem_size is None and source.overlap_bytes > _MOST_OVERLAP_BYTES:
+        # A shuffle by blocks is the better for large windows.
+        return OnlineStore(source, static, _GATHERING_BUDGET if source.block is None else None)
+    if source.size * row_bytes(source.fields) > memory_budget(mem_size):
+        return OnlineStore(source, static, mem_size)
+    return MemoryStore(source, static)

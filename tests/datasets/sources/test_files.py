@@ -1,11 +1,11 @@
 import bz2
+import gc
 import gzip
 import io
 import lzma
 import pickle
 import struct
 import tracemalloc
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 from framework.datasets import Dataset, pickled_splits
+from framework.errors import HousekeepingWarning
 
 
 def npy_header(shape):
@@ -115,6 +116,7 @@ HUGE_IDX = struct.pack(">HBBII", 0, 8, 2, 2**31, 2**10) + bytes(100)
         (Dataset.from_idx, b"a,b\n1,2\n", "IDX header"),
         (Dataset.from_idx, b"", "IDX"),
         (Dataset.from_npy, npy_header((2**40, 4)) + bytes(16), "header claims"),
+        (Dataset.from_npy, 2 * (npy_header((2,)) + bytes(8)), "holds more"),
         (Dataset.from_npy, npy_header((2,)).replace(b"<f4'", b"|O' "), "could run code"),
         (Dataset.from_npz, zipped(npy_header((2**40, 4)) + bytes(16)), "header claims"),
         (Dataset.from_npz, zipped(npy_header((2,)) + bytes(8))[:-30], "npz"),
@@ -138,6 +140,63 @@ def test_unwritten_hdf5_rows_do_not_pass_for_zeros(tmp_path, chunks):
         file.create_dataset("x", (2**36, 4), "float32", chunks=chunks)
     with pytest.raises(ValueError, match="not all of it was written"):
         Dataset.from_hdf5(tmp_path / "hollow.h5")
+
+
+def virtual(path, rows=4):
+    """Its first two rows are all of one file's array, and the next two are part of another's."""
+    layout = h5py.VirtualLayout((rows, 2), "float32")
+    layout[:2] = h5py.VirtualSource("first.h5", "x", (2, 2))
+    layout[2:4] = h5py.VirtualSource("second.h5", "x", (3, 2))[1:]
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("x", layout)
+
+
+def write_hdf5(path, values, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=values).attrs.update(attributes)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: (folder / "first.h5").unlink(), r"first\.h5, and there is no such file"),
+        (lambda folder: h5py.File(folder / "first.h5", "w").close(), "missing or has another shape"),
+        (lambda folder: write_hdf5(folder / "first.h5", np.ones((1, 2))), "missing or has another shape"),
+        (lambda folder: write_hdf5(folder / "second.h5", np.ones((2, 2))), "missing or has another shape"),
+        (lambda folder: write_hdf5(folder / "first.h5", np.ones((2, 2)), scale_factor=2), "coded by"),
+        (lambda folder: virtual(folder / "joined.h5", rows=5), "give 8 of 10 values"),
+        (lambda folder: virtual(folder / "second.h5"), "more than 8 deep"),
+    ],
+)
+def test_a_virtual_hdf5_array_is_read_only_if_all_of_it_is_there(tmp_path, spoil, message):
+    write_hdf5(tmp_path / "first.h5", np.float32([[1, 2], [3, 4]]))
+    write_hdf5(tmp_path / "second.h5", np.float32([[0, 0], [5, 6], [7, 8]]))
+    virtual(tmp_path / "joined.h5")
+    assert Dataset.from_hdf5(tmp_path / "joined.h5")["x"].ravel().tolist() == list(range(1, 9))
+    gc.collect()  # It closes the files.
+    spoil(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        Dataset.from_hdf5(tmp_path / "joined.h5")
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes", "values"),
+    [
+        (np.int16([100, -1]), {"scale_factor": [0.5], "add_offset": 1.7e9, "_FillValue": -1}, [1.7e9 + 50, np.nan]),
+        (np.float32([1, -999.9]), {"missing_value": -999.9}, [1, np.nan]),
+        (np.int8([1, -2]), {"_Unsigned": "true"}, [1, 254]),
+        (np.int8([1, 2]), {"_FillValue": -1}, [1, 2]),
+    ],
+)
+def test_netcdfs_coded_numbers_are_decoded(tmp_path, stored, attributes, values):
+    write_hdf5(tmp_path / "coded.nc", stored, **attributes)
+    np.testing.assert_array_equal(Dataset.from_hdf5(tmp_path / "coded.nc")["x"], values)
+
+
+def test_a_gap_among_whole_numbers_is_named(tmp_path):
+    write_hdf5(tmp_path / "labels.nc", np.int8([1, 2, -1]), _FillValue=-1)
+    with pytest.raises(ValueError, match="row 2 of /x holds -1"):
+        Dataset.from_hdf5(tmp_path / "labels.nc")[1:]
 
 
 def test_the_old_pickled_splits(tmp_path):
@@ -194,6 +253,9 @@ def test_a_photo_is_turned_upright(tmp_path):
         (lambda pets: picture(pets / "dog/z.png", 999, mode="I;16"), r"z\.png.*8 bits"),
         (lambda pets: (pets / "dog/z.png").write_text("no picture"), r"image .*z\.png"),
         (lambda pets: picture(pets / "z.png", 0), r"z\.png has no class"),
+        (lambda pets: picture(pets / "dog/.z.png", 0), r"\.z\.png is a hidden picture"),
+        (lambda pets: picture(pets / "dog/z.png.bak", 0, format="PNG"), r"z\.png\.bak holds a picture"),
+        (lambda pets: (pets / "dog/z.HEIC").touch(), r"z\.HEIC is a picture in a format"),
         (lambda pets: (pets / "dog/loop").symlink_to(pets), "links back"),
     ],
 )
@@ -219,46 +281,53 @@ def test_the_checksum_of_images_follows_pixels_and_labels(pets):
     assert Dataset.from_images(pets, mem_size=0).checksum() == checksums[1]
 
 
-def test_files_that_are_left_out_are_reported(pets):
-    (pets / "dog/photo.heic").touch()
-    with pytest.warns(UserWarning, match=r"photo\.heic"):
-        assert len(Dataset.from_images(pets)) == 2
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_every_file_is_used_or_named(tmp_path, seed):
-    rng = np.random.default_rng(seed)
-    folders = ["cat", "dog", "dog/more"] if seed % 2 else ["."]
-    names = ["{}.png", "{}.JPG", "{}.jfif", "{}.tga", "{}.heic", "{}", "{}.png.bak", ".{}.png"]
-    files = {f"{folder}/first.png": 0 for folder in folders}
-    files |= {f"{rng.choice(folders)}/{rng.choice(names).format(f'p{grey}q')}": grey for grey in range(40, 240, 40)}
-    for name, grey in files.items():
-        picture(tmp_path / name, grey, mode="L", format="PNG")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        greys = Dataset.from_images(tmp_path)["x"][:, 0, 0, 0].tolist()
-    said = " ".join(str(warning.message) for warning in caught)
-    assert all((grey in greys) != (Path(name).name in said) for name, grey in files.items())
+def test_a_picture_without_a_suffix_is_used_and_other_files_are_passed_over(pets):
+    picture(pets / "dog/photo", 5, mode="L", format="PNG")
+    (pets / "dog/notes.txt").write_text("BMI of each dog")
+    (pets / "emu").mkdir()
+    with pytest.warns(HousekeepingWarning, match=r"emu.*notes\.txt"):
+        data = Dataset.from_images(pets)
+    assert (data["x"][:, 0, 0, 0].tolist(), data.schema["classes"]) == ([9, 1, 5], ["cat", "dog"])
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    "files",
     [
-        (lambda pets: (pets / "emu").mkdir(), "no classes.*emu"),
-        (lambda pets: (pets / "stray.heic").touch(), r"stray\.heic"),
-        (lambda pets: [(pets / "cat").rename(pets / "Train"), (pets / "dog").rename(pets / "seg_test")], "parts of a"),
-        (lambda pets: picture(pets / "cat/b.tif", 0, save_all=True, append_images=[Image.new("L", (3, 2))]), "frames"),
+        ["train/cat", "test/cat"],
+        ["Train", "seg_test"],
+        ["train/cat", "train/dog"],
+        ["train2017"],
+        ["train/cat", "extra/cat"],
+        ["cat/train", "cat/val", "dog/train"],
     ],
 )
-def test_a_doubtful_folder_is_reported(pets, spoil, message):
-    spoil(pets)
-    with pytest.warns(UserWarning, match=message):
-        Dataset.from_images(pets)[:]
+def test_the_parts_of_a_dataset_are_not_taken_for_classes_or_mixed(tmp_path, files):
+    for folder in files:
+        picture(tmp_path / folder / "a.png", 0)
+    with pytest.raises(ValueError, match="parts of a dataset"):
+        Dataset.from_images(tmp_path)
+    classes = sorted({folder.split("/")[0] for folder in files})
+    assert len(Dataset.from_images(tmp_path, like={"classes": classes})) == len(files)
 
 
-def test_a_train_among_vehicles_is_a_class(pets):
-    (pets / "cat").rename(pets / "train")
-    assert Dataset.from_images(pets).schema["classes"] == ["dog", "train"]
+@pytest.mark.parametrize(
+    "classes", [["dog", "train"], ["bullet train", "steam train"], ["bus", "car", "cup", "test tube", "train"]]
+)
+def test_a_train_among_other_things_is_a_class(tmp_path, classes):
+    for name in classes:
+        picture(tmp_path / name / "a.png", 0)
+    assert Dataset.from_images(tmp_path).schema["classes"] == classes
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png"])
+def test_one_of_several_frames_is_read_only_on_request(tmp_path, name):
+    picture(tmp_path / name, 3, mode="L", save_all=True, append_images=[Image.new("L", (3, 2), 7)])
+    with pytest.raises(ValueError, match=f"{name}.*frame=0"):
+        Dataset.from_images(tmp_path)
+    second = Dataset.from_images(tmp_path, frame=1)
+    assert (second["x"].max(), Dataset.from_images(tmp_path, like=second)["x"].max()) == (7, 7)
+    with pytest.raises(ValueError, match=name):
+        Dataset.from_images(tmp_path, frame=2)
 
 
 @pytest.mark.parametrize("size", [None, (1, 1)])
