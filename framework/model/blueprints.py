@@ -143,16 +143,16 @@ def _source_digest(layer: Layer) -> str | None:
     """Of the user's code that a layer has, and of its plain attributes. None where Python has not kept the source."""
     if settings.is_built_in(type(layer)) and core_of(layer).arguments is None:
         return None  # It comes from an old pickle, so not all of its settings are known.
-    members = [
-        member for kind in type(layer).__mro__ if not settings.is_built_in(kind) for member in vars(kind).values()
-    ]
-    members += attributes(layer).values()
+    members = list(attributes(layer).values())
+    for kind in type(layer).__mro__:
+        members += vars(kind).values()
     functions = [member for member in members if inspect.isfunction(member) and not settings.is_built_in(member)]
     try:
-        sources = [inspect.getsource(function) for function in functions]
-    except OSError:
+        sources = list(map(inspect.getsource, functions))
+        return digest(sources, core_of(layer).arguments, settings.public_settings(layer))
+    except Exception:
+        # The source may be gone, or have been edited into anything since. That must not stop a model being saved.
         return None
-    return digest(sources, core_of(layer).arguments, settings.public_settings(layer))
 
 
 def _has_same_graph(saved: _Record, now: _Record, is_same_dtype: bool) -> bool:

@@ -40,9 +40,7 @@ def own_maths(model: Layer, *candidates: Mapping[str, Any]) -> dict[str, OwnMath
     found: dict[str, OwnMaths] = {}
     for path, layer in layers.items():
         if path not in found:
-            calls = _traced(model, layer, [inputs[path] for inputs in candidates if path in inputs])
-            for inner_path, maths in _described(model, calls).items():
-                found.setdefault(inner_path, maths)
+            found = _maths_below(model, layer, [inputs[path] for inputs in candidates if path in inputs]) | found
     for path, layer in layers.items():  # `summary` goes on showing the last real call.
         core_of(layer).output_shapes = shapes[path]
     return found
@@ -52,15 +50,15 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _traced(model: Layer, layer: Layer, candidates: list[Any]) -> list[Call]:
+def _maths_below(model: Layer, layer: Layer, candidates: list[Any]) -> dict[str, OwnMaths]:
     for inputs in candidates:
         try:
             if inputs["forward"]:
-                return _call(model, layer, inputs)
+                return _described(model, _call(model, layer, inputs))
         except Exception:
             # Some arguments, such as a user's objects, cannot be recorded. That must not stop a model being saved.
             continue
-    return []
+    return {}
 
 
 def _call(model: Layer, layer: Layer, inputs: Mapping[str, Any]) -> list[Call]:
@@ -79,7 +77,7 @@ def _call(model: Layer, layer: Layer, inputs: Mapping[str, Any]) -> list[Call]:
 def _described(model: Layer, calls: list[Call]) -> dict[str, OwnMaths]:
     """The maths of the layers of these calls, and of those inside them."""
     found: dict[str, OwnMaths] = {}
-    paths = {variable: path for path, variable in variables_in(model).items()} if calls else {}
+    paths = {variable: path for path, variable in variables_in(model).items()}
     waiting = list(reversed(calls))
     while waiting:
         call = waiting.pop()

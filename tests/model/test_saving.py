@@ -7,6 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pytensor
 import pytensor.tensor as T
 import pytest
 
@@ -170,6 +171,28 @@ def test_a_release_that_writes_the_same_maths_otherwise_takes_the_file(path, mon
     for changed in (Net(squash=lambda x: L.activations.relu(x)), Net(activation="tanh")):
         with pytest.raises(ValueError, match="would not predict"):
             changed.load(path)
+
+
+class Unusual(Model):
+    """It has a loop, noise in testing, a layer that is made on the spot and a list that holds itself."""
+
+    def __init__(self, decay):
+        self.decay = decay
+        self.step = L.Dense(4, "tanh")
+        self.circular = []
+        self.circular.append(self.circular)
+
+    def forward(self, x):
+        noisy = L.Activation("relu")(x + self.rng.normal(x.shape))
+        self.step(x)  # It is built outside the loop.
+        return pytensor.scan(lambda h: self.decay * self.step(h), outputs_info=noisy, n_steps=3, return_updates=False)
+
+
+def test_a_model_of_unusual_parts_is_saved_and_known_again(path):
+    Unusual(0.5).build(X).save(path)
+    Unusual(0.5).load(path)
+    with pytest.raises(ValueError, match="Unusual: its maths"):
+        Unusual(0.6).load(path)
 
 
 def test_a_file_holds_none_of_a_users_attributes(path):
