@@ -58,6 +58,8 @@ def _torch_normalization(layer: Any, arrays: Roles) -> dict[str, Converted]:
 
 def _slopes(layer: Any, arrays: Roles) -> dict[str, Converted]:
     found = _taken(arrays, alpha="weight" if "weight" in arrays else "alpha")
+    if "alpha" in found and any(size > 1 for size in found["alpha"].value.shape[:-1]):
+        raise ValueError("its slopes differ along an axis other than the last, where this library's are shared")
     _changed(found, "alpha", "", lambda slopes: slopes.reshape(-1) if layer.alpha.ndim else slopes.squeeze())
     return found
 
@@ -117,7 +119,8 @@ def _keras_transposed_convolution(layer: Any, arrays: Roles) -> dict[str, Conver
 
 
 def _keras_normalization(layer: Any, arrays: Roles) -> dict[str, Converted]:
-    return _taken(arrays, gamma="gamma", beta="beta", mean="moving_mean", variance="moving_variance")
+    gain = "scale" if "scale" in arrays else "gamma"  # as RMSNormalization calls it
+    return _taken(arrays, gamma=gain, beta="beta", mean="moving_mean", variance="moving_variance")
 
 
 def _keras_recurrence(layer: Any, arrays: Roles) -> dict[str, Converted]:

@@ -1,6 +1,5 @@
 """Importing another library's weights into a model, by name."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -9,11 +8,15 @@ import numpy as np
 
 from framework._support.files import PathLike
 from framework.engine import Shared
+from framework.weights import flattening, keras_settings, keras_wiring, kernels
 from framework.weights.assignment import LoadReport, assign, compare
+from framework.weights.contents import Contents
 from framework.weights.foreign import read_file
-from framework.weights.keras_files import Arrays
-from framework.weights.layouts import Plan, Rename, planned
+from framework.weights.model_graph import ModelGraph, built_in_classes, graph_of, layer_at, parent_of
+from framework.weights.pairing import targets_in
+from framework.weights.plans import Plan, Planner, Rename, plan_as_they_are
 
+_OUR_EPS = 1e-5  # the default of our norms, where Keras's is 1e-3
 _BLOCK = 1 << 16
 
 
@@ -47,12 +50,13 @@ def import_weights(
     source: PathLike | Mapping[str, np.ndarray],
     *,
     rename: Rename | None = None,
-    flip_kernels: bool | Collection[str] = False,
+    flip_kernels: bool | Collection[str] | None = None,
     channels_first: bool | Collection[str] = False,
-    flattened: Mapping[str, Sequence[int]] | None = None,
+    flattened: Mapping[str, Sequence[int] | None] | None = None,
     strict: bool = True,
     layout: Literal["torch", "keras"] | None = None,
     in_order: bool | None = None,
+    compare_settings: bool = True,
 ) -> ImportReport:
     """Set a built model's variables from another library's weights, by name. An error leaves the model unchanged.
 
@@ -62,16 +66,18 @@ def import_weights(
         rename: A dict or a function that gives the model's path for a name in the source, or None to leave that array
             out. A name that the dict lacks is its own path. With `layout`, a dict may also rename whole layers.
         flip_kernels: The paths of the kernels whose spatial axes are reversed, as Theano's convolution did. True means
-            every variable with three axes or more.
+            every variable with three axes or more. It must be given with `channels_first`.
         channels_first: The paths of the kernels to turn from (outputs, inputs, *spatial) to (*spatial, inputs,
             outputs), or True for all of them.
-        flattened: For each matrix that took flattened channels-first maps, the (channels, *spatial) of those maps. Its
-            rows are put in channels-last order.
+        flattened: Where the source has its channels first, the model's graph shows which weights take flattened maps,
+            and they are reordered. This overrules it: for a matrix, the (channels, *spatial) of those maps in the
+            source, or None if it stays as it is. An empty dict says that nothing is reordered.
         strict: Whether an array or a variable without a match is an error. If not, it is skipped and reported.
         layout: "torch" or "keras": the library whose names, axes and gate orders the arrays have. They are converted
             for each built-in layer.
         in_order: With `layout`, whether layers are paired in order rather than by name. By default they are if both
             models are plain chains, and `rename` moves nothing.
+        compare_settings: Whether a model whose settings or steps differ from those in Keras is an error.
 
     Returns:
         An `ImportReport`.
@@ -87,37 +93,31 @@ def import_weights(
     """
     title = "The dict of arrays" if isinstance(source, Mapping) else str(source)
     _check_layout(layout, in_order, bool(channels_first or flip_kernels))
-    found, is_ordered = _arrays_of(source)
+    contents = _contents_of(source)
     variables = model.named_variables()
+    may_reorder = (layout == "torch" or channels_first or flattened) and flattened != {}
+    may_pair_in_order = layout and in_order is not False
+    graph = graph_of(model) if may_reorder or may_pair_in_order or contents.keras_model else None
     if layout is None:
-        plan = Plan()
-        for path, name in _origins(list(found), rename, title).items():
-            plan.add(path, found[name], name)
+        plan = plan_as_they_are(contents.arrays, rename, title)
+        turned = kernels.move_channels_last(plan, model, channels_first)
+        if flip_kernels is None:
+            kernels.refuse_unstated_flips(plan, turned)
+        kernels.flip(plan, kernels.chosen_kernels(flip_kernels or False, plan, variables, "flip_kernels"))
+        _refuse_unstated_layout(model, plan, contents)
     else:
-        plan = planned(model, found, layout, rename, in_order=in_order, is_ordered=is_ordered, strict=strict)
-        _check_fit(variables, plan, title, strict)
-    arrays = plan.arrays
-    turned = _kernels(channels_first, arrays, variables, "channels_first")
-    flipped = _kernels(flip_kernels, arrays, variables, "flip_kernels")
-    for path in turned:
-        arrays[path] = arrays[path].transpose(*range(2, arrays[path].ndim), 1, 0)
-    for path in flipped:
-        arrays[path] = np.flip(arrays[path], tuple(range(arrays[path].ndim - 2)))
-    if channels_first:
-        # A bias kept as (1, channels, 1, 1), ready to broadcast.
-        vectors = [path for path in arrays if path in variables and variables[path].ndim == 1]
-        arrays |= {path: arrays[path].ravel() for path in vectors if arrays[path].size in arrays[path].shape}
-    if flattened is None:
-        kernels = _kernels(True, arrays, variables, "layout") if layout == "torch" else turned
-        _refuse_flattened([path for path in variables if path in arrays], kernels, arrays)
-    for path, maps in (flattened or {}).items():
-        arrays[path] = _rows_channels_last(path, arrays.get(path), tuple(maps))
-    report = assign(variables, arrays, source=title, strict=strict)
-    changes = {"channels last": turned, "flipped": flipped, "rows reordered": flattened or {}}
-    details = {}
-    for path in report.loaded:
-        done = [plan.changes[path], *(change for change, paths in changes.items() if path in paths)]
-        details[path] = _describe(plan.origins[path], arrays[path], list(filter(None, done)))
+        plan = Planner(model, contents, layout, rename).plan(graph, in_order=in_order, strict=strict)
+        if contents.flips_kernels:
+            kernels.flip(plan, kernels.chosen_kernels(True, plan, variables, "layout"))
+    _check_fit(variables, plan, title, strict, pairs_layers=layout is not None)
+    imported = plan.fitting(variables)
+    if may_reorder:
+        for (path, axis), order in flattening.orders(graph, imported, flattened).items():
+            plan.change(path, plan.arrays[path].take(order, axis), "reordered for channels last")
+    if compare_settings and (layout == "keras" or contents.keras_model):
+        _compare_with_keras(model, graph, contents, {path: plan.origins[path] for path in imported}, title)
+    report = assign(variables, plan.arrays, source=title, strict=strict)
+    details = {path: _describe(plan, path) for path in report.loaded}
     return ImportReport(report.loaded, {**report.skipped, **plan.needless}, details)
 
 
@@ -130,80 +130,76 @@ def _check_layout(layout: str | None, in_order: bool | None, turns_kernels: bool
         raise ValueError(f"layout={layout!r} turns the kernels itself. Leave out channels_first and flip_kernels.")
 
 
-def _arrays_of(source: PathLike | Mapping[str, np.ndarray]) -> Arrays:
+def _contents_of(source: PathLike | Mapping[str, np.ndarray]) -> Contents:
     if isinstance(source, Mapping):
-        return Arrays({name: np.asarray(array) for name, array in source.items()}, True)
+        return Contents({name: np.asarray(array) for name, array in source.items()}, is_ordered=True)
     return read_file(source)
 
 
-def _check_fit(variables: dict[str, Shared], plan: Plan, title: str, strict: bool) -> None:
+def _refuse_unstated_layout(model: _HasVariables, plan: Plan, contents: Contents) -> None:
+    """Without a layout arrays are copied as they are. Most of another library's then do not fit, but some would."""
+    variables = model.named_variables()
+    fitting = plan.fitting(variables)
+    targets = {target.path: target for target in targets_in(model, variables).values()}
+    # For the matrices that PyTorch keeps transposed and that have its names, whether each is square.
+    is_square = {}
+    for path, variable in fitting.items():
+        if (target := targets.get(parent_of(path))) is None or variable.ndim < 2:
+            continue
+        (origin,), shape, classes = plan.origins[path], plan.arrays[path].shape, built_in_classes(target.layer)
+        if origin.rpartition(".")[2].startswith("weight") and {"Dense", "Cell"} & set(classes):
+            is_square[origin] = shape[0] == shape[1] > 1
+        is_turned_in_keras = {"GRUCell", "ConvTranspose1D", "ConvTranspose2D"} & set(classes) or (
+            contents.flips_kernels and variable.ndim > 2
+        )
+        if (contents.keras_model or contents.flips_kernels) and is_turned_in_keras and not plan.changes[path]:
+            raise ValueError(f"{origin} fits {path}, but Keras lays it out otherwise. Pass layout='keras'.")
+    if is_square and all(is_square.values()):
+        raise ValueError(
+            f"{', '.join(is_square)} would fit whether transposed or not, and PyTorch's weights must be. Pass "
+            "layout='torch'. If they are (inputs, outputs) already, give a dict that has them under the model's paths."
+        )
+
+
+def _check_fit(variables: dict[str, Shared], plan: Plan, title: str, strict: bool, *, pairs_layers: bool) -> None:
     try:
         compare(variables, plan.arrays, source=title, strict=strict)
     except ValueError as error:
-        remedy = "To pair layers of other names, give rename={'theirs': 'ours'} or in_order=True."
-        raise ValueError(f"{error}\n{remedy}") from None
+        remedy = "\nTo pair layers of other names, give rename={'theirs': 'ours'} or in_order=True."
+        raise ValueError(f"{error}{remedy if pairs_layers else ''}") from None
 
 
-def _origins(names: list[str], rename: Rename | None, title: str) -> dict[str, str]:
-    """The name in the source of each path."""
-    if isinstance(rename, Mapping) and (unknown := [name for name in rename if name not in names]):
-        raise ValueError(f"rename has {unknown}, which are not in the source. {title} holds {names}.")
-    origins: dict[str, str] = {}
-    for name in names:
-        path = rename(name) if callable(rename) else (rename or {}).get(name, name)
-        if path in origins:
-            raise ValueError(f"Both {origins[path]!r} and {name!r} would go to {path}. Rename one of them to None.")
-        if path is not None:
-            origins[path] = name
-    return origins
+def _compare_with_keras(
+    model: _HasVariables, graph: ModelGraph | None, contents: Contents, origins: dict[str, tuple[str, ...]], title: str
+) -> None:
+    pairs = keras_settings.pairs_in(contents.keras_model, model, origins) if contents.keras_model else []
+    differences = [difference for pair in pairs for difference in keras_settings.differences(pair)]
+    if contents.keras_model and graph:
+        differences += keras_wiring.differences(contents.keras_model, graph, pairs, contents.arrays)
+    for path in dict.fromkeys(map(parent_of, origins)):
+        is_recorded = any(pair.path == path for pair in pairs)
+        if not is_recorded and getattr(layer_at(model, path), "eps", None) == _OUR_EPS:
+            differences.append(f"{path} has eps={_OUR_EPS}. The source records none, and Keras's default is 0.001")
+    if differences:
+        listing = "".join(f"\n  {difference}." for difference in differences)
+        raise ValueError(
+            f"{title} would not predict as it does in Keras:{listing}\nGive the model the same settings and steps. If "
+            "it is meant to differ, pass compare_settings=False."
+        )
 
 
-def _kernels(
-    choice: bool | Collection[str], arrays: dict[str, np.ndarray], variables: dict[str, Shared], option: str
-) -> list[str]:
-    kernels = [
-        path for path, variable in variables.items() if path in arrays and arrays[path].ndim == variable.ndim > 2
-    ]
-    if isinstance(choice, bool):
-        return kernels if choice else []
-    chosen = [choice] if isinstance(choice, str) else list(choice)
-    if unknown := [path for path in chosen if path not in kernels]:
-        raise ValueError(f"{option} lists {unknown}, but the kernels that are being imported are {kernels}.")
-    return [path for path in kernels if path in chosen]
-
-
-def _refuse_flattened(paths: list[str], kernels: list[str], arrays: dict[str, np.ndarray]) -> None:
-    """A matrix after a convolution fits in either order of its rows, and in the wrong one predicts nonsense."""
-    channels = 0
-    for path in paths:
-        if path in kernels:
-            channels = arrays[path].shape[-1]
-        elif arrays[path].ndim == 2:
-            rows = len(arrays[path])
-            if 1 < channels < rows and rows % channels == 0:
-                raise ValueError(
-                    f"{path} seems to take {channels} flattened maps of {rows // channels} values, whose order changes "
-                    f"with the channels. Pass flattened={{{path!r}: ({channels}, height, width)}}, or flattened={{}} "
-                    "if it does not."
-                )
-            channels = 0
-
-
-def _rows_channels_last(path: str, matrix: np.ndarray | None, maps: tuple[int, ...]) -> np.ndarray:
-    if matrix is None:
-        raise ValueError(f"flattened lists {path}, but no array goes there. Use the model's path, after renaming.")
-    if matrix.shape[:1] != (math.prod(maps),):
-        raise ValueError(f"flattened gives {path} {math.prod(maps)} rows, as {maps}, but its shape is {matrix.shape}.")
-    return np.moveaxis(matrix.reshape(*maps, -1), 0, -2).reshape(matrix.shape)
-
-
-def _describe(name: str, array: np.ndarray, changes: list[str]) -> str:
+def _describe(plan: Plan, path: str) -> str:
+    array = plan.arrays[path]
     entries = array.ravel(order="K")
-    finite, total, largest = 0, 0.0, 0.0
+    finite = 0
+    total = largest = 0.0
     for start in range(0, entries.size, _BLOCK):  # so that a large array is not copied whole
         sizes = np.abs(entries[start : start + _BLOCK]).astype("float64")
         sizes = sizes[np.isfinite(sizes)]
-        finite, total, largest = finite + sizes.size, total + sizes.sum(), sizes.max(initial=largest)
+        finite += sizes.size
+        total += sizes.sum()
+        largest = sizes.max(initial=largest)
+    origin = " and ".join(plan.origins[path]) or "nothing"
     magnitude = f"mean size {total / max(finite, 1):.3g}, largest {largest:.3g}"
     faults = [f"{array.size - finite} NOT FINITE"] if finite < array.size else []
-    return ", ".join([f"from {name}: {array.shape} {array.dtype}", magnitude, *changes, *faults])
+    return ", ".join([f"from {origin}: {array.shape} {array.dtype}", magnitude, *plan.changes[path], *faults])

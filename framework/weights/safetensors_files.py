@@ -10,6 +10,7 @@ import safetensors
 
 from framework.weights import format
 from framework.weights.dtypes import named_dtype, read_values
+from framework.weights.limits import RefusedFileError, reading
 
 _DTYPES = {
     "BOOL": "bool",
@@ -30,17 +31,17 @@ def is_safetensors(start: bytes) -> bool:
 
 def natural_order(name: str) -> list[str | int]:
     """A key by which `layers.2` comes before `layers.10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name))]
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     """The format keeps no order, so the arrays are sorted by name."""
-    try:
+    with reading(path, "safetensors file"):
         with safetensors.safe_open(path, framework="np") as checked:
             is_ours = (checked.metadata() or {}).get("format", "").startswith("framework.")
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is a damaged or truncated safetensors file ({error}). Fetch it again.") from None
-    arrays = format.read(path, *format.VERSIONS)[1] if is_ours else _read_checked(path)
+        arrays = {} if is_ours else _read_checked(path)
+    if is_ours:
+        arrays = format.read(path, *format.VERSIONS)[1]
     return {name: arrays[name] for name in sorted(arrays, key=natural_order)}
 
 
@@ -53,7 +54,7 @@ def _read_checked(path: Path) -> dict[str, np.ndarray]:
         start = file.tell()
         for name, entry in header.items():
             if entry["dtype"] not in _DTYPES:
-                raise ValueError(f"{name} in {path} has the type {entry['dtype']}, which NumPy cannot hold.")
+                raise RefusedFileError(f"{name} in {path} has the type {entry['dtype']}, which NumPy cannot hold.")
             file.seek(start + entry["data_offsets"][0])
             values = read_values(file, named_dtype(_DTYPES[entry["dtype"]]), math.prod(entry["shape"]))
             arrays[name] = values.reshape(entry["shape"])
@@ -64,7 +65,7 @@ def shard_names(index: Path) -> dict[str, list[str]]:
     """The files that an index such as `model.safetensors.index.json` lists, each with the names that it should hold."""
     try:
         places = dict(json.loads(index.read_bytes())["weight_map"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(
             f"{index} is neither weights nor an index of shards, which is JSON with a weight_map."
         ) from None
@@ -79,5 +80,7 @@ def shard_names(index: Path) -> dict[str, list[str]]:
 def shards_of(index: Path) -> dict[Path, list[str]]:
     shards = {index.parent / shard: names for shard, names in shard_names(index).items()}
     if missing := [shard.name for shard in shards if not shard.is_file()]:
-        raise FileNotFoundError(f"{index} lists shards that are not beside it: {', '.join(missing)}. Fetch them too.")
+        raise FileNotFoundError(
+            f"{index} lists shards that are not beside it: {', '.join(missing[:5])}. Fetch them too."
+        )
     return shards

@@ -24,7 +24,7 @@ def model():
 @pytest.fixture
 def options(model):
     rename = dict(zip(OLD, model.named_variables(), strict=True))
-    return {"rename": rename, "flip_kernels": True, "channels_first": True, "flattened": {rename["W"]: (3, 3, 3)}}
+    return {"rename": rename, "flip_kernels": True, "channels_first": True}
 
 
 def test_a_theano_convnet_predicts_the_same_after_import(model, options, tmp_path):
@@ -43,7 +43,7 @@ def test_a_theano_convnet_predicts_the_same_after_import(model, options, tmp_pat
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"flattened": None}, "seems to take 3 flattened maps of 9 values"),
+        ({"flip_kernels": None}, "Say whether layers.0.W and the other kernels are flipped"),
         ({"flattened": {"W": (3, 3, 3)}}, "no array goes there"),
         ({"channels_first": False}, r"the file holds \(3, 2, 3, 2\) but the model needs \(3, 2, 2, 3\)"),
         ({"flip_kernels": ["k"]}, r"flip_kernels lists \['k'\]"),

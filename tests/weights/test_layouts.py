@@ -19,7 +19,6 @@ from framework.weights import import_weights, read_arrays
 FILES = Path(__file__).parent / "foreign"
 with np.load(FILES / "expected.npz") as recorded:
     EXPECTED = dict(recorded)
-FLATTENED = {"image.layers.5.W": (4, 4, 3)}
 
 
 class Everything(Model):
@@ -47,7 +46,7 @@ def test_pytorch_layers_give_pytorchs_outputs():
     model = Everything().build(*inputs)
     for name in ("state.pt", "bfloat16.safetensors"):
         clear(model)
-        report = import_weights(model, FILES / name, layout="torch", flattened=FLATTENED)
+        report = import_weights(model, FILES / name, layout="torch")
         np.testing.assert_allclose(model.predict(*inputs), EXPECTED["torch"], atol=1e-5)
     assert set(report.skipped) == {"image.1.num_batches_tracked", "attention.in_proj_bias of the keys"}
     assert report.details["gru.cell.b"].startswith("from gru.bias_ih_l0 and gru.bias_hh_l0")
@@ -55,9 +54,8 @@ def test_pytorch_layers_give_pytorchs_outputs():
     clear(model)
     state = read_arrays(FILES / "state.pt")
     for source, options, message in [
-        (state, {}, "seems to take 4 flattened maps"),
-        (state | {"gru.weight_hh_l0": np.ones((3, 3))}, {"flattened": FLATTENED}, r"gru.cell.U: the file holds \(3, 3"),
-        (state | {"attention.bias_k": np.ones(4)}, {"flattened": FLATTENED}, "attention.bias_k: the model has no such"),
+        (state | {"gru.weight_hh_l0": np.ones((3, 3))}, {}, r"gru.cell.U: the file holds \(3, 3"),
+        (state | {"attention.bias_k": np.ones(4)}, {}, "attention.bias_k: the model has no such"),
         (state, {"rename": {"fc": "out"}}, r"rename has \['fc'\]"),
         (state, {"channels_first": True}, "turns the kernels itself"),
     ]:
@@ -122,7 +120,7 @@ def test_layers_are_paired_by_rename_or_in_an_order_that_is_known(tmp_path):
         import_weights(model, named, layout="torch")
     with pytest.raises(ValueError, match="does not record the order"):
         import_weights(model, tmp_path / "net.safetensors", layout="torch", in_order=True)
-    with pytest.raises(ValueError, match="the source has 2 with weights"):
+    with pytest.raises(ValueError, match=r"layers\.1\.W: it is not in the file"):
         import_weights(model, named, layout="torch", in_order=True, rename={"net.a": None})
 
 
