@@ -7,14 +7,11 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine import Tensor
 from framework.initializers import normal
 from framework.layers import (
-    ActivationLike,
     Dense,
     Dropout,
     Embedding,
-    Init,
     Layer,
     LayerNorm,
     MultiHeadAttention,
@@ -23,6 +20,7 @@ from framework.layers import (
 from framework.model import Model
 from framework.pretrained.settings import Settings
 from framework.pretrained.tensors import KEY_BIAS, Tensors
+from framework.typing import ActivationLike, Init, Tensor
 
 _NORMAL = normal(std=0.02)
 
@@ -129,7 +127,7 @@ def fill(model: Bert, tensors: Tensors) -> None:
     tensors.leave(r"embeddings\.(position|token_type)_ids", "it is a list of places, and no weight")
     tensors.leave(r"(pooler|cls)\..*", "it belongs to a head for pretraining, which the hidden states do not need")
     tensors.leave(r".*\.key\.bias", KEY_BIAS)
-    tensors.leave_task_head(r"(classifier|qa_outputs)\..*", "its hidden states")
+    tensors.leave_task_head(r"(classifier|qa_outputs)\..*", "hidden states")
     tensors.give(model.tokens, "embeddings.word_embeddings")
     tensors.give(model.positions, "embeddings.position_embeddings")
     tensors.give(model.segments, "embeddings.token_type_embeddings")

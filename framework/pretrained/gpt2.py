@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from framework._support.arguments import count
-from framework.engine import Tensor
 from framework.generation import generate
 from framework.initializers import normal
 from framework.layers import (
-    ActivationLike,
     Cache,
     Dense,
     Dropout,
     Embedding,
-    Init,
     Layer,
     LayerNorm,
     MultiHeadAttention,
@@ -26,6 +23,7 @@ from framework.layers import (
 from framework.model import Model
 from framework.pretrained.settings import Settings
 from framework.pretrained.tensors import KEY_BIAS, Tensors
+from framework.typing import ActivationLike, Init, Tensor
 
 _NORMAL = normal(std=0.02)
 

@@ -12,7 +12,14 @@ from framework.pretrained.tensors import Tensors
 _BY_MODEL_TYPE = {"bert": bert, "gpt2": gpt2}
 
 
-def load(name: PathLike, *, revision: str | None = None, weights: bool = True, seed: int | None = None) -> Any:
+def load(
+    name: PathLike,
+    *,
+    revision: str | None = None,
+    weights: bool = True,
+    seed: int | None = None,
+    drop_task_head: bool = False,
+) -> Any:
     """Build a published model from its `config.json`, and give it its weights. No code from its files runs.
 
     Args:
@@ -20,6 +27,8 @@ def load(name: PathLike, *, revision: str | None = None, weights: bool = True, s
         revision: A branch, tag or commit on the hub. By default, the main branch.
         weights: If False, only the configuration is read, and the model starts from random weights.
         seed: As for `Model`.
+        drop_task_head: Whether to load a `Bert` or `GPT2` without its head for a task, such as a classifier. Those
+            heads are not built, so by default such a model is refused.
 
     Returns:
         A built `ResNet`, `GPT2` or `Bert`. Its `load_report` lists the tensors that it has no use for.
@@ -36,7 +45,7 @@ def load(name: PathLike, *, revision: str | None = None, weights: bool = True, s
     if not weights:
         return family.built(settings, seed=seed)
     model = family.built(settings, seed=seed, W=0.0)  # zeros take no time to draw, and no memory until they are used
-    tensors = Tensors(files.weights(), str(name))
+    tensors = Tensors(files.weights(), str(name), drop_task_head=drop_task_head)
     family.fill(model, tensors)
     model.load_report = tensors.report(model)
     return model

@@ -8,7 +8,6 @@ from typing import Literal, Self
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive
-from framework.engine import Tensor
 from framework.initializers import he_normal
 from framework.layers import (
     AveragePool2D,
@@ -19,13 +18,13 @@ from framework.layers import (
     Dropout,
     GlobalAveragePool,
     GroupNorm,
-    Init,
     Layer,
     MaxPool2D,
     Residual,
 )
 from framework.model import Model
 from framework.pretrained.images import ImagePreparation
+from framework.typing import Init, Tensor
 
 _HE = he_normal()
 

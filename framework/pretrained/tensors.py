@@ -1,7 +1,6 @@
 """Handing a file's tensors to layers. Each is let go as soon as its layer has a copy, which keeps memory low."""
 
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -23,8 +22,10 @@ KEY_BIAS = "the keys' bias adds the same to each score, and changes nothing"
 
 
 class Tensors:
-    def __init__(self, path: Path, name: str) -> None:
-        self._arrays, self._name = read_arrays(path), name
+    def __init__(self, path: Path, name: str, *, drop_task_head: bool) -> None:
+        self._arrays = read_arrays(path)
+        self._name = name
+        self._drop_task_head = drop_task_head
         self._skipped: dict[str, str] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -67,10 +68,11 @@ class Tensors:
         return names
 
     def leave_task_head(self, pattern: str, output: str) -> None:
-        if names := self.leave(pattern, "it belongs to a head for one task, which is not built"):
-            warnings.warn(
-                f"{self._name} has a head for a task ({', '.join(names)}), which is left out. It gives {output}.",
-                stacklevel=4,
+        names = self.leave(pattern, "it belongs to a head for one task, which is not built")
+        if names and not self._drop_task_head:
+            raise ValueError(
+                f"{self._name} has a head for a task ({', '.join(names)}), which is not built here. To load the rest, "
+                f"which gives {output}, pass drop_task_head=True."
             )
 
     def report(self, model: Layer) -> LoadReport:
@@ -87,7 +89,8 @@ class Tensors:
         self, layer: Layer, module: str, arrays: Mapping[str, np.ndarray], layout: Literal["torch"] | None
     ) -> None:
         try:
-            import_weights(layer, arrays, layout=layout)
+            # A single layer has nothing to pair or to flatten. Saying so saves tracing it.
+            import_weights(layer, arrays, layout=layout, flattened={}, in_order=False if layout else None)
         except ValueError:
             held = ", ".join(str(array.shape) for array in arrays.values())
             needed = ", ".join(f"{name} {variable.type.shape}" for name, variable in layer.named_variables().items())

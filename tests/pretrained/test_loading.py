@@ -39,8 +39,10 @@ def test_bert_gives_the_hidden_states_of_transformers_under_old_names_too(tmp_pa
         }
         return old | {"classifier.bias": np.ones(2, "float32")}
 
-    with pytest.warns(UserWarning, match="classifier.bias.*left out"):
-        model = load(tiny.write(tmp_path, "bert", edit=as_an_old_classifier))
+    folder = tiny.write(tmp_path, "bert", edit=as_an_old_classifier)
+    with pytest.raises(ValueError, match=r"classifier\.bias.*drop_task_head=True"):
+        load(folder)
+    model = load(folder, drop_task_head=True)
     assert_recorded(model.predict(tiny.TOKENS, tiny.MASK, tiny.SEGMENTS), "bert")
     assert "pooler.dense.weight" in model.load_report.skipped
 
