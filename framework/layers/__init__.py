@@ -60,7 +60,7 @@ from framework.layers.preparation.fitted import applications as applications
 from framework.layers.preparation.fitted import dataset_batches as dataset_batches
 from framework.layers.preparation.fitted import rows_per_batch as rows_per_batch
 from framework.layers.preparation.moments import Moments as Moments
-from framework.layers.preparation.precision import warn_if_collapsed as warn_if_collapsed
+from framework.layers.preparation.precision import refuse_if_rounded_away as refuse_if_rounded_away
 from framework.layers.preparation.quantiles import PiecewiseLinear, RobustScale
 from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
 from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell

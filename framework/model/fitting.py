@@ -18,8 +18,8 @@ from framework.layers import (
     describe,
     layers_in,
     needs_build,
+    refuse_if_rounded_away,
     rows_per_batch,
-    warn_if_collapsed,
 )
 from framework.model import fields
 
@@ -62,16 +62,21 @@ def _fit(ready: list[_Application], inputs: dict[str, Tensor], data: Dataset, ba
     # A float32 model rounds float64 data before a layer sees it, so what is lost there shows only in the fields.
     narrowed = {name: Moments(False) for name, variable in used.items() if _is_narrowed(variable, ready)}
     size = rows_per_batch([tensor.type.shape[1:] for tensor in [*used.values(), *wanted]])
-    with closing(dataset_batches(data, list(used), size)) as read:
+    with closing(dataset_batches(data, [*used, "weights"], size)) as read:
         for batch, numbers in itertools.islice(read, batches):
             arrays = [batch[name].astype(variable.dtype, copy=False) for name, variable in used.items()]
             values = dict(zip([*used.values(), *computed], arrays + (run(*arrays) if run else []), strict=True))
             for layer, x, mask in ready:
-                layer.add_fitting_batch(moments[layer], values[x], values.get(mask), numbers)
+                layer.add_fitting_batch(
+                    moments[layer], values[x], values.get(mask), numbers, weights=batch.get("weights")
+                )
             for name, gathered in narrowed.items():
-                gathered.add(_real_rows(batch[name], batch.get("mask")))
+                rows = _real_rows(batch[name], batch.get("mask"), batch.get("weights"))
+                gathered.add(rows, np.ones(len(rows)))
     for name, gathered in narrowed.items():
-        warn_if_collapsed(f"The field {name!r}, to which {describe(ready[0][0])} is fitted", gathered, "float32")
+        if gathered.count:
+            who = f"The field {name!r}, to which {describe(ready[0][0])} is fitted"
+            refuse_if_rounded_away(who, gathered, np.sqrt(gathered.variance))
     for layer, gathered in moments.items():
         layer.finish_fitting(gathered)
     return set(moments)
@@ -81,8 +86,11 @@ def _is_narrowed(field: Tensor, ready: list[_Application]) -> bool:
     return field.dtype == "float64" and field in graph_inputs([x for _, x, _ in ready if x.dtype == "float32"])
 
 
-def _real_rows(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """A field as a matrix with a column for each feature, without its padding and the rows that are not finite."""
+def _real_rows(values: np.ndarray, mask: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
+    """A field as a matrix with a column for each feature, less padding and rows that have no weight or a NaN."""
+    if weights is not None and weights.size == len(values):
+        values = values[weights.ravel() > 0]
+        mask = None if mask is None else mask[weights.ravel() > 0]
     if mask is not None and mask.shape == values.shape[: mask.ndim]:
         values = values[mask != 0]
     rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)

@@ -18,7 +18,7 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.inputs import floating, require_shape, with_finite_padding, without_padding
 from framework.layers.preparation.moments import Moments
-from framework.layers.preparation.precision import is_constant, warn_if_too_fine
+from framework.layers.preparation.precision import is_constant, refuse_if_rounded_away
 
 _BATCH_VALUES = 1 << 22
 _MOST_ZCA_VALUES = 16384
@@ -33,7 +33,7 @@ applications: ContextVar[list[tuple["Fitted", Tensor, Tensor | None]] | None] = 
 class Fitted(Layer):
     """The base of the layers that are fitted to data.
 
-    The state `count`, the number of values that each statistic was taken over, is 0 until the layer is fitted.
+    The state `count`, the weight of the values that each statistic was taken over, is 0 until the layer is fitted.
     """
 
     _covariance = False
@@ -70,7 +70,8 @@ class Fitted(Layer):
         Inside a model this is seldom needed: the Trainer and `model.prepare` fit each layer to whatever reaches it.
 
         Args:
-            data: An array or a Dataset. The steps where a Dataset's field `mask` is 0 are left out.
+            data: An array or a Dataset. The steps where a Dataset's field `mask` is 0 are left out, and each row
+                counts as often as its field `weights` says.
             field: The field of a Dataset to fit to.
 
         Returns:
@@ -81,7 +82,7 @@ class Fitted(Layer):
             for batch, rows in batches:
                 if not moments.count:
                     self(T.tensor(dtype=self.dtype, shape=(None, *batch[field].shape[1:])))
-                self.add_fitting_batch(moments, batch[field], batch.get("mask"), rows)
+                self.add_fitting_batch(moments, batch[field], batch.get("mask"), rows, weights=batch.get("weights"))
         self.finish_fitting(moments)
         return self
 
@@ -89,7 +90,15 @@ class Fitted(Layer):
         """Empty moments for one pass over the data: the first of the three steps of `fit` and `model.prepare`."""
         return Moments(self._covariance)
 
-    def add_fitting_batch(self, moments: Moments, x: np.ndarray, mask: np.ndarray | None, rows: np.ndarray) -> None:
+    def add_fitting_batch(
+        self,
+        moments: Moments,
+        x: np.ndarray,
+        mask: np.ndarray | None,
+        rows: np.ndarray,
+        *,
+        weights: np.ndarray | None = None,
+    ) -> None:
         """Add one batch of the layer's input to the moments.
 
         Args:
@@ -97,8 +106,10 @@ class Fitted(Layer):
             x: The batch. A value that is neither finite nor masked is an error.
             mask: 0 for the steps to leave out, or None.
             rows: Each row's number in the data, for errors.
+            weights: How many times each row counts, or None. A row of weight 0 is left out.
         """
-        kept = np.ones(x.shape, bool)
+        counts = _row_counts(weights, x, rows)
+        kept = np.broadcast_to(counts > 0, x.shape).copy()
         if mask is not None and mask.ndim <= x.ndim and mask.shape == x.shape[: mask.ndim]:
             kept &= mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)) != 0
         if (bad := kept & ~np.isfinite(x)).any():
@@ -109,7 +120,9 @@ class Fitted(Layer):
         whole = kept.all(axis=1)
         if (kept.any(axis=1) & ~whole).any():
             raise ValueError(f"{describe(self)} keeps statistics for each step, so it cannot leave out masked steps.")
-        moments.add(samples if whole.all() else samples[whole])
+        # Each row gives as many samples as any other, and they stand together.
+        counts = np.repeat(counts.ravel(), len(samples) // max(len(x), 1))
+        moments.add(samples if whole.all() else samples[whole], counts[whole])
 
     def finish_fitting(self, moments: Moments) -> None:
         """Set the layer's state from the moments.
@@ -118,8 +131,11 @@ class Fitted(Layer):
             moments: What `start_fitting` gave, with every batch added.
         """
         if not moments.count:
-            raise ValueError(f"{describe(self)} cannot be fitted: the data has no rows that are not masked.")
-        warn_if_too_fine(describe(self), moments, self._spread(moments), self.dtype)
+            raise ValueError(
+                f"{describe(self)} cannot be fitted: the data has no rows that are not masked or of weight 0."
+            )
+        if self.dtype == "float32":
+            refuse_if_rounded_away(describe(self), moments, self._spread(moments))
         for variable, value in self._statistics(moments).items():
             variable.set_value(np.asarray(value, variable.dtype).reshape(variable.type.shape))
         self.count.set_value(np.array(moments.count, self.count.dtype))
@@ -283,6 +299,21 @@ class ZCA(Fitted):
         return (flat @ self.whitening).reshape((x.shape[0], *self.mean.type.shape))
 
 
+def _row_counts(weights: np.ndarray | None, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """How many times each row of `x` counts, in a shape that broadcasts with it.
+
+    Weights for each step or output are those of the targets, and say nothing of how often an input comes.
+    """
+    shape = (len(x),) + (1,) * (x.ndim - 1)
+    if weights is None or weights.shape not in [(len(x),), (len(x), 1)]:
+        return np.ones(shape)
+    counts = weights.astype("float64").ravel()
+    if (is_bad := ~np.isfinite(counts) | (counts < 0)).any():
+        row = rows[is_bad.argmax()]
+        raise ValueError(f"The field 'weights' holds {counts[is_bad][0]} in row {row}. A weight is a number from 0 up.")
+    return counts.reshape(shape)
+
+
 def rows_per_batch(shapes: Sequence[Sequence[int | None]]) -> int:
     """How many rows of these shapes to read at once for fitting."""
     values = sum(math.prod(length or 1 for length in shape) for shape in shapes)
@@ -306,7 +337,7 @@ def _batches(data: Any, field: str) -> Batches:
         if field not in data.fields:
             known = ", ".join(data.fields)
             raise ValueError(f"The dataset has no field {field!r} to fit to. Pass field= one of: {known}.")
-        yield from dataset_batches(data, [field, "mask"], rows_per_batch([data.fields[field].shape]))
+        yield from dataset_batches(data, [field, "mask", "weights"], rows_per_batch([data.fields[field].shape]))
         return
     # An array on disk is read a batch at a time; a list or a pandas object is converted first.
     data = data if hasattr(data, "dtype") and not hasattr(data, "iloc") else np.asarray(data)

@@ -1,9 +1,12 @@
 """Layers for the columns of a table, which are fitted to each column's quantiles."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive
+from framework._support.weighting import as_counts
 from framework.engine import Shared, Tensor
 from framework.layers.preparation.fitted import Fitted
 from framework.layers.preparation.moments import Moments
@@ -20,25 +23,47 @@ class _Sample(Moments):
         super().__init__(covariance=False)
         self._rng = np.random.default_rng(0)
         self._parts: list[np.ndarray] = []
+        self._weights = np.empty(0)
         self._lots = np.empty(0)  # The rows with the lowest are kept.
 
-    def add(self, samples: np.ndarray) -> None:
-        super().add(samples)
+    def add(self, samples: np.ndarray, weights: np.ndarray) -> None:
+        super().add(samples, weights)
         self._parts.append(samples.copy())
+        self._weights = np.append(self._weights, weights)
         self._lots = np.append(self._lots, self._rng.random(len(samples)))
         most = max(_SAMPLE_VALUES // samples.shape[1], _LEAST_SAMPLE)
         if len(self._lots) > 2 * most:
             kept = np.argpartition(self._lots, most)[:most]
-            self._parts, self._lots = [np.concatenate(self._parts)[kept]], self._lots[kept]
+            self._parts = [np.concatenate(self._parts)[kept]]
+            self._weights = self._weights[kept]
+            self._lots = self._lots[kept]
 
     @property
     def rows(self) -> np.ndarray:
         return np.concatenate(self._parts, dtype="float64")
 
+    @property
+    def counts(self) -> np.ndarray:
+        return as_counts(self._weights)
 
-def _rows_of(moments: Moments) -> np.ndarray:
+    def quantiles(self, shares: Sequence[float] | np.ndarray) -> np.ndarray:
+        """(shares, features): what `np.quantile` would give if each row were repeated by its count."""
+        counts = self.counts
+        if (counts == 1).all():
+            return np.quantile(self.rows, shares, axis=0)
+        below, fraction = np.divmod(np.multiply(shares, counts.sum() - 1), 1)
+        quantiles = []
+        for column in self.rows.T:
+            order = np.argsort(column)
+            places = np.searchsorted(counts[order].cumsum(), [below, below + 1], side="right")
+            lower, upper = column[order.take(places, mode="clip")]
+            quantiles.append(lower + fraction * (upper - lower))
+        return np.transpose(quantiles)
+
+
+def _as_sample(moments: Moments) -> _Sample:
     assert isinstance(moments, _Sample), "fitting starts with start_fitting"
-    return moments.rows
+    return moments
 
 
 class _ByQuantiles(Fitted):
@@ -73,7 +98,7 @@ class RobustScale(_ByQuantiles):
         self.offset, self.scale = self.add_state(row[-1:], 0.0), self.add_state(row[-1:], 1.0)
 
     def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
-        lower, median, upper = np.quantile(_rows_of(moments), [0.25, 0.5, 0.75], axis=0)
+        lower, median, upper = _as_sample(moments).quantiles([0.25, 0.5, 0.75])
         whole = np.subtract(moments.high, moments.low)
         scale = np.where(_are_apart(lower, upper, self.dtype), upper - lower, whole)
         return {self.offset: median, self.scale: np.where(is_constant(moments, self.dtype), whole.clip(1), scale)}
@@ -110,11 +135,13 @@ class PiecewiseLinear(_ByQuantiles):
         self.start, self.slope, self.mean = (self.add_state((*row[-1:], self.bins), 0.0) for _ in range(3))
 
     def _statistics(self, moments: Moments) -> dict[Shared, float | np.ndarray]:
-        rows = _rows_of(moments)
-        edges = np.quantile(rows, np.linspace(0, 1, self.bins + 1), axis=0)
+        sample = _as_sample(moments)
+        edges = sample.quantiles(np.linspace(0, 1, self.bins + 1))
         starts, ends = edges[:-1], edges[1:]
         slopes = np.divide(1, ends - starts, where=_are_apart(starts, ends, self.dtype), out=np.zeros_like(starts))
-        means = [((rows - start) * slope).clip(0, 1).mean(axis=0) for start, slope in zip(starts, slopes, strict=True)]
+        rows = sample.rows
+        ramps = (((rows - start) * slope).clip(0, 1) for start, slope in zip(starts, slopes, strict=True))
+        means = [np.average(ramp, axis=0, weights=sample.counts) for ramp in ramps]
         return {self.start: starts.T, self.slope: slopes.T, self.mean: np.transpose(means)}
 
     def _transform(self, x: Tensor) -> Tensor:

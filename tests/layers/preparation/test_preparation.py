@@ -22,8 +22,8 @@ def test_moments_keep_a_small_spread_far_from_zero():
     x = 1e9 + np.random.default_rng(1).normal(size=(100, 2))
     plain, joint = Moments(False), Moments(True)
     for part in np.split(x, [1, 1, 40]):
-        plain.add(part)
-        joint.add(part)
+        plain.add(part, np.ones(len(part)))
+        joint.add(part, np.ones(len(part)))
     close(plain.variance, x.var(axis=0), 1e-6)
     close(joint.variance, np.cov(x.T, bias=True), 1e-6)
 
@@ -149,17 +149,16 @@ def test_contrast_is_normalized_for_each_example():
 @pytest.mark.parametrize("value", [0.3, -3e-20, 3e9])
 def test_a_feature_that_varies_by_rounding_alone_counts_as_constant(kind, value):
     column = np.array([[value], [np.nextafter(np.float32(value), np.float32(0))]] * 4, "float32")
-    with pytest.warns(UserWarning, match="feature 0 varies only"):
-        layer = kind().fit(column)
+    layer = kind().fit(column)
     assert layer.scale.get_value() == max(1, np.ptp(column))
 
 
 @pytest.mark.parametrize("kind", [Standardize, MinMax, ZCA])
 @pytest.mark.parametrize("apart", [1, 100])
-def test_timestamps_are_prepared_in_float64_and_warned_of_in_float32(kind, apart):
+def test_timestamps_are_prepared_in_float64_and_refused_in_float32(kind, apart):
     seconds = 1.7e9 + apart * np.arange(32.0)[:, None]
     for fit in (kind().fit, Sequential([Lambda(lambda x: x[:, :1]), kind()]).prepare):
-        with pytest.warns(UserWarning, match="float32 loses"):
+        with pytest.raises(ValueError, match="float32 loses"):
             fit(seconds)
     expected = np.linspace(0, 1, 32)[:, None] if kind is MinMax else (seconds - seconds.mean()) / seconds.std()
     output = Sequential([kind()], dtype="float64").prepare(seconds).predict(seconds)
