@@ -4,6 +4,8 @@ Anything else that the library refuses is a plain `ValueError`, `TypeError` or `
 where a result would be wrong, the library raises an error.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "NotFiniteError",
     "ProcessError",
     "SlowPathWarning",
+    "TableError",
 ]
 
 
@@ -69,6 +72,32 @@ class NotFiniteError(FloatingPointError):
 
 class DamagedFileError(ValueError):
     """A file of weights, adapters or a checkpoint is cut short, corrupt or not safetensors at all."""
+
+
+class TableError(ValueError):
+    """A table cannot be read rightly as it is.
+
+    Args:
+        problem: What is wrong and where, and how to mend the table.
+        **remedies: For each option of a reader that would settle it too, how to pass that option.
+
+    >>> error = TableError("Line 3 has a gap. Fill it in.", missing="missing='mean'", skip="skip=[3]")
+    >>> print(error.advising(["skip"]))
+    Line 3 has a gap. Fill it in. Or pass skip=[3].
+    """
+
+    def __init__(self, problem: str, **remedies: str) -> None:
+        super().__init__(f"{problem} Or pass {'; or '.join(remedies.values())}." if remedies else problem)
+        self.problem = problem
+        self.remedies = remedies
+
+    def advising(self, options: Collection[str]) -> "TableError":
+        """The same error, for a caller that has only some of a reader's options.
+
+        Args:
+            options: Their names.
+        """
+        return TableError(self.problem, **{name: text for name, text in self.remedies.items() if name in options})
 
 
 class ProcessError(RuntimeError):

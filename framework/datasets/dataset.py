@@ -53,6 +53,9 @@ class Dataset(Readers, TableReaders):
     array([0, 1, 0])
     """
 
+    # The last that `encoded_like` gave, so that scoring at each epoch finds its store again.
+    _encoded: "Dataset | None" = None
+
     def __init__(
         self,
         x: Column,
@@ -273,6 +276,35 @@ class Dataset(Readers, TableReaders):
             fitted.store.replace(**{name: self[name] for name in replaced})
         return fitted
 
+    def encoded_like(self, like: Like) -> "Dataset":
+        """Give a table's rows the features that the training data would, as if they had been read with `like=`.
+
+        `predict` and a Trainer's scoring do this by themselves. So a model that was trained on a part of a table
+        takes the whole table too, although that has other means and more categories.
+
+        Args:
+            like: A dataset, a model or a schema.
+
+        Returns:
+            A dataset of the same rows. It is this one unless both are tables with the same columns and classes.
+
+        >>> whole = Dataset.from_frame({"size": [1, None, 7]}, missing="mean")
+        >>> train, _ = whole.split(1, seed=None)
+        >>> whole["x"].tolist(), whole.encoded_like(train)["x"].tolist()
+        ([[1.0], [4.0], [7.0]], [[1.0], [1.0], [7.0]])
+        """
+        schema = like if isinstance(like, dict) else schema_of(like)
+        if schema is None or schema == self.schema or not isinstance(self.source, Source) or self._replaced_fields():
+            return self
+        if self._encoded is None or self._encoded.schema != schema:
+            source = self.source.encoded_by(copy.deepcopy(schema))
+            if source is self.source:
+                return self
+            self._encoded = self._derived(source, self.batching)
+            self._encoded._parent = None
+            self._encoded.schema = source.schema
+        return self._encoded
+
     def _replaced_fields(self) -> set[str]:
         store = vars(self).get("store")
         if isinstance(store, MemoryStore):
@@ -291,6 +323,7 @@ class Dataset(Readers, TableReaders):
         """A dataset of these rows or of a subset of them, with the same schema and static arrays."""
         derived = copy.copy(self)
         vars(derived).pop("store", None)
+        vars(derived).pop("_encoded", None)
         derived.source = source
         derived.batching = batching
         derived._parent = self

@@ -3,7 +3,8 @@
 import copy
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -15,8 +16,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from framework import Dataset, Model
-from framework.estimators.networks import Embedded, Features, Members, TableModel
-from framework.estimators.rows import merged
+from framework.datasets import is_frame, origins_of
+from framework.errors import TableError
+from framework.estimators.networks import Embedded, Features, FromOrigins, Members, TableModel
+from framework.estimators.rows import Rows, merged
 from framework.estimators.training import Settings, train_members, train_own
 from framework.layers import RobustScale, Standardize
 
@@ -43,7 +46,7 @@ def _with_arguments(kind: type) -> Any:
 
 
 class _Net(BaseEstimator):
-    model_: TableModel
+    model_: TableModel | FromOrigins
 
     def __init__(
         self,
@@ -92,22 +95,32 @@ class _Net(BaseEstimator):
             del self.model_
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        x, schema = self._training_inputs(X)
         targets = self._targets(y)
-        check_consistent_length(x, targets)
-        rows = merged(x, targets, _checked_weights(sample_weight, len(targets)))
-        settings = self._settings(len(rows.y))
+        weights = _checked_weights(sample_weight, len(targets))
+        x, schema = self._training_inputs(X, weights)
 
-        model = self._new_model(Features(rows.x, schema), targets.shape[1], settings.seed)
-        if not is_classifier(self):
-            model.targets = Standardize()
-            model.targets.fit(rows.y)
-            rows = rows._replace(y=(rows.y - model.targets.offset.get_value()) / model.targets.scale.get_value())
-        model.prepare(Dataset(rows.x))
-        (train_members if self.model is None else train_own)(model, rows, settings)
+        dtype = self._dtype()
+        input_origins = origins_of(x[weights > 0]) if dtype == "float32" else np.zeros(x.shape[1])
+        target_origins = origins_of(targets[weights > 0])
+        x = _less(x, input_origins).astype(dtype, copy=False)
+        trained = self._trained(merged(x, _less(targets, target_origins), weights), schema)
+        model: TableModel | FromOrigins = trained
+        if input_origins.any() or target_origins.any():
+            model = FromOrigins(trained, input_origins, target_origins).build(np.zeros((1, x.shape[1])))
         model.schema = self._described(schema)
         self.model_ = model
         return self
+
+    def _trained(self, rows: Rows, schema: dict[str, Any] | None) -> TableModel:
+        settings = self._settings(len(rows.y))
+        model = self._new_model(Features(rows.x, rows.weights, schema), rows.y.shape[1], settings.seed)
+        if not is_classifier(self):
+            model.targets = Standardize()
+            model.targets.fit(Dataset({"x": rows.y.astype(model.targets.dtype), "weights": rows.weights}))
+            rows = rows._replace(y=(rows.y - model.targets.offset.get_value()) / model.targets.scale.get_value())
+        model.prepare(Dataset({"x": rows.x, "weights": rows.weights}))
+        (train_members if self.model is None else train_own)(model, rows, settings)
+        return model
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as an ONNX file, with all of its preparation.
@@ -157,23 +170,33 @@ class _Net(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         return Settings(self.epochs, batch_size, rate, self.weight_decay, seed)
 
-    def _training_inputs(self, X: Any) -> tuple[Any, dict[str, Any] | None]:
+    def _dtype(self) -> str:
+        return "float32" if self.model is None else self.model.dtype
+
+    def _training_inputs(self, X: Any, weights: np.ndarray) -> tuple[Any, dict[str, Any] | None]:
         """A matrix of numbers, and the schema if it was made of a frame."""
-        dtype = "float32" if self.model is None else self.model.dtype
-        if not _is_frame(X):
+        if not is_frame(X):
             if self.categorical is not None:
                 raise ValueError("categorical= names the columns of a frame, but X is no frame. Make it one.")
-            return self._matrix(X, dtype, reset=True), None
+            x = self._matrix(X, reset=True)
+            check_consistent_length(x, weights)
+            return x, None
         validate_data(self, X, skip_check_array=True)
-        categorical = () if self.categorical is None else self.categorical
-        options: Any = {"categorical": categorical, "max_categories": self.max_categories, "dtype": dtype}
-        data = Dataset.from_frame(X, missing="flag", **options)
-        if len(data) != len(X):
-            raise ValueError("X has a row of totals, which is no example. Take it out of X and y.")
+        check_consistent_length(X, weights)
+        with _advising("categorical"):
+            data = Dataset.from_frame(
+                X,
+                weights=weights,
+                missing="flag",
+                categorical=() if self.categorical is None else self.categorical,
+                max_categories=self.max_categories,
+                dtype="float32" if self._dtype() == "float32" else "float64",
+            )
         return data["x"], data.schema
 
-    def _matrix(self, X: Any, dtype: str, *, reset: bool) -> Any:
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite="allow-nan")
+    def _matrix(self, X: Any, *, reset: bool) -> Any:
+        dtypes = ["float64", "float32"]  # Any other becomes the first.
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtypes, ensure_all_finite="allow-nan")
 
     def _has_columns(self) -> bool:
         return "columns" in (self.model_.schema or {})
@@ -183,19 +206,18 @@ class _Net(BaseEstimator):
         predict = getattr(self.model_, method)
         batch_size = max(_PREDICTED_VALUES // max(self.n_features_in_, 512), _LEAST_ROWS)
         if self._has_columns():
-            return predict(X if _is_frame(X) else self._by_position(X), batch_size=batch_size).astype("float64")
-        x = self._matrix(X, self.model_.dtype, reset=False)
+            return predict(X if is_frame(X) else self._by_position(X), batch_size=batch_size).astype("float64")
+        x = self._matrix(X, reset=False)
         padded = x if x.shape[0] >= _LEAST_ROWS else x[np.resize(np.arange(x.shape[0]), _LEAST_ROWS)]
         return predict(padded, batch_size=batch_size)[: x.shape[0]].astype("float64")
 
-    def _by_position(self, X: Any) -> Any:
+    def _by_position(self, X: Any) -> Dataset:
         """An array as a table with the training frame's names. scikit-learn warns of that."""
-        import pyarrow as pa  # An estimator that is fitted to arrays does without it.
-
         cells = X.toarray() if sparse.issparse(X) else np.array(X, object)
         cells = validate_data(self, cells, reset=False, dtype=None, ensure_all_finite=False)
-        columns = [pa.array(column.tolist(), from_pandas=True) for column in cells.T]
-        return pa.table(columns, names=self.model_.schema["columns"])  # type: ignore[index]
+        names: Any = getattr(self, "feature_names_in_", self.model_.schema["columns"])  # type: ignore[index]
+        with _advising():
+            return Dataset.from_frame(dict(zip(names, cells.T, strict=True)), like=self.model_, unknown="ignore")
 
 
 @_with_arguments
@@ -269,8 +291,22 @@ class NetRegressor(RegressorMixin, _Net):
         return y.reshape(len(y), -1)
 
 
-def _is_frame(X: Any) -> bool:
-    return hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "__arrow_c_stream__"))
+@contextmanager
+def _advising(*options: str) -> Iterator[None]:
+    """Of a reader's options, an error is to advise only those that an estimator has."""
+    try:
+        yield
+    except TableError as error:
+        raise error.advising(options) from None
+
+
+def _less(matrix: Any, origins: np.ndarray) -> Any:
+    """The matrix with each column counted from its origin. A sparse one stays sparse."""
+    if not origins.any():
+        return matrix
+    if sparse.issparse(matrix):
+        return sparse.csr_array(matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array([origins]))
+    return matrix - origins
 
 
 def _is_gap(label: Any, text: str) -> bool:

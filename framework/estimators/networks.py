@@ -25,11 +25,13 @@ class Features(Layer):
     Of these `width` features, `numeric` lists those that take more than two values.
     """
 
-    def __init__(self, x: Any, schema: dict[str, Any] | None) -> None:
+    def __init__(self, x: Any, weights: np.ndarray, schema: dict[str, Any] | None) -> None:
         sample = x[: max(_SAMPLE_VALUES // x.shape[1], 1)]
-        sample = np.sort(sample.toarray() if sparse.issparse(sample) else sample, axis=0)
-        counts = (~np.isnan(sample)).sum(axis=0)
-        self._means = np.nansum(sample, axis=0, dtype="float64") / counts.clip(1)
+        sample = sample.toarray() if sparse.issparse(sample) else sample
+        weights = weights[: len(sample)]
+        counts = weights @ ~np.isnan(sample)
+        self._means = weights @ np.nan_to_num(sample) / np.where(counts > 0, counts, 1)
+        sample = np.sort(sample, axis=0)
         self.flagged = np.flatnonzero((x != x).sum(axis=0)).tolist()
         self.phases = [(column, origin, days) for column, origin in _dates(schema or {}) for days in _CYCLES]
         first_phase = x.shape[1] + len(self.flagged)
@@ -51,13 +53,15 @@ class Features(Layer):
         return T.concatenate(parts, axis=1)
 
 
-def _dates(schema: dict[str, Any]) -> list[tuple[int, int]]:
+def _dates(schema: dict[str, Any]) -> list[tuple[int, float]]:
     """For each column of dates, its place in "x" and the day from which it counts."""
-    found, place = [], 0
+    found = []
+    place = 0
     for name in schema.get("columns", ()):
-        if name in schema["dates"]:
-            found.append((place, schema["dates"][name]["origin"]))
-        place += len(schema["categories"].get(name, ())) or schema["widths"].get(name, 1)
+        column = schema["kinds"][name]
+        if column["kind"] == "date":
+            found.append((place, column.get("origin", 0.0)))
+        place += column["width"]
     return found
 
 
@@ -160,3 +164,24 @@ class TableModel(Model):
             return scores
         # The logarithm of the mean of the members' probabilities.
         return T.logsumexp(T.special.log_softmax(scores, axis=-1), axis=1) - math.log(self.members)
+
+
+class FromOrigins(Model):
+    """An estimator's `model_` where float32 cannot hold a column or a target as it is, as with Unix times.
+
+    It takes the columns' origins out in float64, and adds the targets' back, around a model that was trained without.
+    """
+
+    def __init__(self, model: TableModel, input_origins: np.ndarray, target_origins: np.ndarray) -> None:
+        super().__init__(0, "float64")
+        self.model = model
+        self.input_origins = input_origins.tolist()
+        self.target_origins = target_origins.tolist()
+
+    @property
+    def network(self) -> Layer:
+        return self.model.network
+
+    def forward(self, x: TensorVariable) -> TensorVariable:
+        output = self.model(x - np.array(self.input_origins))
+        return output + np.array(self.target_origins) if any(self.target_origins) else output

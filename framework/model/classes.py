@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework.costs import binary_logits, class_logits, is_single
+from framework.datasets import has_numeric_target
 from framework.engine import Tensor
 from framework.layers import Layer, describe
 
@@ -44,8 +45,8 @@ def _check_is_classifier(model: Layer, output: Any) -> None:
     if not isinstance(output, Tensor):
         raise TypeError(f"{describe(model)} gives several outputs. Pass method= one that gives only the logits.")
     schema = getattr(model, "schema", None) or {}
-    target = schema.get("target")
-    if target and "classes" not in schema and target not in schema["integers"]:
+    if has_numeric_target(schema):
+        target = schema["target"]
         raise ValueError(
             f"{describe(model)} was trained on the numbers in {target!r}, not on a column of classes. Use predict or, "
             "if they are classes, name the column in categorical= when reading the training data."

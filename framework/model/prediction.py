@@ -75,12 +75,13 @@ def parts(
     """The inputs whole, or a Dataset's a batch at a time."""
     schema = getattr(model, "schema", None)
     if len(inputs) == 1 and isinstance(dataset := inputs[0], Dataset):
+        dataset = dataset.encoded_like(schema)
         check_schema(dataset.schema, schema, "The dataset to predict")
         with closing(dataset_batches(dataset, list(dataset.fields), batch_size)) as batches:
             for batch, _ in batches:
                 yield (batch | dataset.static,)
     elif len(inputs) == 1 and tables.is_table(inputs[0], schema):
-        yield (tables.read(inputs[0], tables.input_schema(model, method)),)
+        yield (tables.inputs_of(model, method).read(inputs[0]),)
     elif schema and "columns" in schema and any(hasattr(x, "columns") for x in inputs):
         raise TypeError(
             "This model knows its columns. To have them matched, pass the frame first and other inputs by name."

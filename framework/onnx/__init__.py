@@ -6,7 +6,6 @@ from framework.onnx.builder import TEXT as TEXT
 from framework.onnx.builder import Builder as Builder
 from framework.onnx.builder import Value as Value
 from framework.onnx.checking import check as check
-from framework.onnx.columns import fields_from_columns as fields_from_columns
 from framework.onnx.forms.reductions import first_largest as first_largest
 from framework.onnx.translation import NoForm as NoForm
 from framework.onnx.translation import Translation as Translation

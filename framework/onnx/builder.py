@@ -11,8 +11,11 @@ from onnx import helper, numpy_helper
 
 from framework.onnx.graphs import Graph, Node
 
-OPSETS = {"": 18, "ai.onnx.ml": 3}
+_OPSET = 18
 _IR_VERSION = 8
+# A file that matches text against patterns needs these. The other operators are the same in both opsets.
+_TEXT_OPSET = 20
+_TEXT_IR_VERSION = 9
 INT64 = np.dtype("int64")
 BOOL = np.dtype("bool")
 TEXT = np.dtype(object)
@@ -245,11 +248,11 @@ class Builder:
         """The model, without the nodes and constants that no output needs."""
         constants = [numpy_helper.from_array(array, name) for name, array in self._needed_constants().items()]
         self._main.name = title
-        domains = {"", *(node.attributes.get("domain", "") for node in self._main.all_nodes())}
+        reads_text = any(node.kind == "RegexFullMatch" for node in self._main.all_nodes())
         return helper.make_model(
             self._main.proto(constants),
-            opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", _TEXT_OPSET if reads_text else _OPSET)],
+            ir_version=_TEXT_IR_VERSION if reads_text else _IR_VERSION,
             producer_name="framework",
         )
 

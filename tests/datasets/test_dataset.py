@@ -228,8 +228,7 @@ def test_a_frames_columns_are_matched_by_name():
     for trained in (train, Dataset.from_frame(frame)):
         with pytest.raises(ValueError, match="like=train"):
             check_schema(Dataset(swapped).schema, trained.schema, "The data")
-    with pytest.raises(ValueError, match="Name them alike"):
-        Dataset(swapped.rename(columns={"age": "years"}), like=train)
-    with pytest.warns(UserWarning, match="by position"):
-        Dataset(frame.rename(columns={"age": "years"}), like=train)
+    for other in (frame, swapped):
+        with pytest.raises(ValueError, match="lacks the column 'age'"):
+            Dataset(other.rename(columns={"age": "years"}), like=train)
     assert Dataset(pd.DataFrame([[1, 2]])).schema is None

@@ -81,9 +81,9 @@ def test_columns_are_matched_by_name_after_pickling(classifier):
     assert np.array_equal(loaded.predict_proba(NEW.iloc[:, ::-1].assign(id="a")), classifier.predict_proba(NEW))
     with pytest.raises(ValueError, match="lacks the column 'day'"):
         loaded.predict(NEW.drop(columns="day"))
-    with pytest.warns(UserWarning, match="'pink' in column 'colour'") as caught:
-        loaded.predict(NEW.assign(colour="pink"))
-    assert len(caught) == 1
+    assert np.array_equal(*(loaded.predict_proba(NEW.assign(colour=unseen)) for unseen in ("pink", "grey")))
+    with pytest.warns(UserWarning, match="feature names"):  # scikit-learn's own
+        assert np.array_equal(loaded.predict_proba(NEW.to_numpy()), classifier.predict_proba(NEW))
 
 
 def test_a_row_of_gaps_keeps_its_place(classifier):
@@ -100,6 +100,30 @@ def test_a_users_model_is_copied_and_trained_on_a_sparse_matrix(tmp_path):
     assert not hasattr(model.layers[0], "W")
     net.export_onnx(tmp_path / "net.onnx")
     assert serve(tmp_path / "net.onnx", {"x": x.toarray()})[0].tolist() == net.predict(x).tolist()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_unix_times_are_kept_apart_as_columns_and_as_targets(form, tmp_path):
+    seconds = np.arange(100.0)[:, None]
+    small = {"members": 2, "hidden": (), "epochs": 4, "random_state": 0}
+    expected = NetRegressor(**small).fit(form(seconds), 50 - seconds[:, 0] / 2).predict(form(seconds))
+    assert np.ptp(expected) > 10
+    x = form(1.7e9 + seconds)
+    net = pickle.loads(pickle.dumps(NetRegressor(**small).fit(x, 1.6e9 + 50 - seconds[:, 0] / 2)))
+    np.testing.assert_allclose(net.predict(x) - 1.6e9, expected, atol=1e-3)
+    net.export_onnx(tmp_path / "net.onnx")
+    inputs = {"0": 1.7e9 + seconds[:, 0]} if form is pd.DataFrame else {"x": 1.7e9 + seconds}
+    np.testing.assert_allclose(serve(tmp_path / "net.onnx", inputs)[0][:, 0] - 1.6e9, expected, atol=1e-3)
+
+
+def test_a_frames_weights_are_repeats_in_all_that_is_fitted():
+    frame = TRAIN[:200].assign(colour=["pink", *TRAIN["colour"][1:200]])
+    weights = np.arange(200) % 3
+    repeated = np.repeat(np.arange(200), weights)
+    net = NetRegressor(hidden=(), epochs=2, random_state=0)
+    expected = net.fit(frame.iloc[repeated], PRICES[repeated]).predict(NEW)
+    np.testing.assert_allclose(net.fit(frame, PRICES[:200], weights).predict(NEW), expected, atol=1e-5)
+    np.testing.assert_allclose(net.model_.targets.offset.get_value(), PRICES[repeated].mean(), rtol=1e-6)
 
 
 def test_weights_decide_between_rows_that_disagree():
@@ -123,6 +147,7 @@ def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
         ({}, {"y": ["a", "a", "a"]}, "only one class, 'a'"),
         ({}, {"sample_weight": [1, 1, -1]}, "negative in row 2"),
         ({}, {"X": pd.DataFrame({"a": [1, np.inf, 2]})}, "row 1, column 'a'"),
+        ({}, {"X": pd.DataFrame({"a": [{}, {}, {"b": 1}]})}, r"column 'a' holds .* leave it out\.$"),
         ({"hidden": 64}, {}, "list of widths"),
         ({"epochs": 0}, {}, "epochs == 0"),
         ({"categorical": ["a"]}, {}, "X is no frame"),

@@ -24,15 +24,19 @@ def model():
     return Sequential([Dense(3, W=W)]).build(Dataset.from_frame(TRAIN, "kind", missing="mean"))
 
 
-@pytest.mark.parametrize("name", ["pandas", "polars", "new.csv", "new.csv.gz", "new.parquet", "new.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["pandas", "polars", "new.csv", "new.csv.gz", "new.parquet", "new.jsonl", "new.json", "new.xlsx"]
+)
 def test_columns_are_matched_by_name_and_rows_keep_their_order(name, model, tmp_path):
     frame, path = NEW.assign(kind=["unheard of", None, "x"]).set_axis([7, 1, 3]), tmp_path / name
     if ".csv" in name:
         frame.to_csv(path, index=False, sep=";", decimal=",")
     elif name == "new.parquet":
         frame.to_parquet(path)
-    elif name == "new.jsonl":
-        frame.to_json(path, orient="records", lines=True)
+    elif ".json" in name:
+        frame.to_json(path, orient="records", lines=name == "new.jsonl")
+    elif name == "new.xlsx":
+        frame.to_excel(path)
     source = {"pandas": frame, "polars": pl.from_pandas(frame), "new.csv": str(path)}.get(name, path)
     np.testing.assert_allclose(model.predict(source), X @ W, atol=1e-5)
     np.testing.assert_allclose(model.predict_proba(source), softmax(X @ W, axis=1), atol=1e-6)
@@ -44,12 +48,9 @@ def test_a_missing_column_is_named(model):
         model.predict(NEW.drop(columns=["size", "shape"]))
 
 
-def test_unseen_categories_count_as_none_with_one_warning(model):
-    with pytest.warns(UserWarning) as caught:
-        output = model.predict(NEW.assign(Colour=["blue", "RED", "blue"], shape="c"), batch_size=2)
-    np.testing.assert_allclose(output, X[:, :1] @ W[:1], atol=1e-5)
-    [message] = [str(warning.message) for warning in caught]
-    assert "'blue', 'RED' (is it 'red'?) in column 'colour'; 'c' in column 'shape'" in message
+def test_unseen_categories_count_as_none(model):
+    output = model.predict(NEW.assign(Colour=["blue", "RED", "blue"], shape="c"), batch_size=2)
+    np.testing.assert_allclose(output, X[:, :1] @ W[:1] + [[0], [1], [0]] * W[2], atol=1e-5)
 
 
 def test_a_model_that_was_trained_on_a_frame_of_numbers(tmp_path):
@@ -60,6 +61,8 @@ def test_a_model_that_was_trained_on_a_frame_of_numbers(tmp_path):
         np.testing.assert_allclose(model.predict(source), frame @ W[:2, :1], rtol=1e-5)
     with pytest.raises(ValueError, match="lacks the column 'b'"):
         model.predict(frame[["a"]])
+    with pytest.raises(ValueError, match="lacks the columns 'a', 'b'"):
+        model.predict(frame.set_axis(["c", "d"], axis=1))
 
 
 @pytest.mark.parametrize(("units", "activation"), [(1, None), (1, "sigmoid"), (3, "softmax")])

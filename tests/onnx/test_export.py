@@ -239,8 +239,7 @@ def test_raw_columns_are_prepared_inside_the_file(path):
         "shop": np.array(["b", "a", "a"], object),
     }
     new = pd.DataFrame(columns | {"pair": list(columns["pair"]), "day": pd.to_datetime(columns["day"], unit="s")})
-    with pytest.warns(UserWarning, match="'new' in column 'colour'"):
-        expected = model.predict_labels(new), model.predict_proba(new)
+    expected = model.predict_labels(new), model.predict_proba(new)
     labels, probabilities = serve(path, **columns)
     assert labels.tolist() == expected[0].tolist()
     np.testing.assert_allclose(probabilities, expected[1], atol=1e-5)

@@ -65,6 +65,10 @@ class Source(ABC):
         """The same rows, with a `schema` that has been learned from these alone. `split` and `folds` ask for it."""
         return self
 
+    def encoded_by(self, schema: Schema) -> "Source":
+        """The same rows with the numbers that another schema gives them, if the source can tell; else itself."""
+        return self
+
     def take(self, rows: np.ndarray) -> Batch:
         """The rows with these numbers, in any order and with repeats."""
         if not rows.size:
@@ -131,6 +135,10 @@ class Subset(Source):
             return self
         fitted = self.whole.fitted_to(self.index[rows])
         return self if fitted is self.whole else Subset(fitted, self.index)
+
+    def encoded_by(self, schema: Schema) -> Source:
+        encoded = self.whole.encoded_by(schema)
+        return self if encoded is self.whole else Subset(encoded, self.index)
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:

@@ -1,98 +1,100 @@
 """The inputs of a trained model from a frame or a file: the columns that it knows, by name, and every row."""
 
 import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
+from framework._support.extras import require
 from framework.datasets.schema import Schema, missing_columns
-from framework.datasets.tables import cells, dates
-from framework.datasets.tables.categories import Coder
-from framework.datasets.tables.csv_file import CsvFile
-from framework.datasets.tables.decimal_mark import detect_notation
-from framework.datasets.tables.encoder import encode_table
-from framework.datasets.tables.json_lines import JsonLines
-from framework.datasets.tables.table import SECONDS_A_DAY, Column, Frame, Table
+from framework.datasets.tables.description import Description
+from framework.datasets.tables.formats.csv_file import CsvFile
+from framework.datasets.tables.formats.frame import Frame
+from framework.datasets.tables.formats.json_file import JsonFile
+from framework.datasets.tables.kinds import Values
+from framework.datasets.tables.reading import parser_for
+from framework.datasets.tables.table import Table
+from framework.errors import TableError
+
+if TYPE_CHECKING:
+    from framework.onnx import Builder, Value
+
+Arrays = dict[str, np.ndarray]
 
 _MADE_UP_ROWS = 16
+_OPTIONS_OF_FILES = ("encoding", "delimiter", "decimal", "header_line", "names", "dates", "sheet")
 
 
-def encoded(source: Any, schema: Schema) -> dict[str, np.ndarray]:
-    """The fields of a table, under a schema with no target."""
-    table, found = _opened(source, schema)
-    needed = set(found.values())
-    others = [name for name in table.names if name not in needed]
-    return encode_table(table, None, {"like": schema, "drop": others, "unknown": "warn"})[0]
+class TableInputs:
+    """The way from a table to some of a model's fields, in `predict` and in an ONNX file alike.
 
+    Args:
+        schema: That of the training table.
+        fields: The fields that are wanted.
+    """
 
-def first_rows(source: Any, schema: Schema, rows: int) -> dict[str, np.ndarray]:
-    """The columns as an exported file takes them: text, numbers, and dates as seconds since 1970."""
-    table, found = _opened(source, schema)
-    numeric = [own for name, own in found.items() if name not in schema["categories"]]
-    decimal = detect_notation(table, numeric, schema).decimal
-    chunk = next(table.chunks(list(found.values())))
-    return {name: _raw(chunk[own], name, schema, decimal)[:rows] for name, own in found.items()}
+    def __init__(self, schema: Schema, fields: Collection[str]) -> None:
+        self._description = Description.from_schema(schema | {"target": None}).for_fields(fields)
+        self.fields = list(self._description.columns_by_field)
+        self.columns = list(self._description.columns)
 
+    def read(self, source: Any) -> Arrays:
+        """The fields for every row of a frame or a file. A category that the training data lacked counts as none."""
+        chunks = [self._description.encode(values) for values in self._chunks(source)]
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in self.fields}
 
-def spellings(schema: Schema) -> dict[str, dict[str, int]]:
-    """For each column of categories, the code of every word that the readers take for one of them as it stands."""
-    found = {}
-    for name, categories in schema["categories"].items():
-        coder = Coder(categories, is_input=True, ignore_unknown=True, match_numbers="version" in schema)
-        whole = [word for word in map(cells.whole_number, categories) if word.removeprefix("-").isdecimal()]
-        gaps = [spelt for word in cells.MISSING for spelt in (word, word.upper(), word.title())]
-        words = [*categories, *whole, *(f"{word}.0" for word in whole), *gaps, "NaN", "true", "false"]
-        column = Column(Frame(pa.table({name: words})), name, pa.array(words), np.arange(len(words)))
-        codes = coder.encode(column, column.cells.dictionary_encode())[0]
-        found[name] = {word: int(code) for word, code in zip(words, codes, strict=True) if code >= 0}
-    return found
+    def to_onnx(self, builder: "Builder") -> dict[str, "Value"]:
+        """Declare an input for each column, and give the fields."""
+        return self._description.to_onnx(builder)
 
+    def onnx_units(self) -> dict[str, str]:
+        """What each of those inputs holds."""
+        return {name: column.onnx_unit for name, column in self._description.columns.items()}
 
-def made_up(schema: Schema) -> pa.Table:
-    """A table that fits the schema, with gaps where they are filled."""
-    rng, columns = np.random.default_rng(0), {}
-    for name in [*schema["columns"], *schema["separate"]]:
-        if name in schema["categories"]:
-            columns[name] = pa.array(rng.choice(schema["categories"][name] or [""], _MADE_UP_ROWS))
-        elif name in schema["widths"]:
-            columns[name] = pa.array(rng.integers(2, size=(_MADE_UP_ROWS, schema["widths"][name])).tolist())
+    def onnx_example(self, source: Any, rows: int) -> tuple[Arrays, Arrays]:
+        """Some rows as an ONNX file's inputs, and the fields that it must make of them. With no `source`, made up."""
+        columns = self._description.columns
+        if source is None:
+            rng = np.random.default_rng(0)
+            values = {name: column.made_up(_MADE_UP_ROWS, rng) for name, column in columns.items()}
         else:
-            values = rng.integers(2, size=_MADE_UP_ROWS) + round(schema["fill"].get(name, 0))
-            gaps = (rng.random(_MADE_UP_ROWS) < 0.2) & (name in schema["fill"]) & (name not in schema["integers"])
-            if date := schema.get("dates", {}).get(name):
-                columns[name] = pa.array((values + date["origin"]).astype("datetime64[D]"), mask=gaps)
-            else:
-                columns[name] = pa.array(values, mask=gaps)
-    return pa.table(columns)
+            values = {name: own[:rows] for name, own in next(self._chunks(source)).items()}
+        inputs = {name: column.onnx_input(values[name]) for name, column in columns.items()}
+        return inputs, self._description.encode(values)
+
+    def _chunks(self, source: Any) -> Iterator[dict[str, Values]]:
+        is_path = isinstance(source, str | os.PathLike)
+        try:
+            table = _open(source, self.columns) if is_path else Frame(source)
+            names = {name: own for name in self.columns if (own := table.find(name))}
+            if missing := [name for name in self.columns if name not in names]:
+                raise missing_columns(table.label, missing, table.names)
+            parser = parser_for(table, self._description, names)
+            parser.takes_unknown = True
+            for values, _ in parser.chunks():
+                yield values
+        except TableError as error:
+            # `predict` has none of a reader's options.
+            advice = ""
+            if helpful := [option for option in error.remedies if option in _OPTIONS_OF_FILES]:
+                advice = f" Or predict from a Dataset that is read like the model, with the option `{helpful[0]}`."
+            raise TableError(error.problem + advice) from None
 
 
-def _opened(source: Any, schema: Schema) -> tuple[Table, dict[str, str]]:
-    """The table, and its own name for each of the schema's columns."""
-    names = [*schema["columns"], *schema["separate"]]
-    table = _file(source, names) if isinstance(source, str | os.PathLike) else Frame(source)
-    if missing := [name for name in names if table.find(name) is None]:
-        raise missing_columns(table.label, missing, table.names)
-    return table, {name: table.require(name, "like") for name in names}
-
-
-def _file(path: str | os.PathLike[str], names: list[str]) -> Table:
+def _open(path: str | os.PathLike[str], expected: list[str]) -> Table:
+    """A file by the ending of its name, which may be followed by that of its compression."""
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
     if suffixes & {".parquet", ".pq"} or Path(path).expanduser().is_dir():
-        from framework.datasets.tables.parquet import Parquet  # It takes a while to import.
+        from framework.datasets.tables.formats.parquet import Parquet  # It takes a while to import.
 
         return Parquet(path)
-    if suffixes & {".jsonl", ".ndjson"}:
-        return JsonLines(path, None)
-    return CsvFile(path, names, None, None, None, None, None)
+    if suffixes & {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}:
+        require("python_calamine", "Reading Excel files", "python-calamine")
+        from framework.datasets.tables.formats.excel import Worksheet
 
-
-def _raw(column: Column, name: str, schema: Schema, decimal: str) -> np.ndarray:
-    if name in schema["categories"]:
-        return np.array([cells.canonical(word) for word in cells.as_text(column.cells).to_pylist()], object)
-    if date := schema.get("dates", {}).get(name):
-        return dates.as_days(column, date["format"]).values * SECONDS_A_DAY
-    if name in schema["widths"]:
-        return cells.as_numbers(column.cells.flatten(), decimal).values.reshape(-1, schema["widths"][name])
-    return cells.as_numbers(column.cells, decimal).values
+        return Worksheet(path, expected)
+    if suffixes & {".json", ".jsonl", ".ndjson"}:
+        return JsonFile(path)
+    return CsvFile(path, expected)

@@ -10,6 +10,10 @@ from framework.datasets.schema import Like, schema_of
 
 Target = str | Sequence[str] | None
 
+_CHOICES = {"unknown": ("error", "ignore"), "totals": ("error", "keep"), "dtype": ("float32", "float64")}
+# A table that is read with like= gets these from the schema.
+SETTLED_BY_LIKE = ("categorical", "separate", "dtype", "max_categories")
+
 
 class TableOptions(TypedDict, total=False):
     """`Dataset.from_csv` describes each."""
@@ -21,8 +25,9 @@ class TableOptions(TypedDict, total=False):
     dates: Mapping[str, str]
     skip: Sequence[int]
     missing: float | Literal["mean", "flag", "drop"] | None
-    unknown: Literal["error", "ignore", "warn"]
+    unknown: Literal["error", "ignore"]
     max_categories: int
+    totals: Literal["error", "keep"]
     dtype: Literal["float32", "float64"]
     mem_size: float | None
 
@@ -33,14 +38,15 @@ def check_options(options: TableOptions) -> None:
         raise TypeError(f"There is no option {strange[0]!r}. Tables take: {', '.join(known)}.")
     missing = options.get("missing")
     if missing not in (None, "mean", "flag", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
-        raise ValueError(f"missing is a number, 'mean' or 'drop', or 'flag', not {missing!r}.")
+        raise ValueError(f"missing is a number, 'mean', 'flag' or 'drop', not {missing!r}.")
     count(options.get("max_categories", 1), "max_categories")
-    dates, skip = options.get("dates", {}), options.get("skip", ())
+    dates = options.get("dates", {})
+    skip = options.get("skip", ())
     if not (isinstance(dates, Mapping) and all(isinstance(form, str) and "%" in form for form in dates.values())):
         raise ValueError(f"dates gives columns their formats, as in {{'day': '%d/%m/%Y'}}, not {dates!r}.")
     if not (isinstance(skip, Collection) and all(isinstance(place, Integral) and place >= 0 for place in skip)):
         raise ValueError(f"skip is a list of line or row numbers, as errors give them, not {skip!r}.")
-    for name, choices in (("unknown", ("error", "ignore", "warn")), ("dtype", ("float32", "float64"))):
+    for name, choices in _CHOICES.items():
         if options.get(name, choices[0]) not in choices:
             raise ValueError(f"{name} is {' or '.join(map(repr, choices))}, not {options.get(name)!r}.")
 

@@ -1,16 +1,24 @@
 """The readers of tables, which `Dataset` inherits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.datasets.schema import Like
-from framework.datasets.tables.options import TableOptions, Target, expected_names
+from framework.datasets.schema import Like, Schema
+from framework.datasets.tables.options import SETTLED_BY_LIKE, TableOptions, Target, check_options, expected_names
+from framework.errors import TableError
 
 if TYPE_CHECKING:
+    from framework.datasets.tables.inputs import TableInputs
     from framework.datasets.tables.table import Table
+
+Decimal = Literal[".", ","] | None
 
 
 class TableReaders(ABC):
@@ -26,7 +34,7 @@ class TableReaders(ABC):
         target: Target = None,
         *,
         delimiter: str | None = None,
-        decimal: Literal[".", ","] | None = None,
+        decimal: Decimal = None,
         encoding: str | None = None,
         header_line: int | None = None,
         names: Sequence[str] | None = None,
@@ -42,7 +50,7 @@ class TableReaders(ABC):
             target: A column's name in any letter case, or a list of numeric columns.
             delimiter: The character that separates cells. " " stands for any run of spaces and tabs.
             decimal: The decimal mark.
-            encoding: The text encoding. Without it, a file that is not Unicode is read as cp1252, with a warning.
+            encoding: The text encoding. Most files that are not Unicode need it, such as "cp1252".
             header_line: The header's line, counted from 1.
             names: The columns' names, for a file with no header; with `header_line`, in place of the header's.
             options: Any of these.
@@ -55,10 +63,11 @@ class TableReaders(ABC):
                 skip: The lines to leave out, counted from 1; for a frame or Parquet, the rows, counted from 0.
                 missing: What a missing input becomes: a number or its column's "mean". "drop" leaves out its row.
                     "flag" is "mean", with a further column at the end of "x" that is 1 where a number was missing.
-                unknown: With "ignore" or "warn", a category that `like` never saw gets all zeros in "x".
+                unknown: With "ignore", a category that `like` never saw gets all zeros in "x".
                 max_categories: Take any text among the inputs for categories, and keep only so many of a column's.
+                totals: With "keep", a row that holds the sums of other rows is an example, and no error.
                 dtype: The dtype of the floats, "float32" or "float64".
-                mem_size: As for `Dataset`. A larger table is encoded into a temporary file.
+                mem_size: As for `Dataset`. A larger table is kept in a temporary file.
 
         Returns:
             A dataset with the `target` column in "y" and the others in "x".
@@ -72,22 +81,73 @@ class TableReaders(ABC):
         ([[180.5], [70.25]], ['apple', 'lime'])
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables import csv_file
+        from framework.datasets.tables.formats.csv_file import CsvFile
 
-        expected = expected_names(target, options)
-        table = csv_file.CsvFile(path, expected, delimiter, decimal, encoding, header_line, names)
-        return cls._from_table(table, target, options)
+        layout = {"delimiter": delimiter, "encoding": encoding, "header_line": header_line, "names": names}
+        return cls._from_table(
+            partial(CsvFile, path, expected_names(target, options)), layout, target, decimal, options
+        )
+
+    @classmethod
+    def from_excel(
+        cls,
+        path: PathLike,
+        target: Target = None,
+        *,
+        sheet: str | int | None = None,
+        decimal: Decimal = None,
+        header_line: int | None = None,
+        names: Sequence[str] | None = None,
+        **options: Unpack[TableOptions],
+    ) -> Self:
+        """Read a table from a worksheet. A formula counts by the value that was saved with it.
+
+        Args:
+            path: An .xlsx file; or .xlsm, .xlsb, .xls or .ods.
+            target: A column's name in any letter case, or a list of numeric columns.
+            sheet: Its name, or its position from 0. By default, the only one that has the target.
+            decimal: The decimal mark of numbers that were typed as text.
+            header_line: The header's row, counted from 1.
+            names: As for `from_csv`.
+            options: As for `from_csv`.
+
+        Returns:
+            A dataset with the `target` column in "y" and the others in "x".
+
+        >>> import pathlib, tempfile
+        >>> import pandas as pd
+        >>> from framework import Dataset
+        >>> folder = pathlib.Path(tempfile.mkdtemp())
+        >>> pd.DataFrame({"weight": [180.5, 70], "fruit": ["apple", "lime"]}).to_excel(folder / "fruit.xlsx")
+        >>> Dataset.from_excel(folder / "fruit.xlsx", target="fruit")["x"].tolist()
+        [[180.5], [70.0]]
+        """
+        require("pyarrow", "Reading tables")
+        require("python_calamine", "Reading Excel files", "python-calamine")
+        from framework.datasets.tables.formats.excel import Worksheet
+
+        layout = {"sheet": sheet, "header_line": header_line, "names": names}
+        return cls._from_table(
+            partial(Worksheet, path, expected_names(target, options)), layout, target, decimal, options
+        )
 
     @classmethod
     def from_jsonl(
-        cls, path: PathLike, target: Target = None, *, encoding: str | None = None, **options: Unpack[TableOptions]
+        cls,
+        path: PathLike,
+        target: Target = None,
+        *,
+        encoding: str | None = None,
+        decimal: Decimal = None,
+        **options: Unpack[TableOptions],
     ) -> Self:
-        r"""Read a table from a file with a JSON object on each line. A key that a line lacks is a missing cell.
+        r"""Read a table from a file with a JSON object on each line, or one array of them. An absent key is a gap.
 
         Args:
             path: The file, plain or compressed by gzip, bzip2 or xz.
             target: A column's name in any letter case, or a list of numeric columns.
             encoding: As for `from_csv`.
+            decimal: The decimal mark of numbers that are written as text.
             options: As for `from_csv`.
 
         Returns:
@@ -101,17 +161,20 @@ class TableReaders(ABC):
         Dataset(1 rows; x: float32 (2,), y: int64 ())
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables import json_lines
+        from framework.datasets.tables.formats.json_file import JsonFile
 
-        return cls._from_table(json_lines.JsonLines(path, encoding), target, options)
+        return cls._from_table(partial(JsonFile, path), {"encoding": encoding}, target, decimal, options)
 
     @classmethod
-    def from_parquet(cls, path: PathLike, target: Target = None, **options: Unpack[TableOptions]) -> Self:
+    def from_parquet(
+        cls, path: PathLike, target: Target = None, *, decimal: Decimal = None, **options: Unpack[TableOptions]
+    ) -> Self:
         """Read a table from Parquet. A column of equally long lists gives that many numbers.
 
         Args:
             path: A file, or a folder of them. A subfolder such as `site=east` gives its rows that column.
             target: A column's name in any letter case, or a list of numeric columns.
+            decimal: The decimal mark of numbers that are stored as text.
             options: As for `from_csv`.
 
         Returns:
@@ -126,17 +189,27 @@ class TableReaders(ABC):
         Dataset(2 rows; x: float32 (2,), y: int64 ())
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables import parquet
+        from framework.datasets.tables.formats.parquet import Parquet
 
-        return cls._from_table(parquet.Parquet(path), target, options)
+        return cls._from_table(partial(Parquet, path), {}, target, decimal, options)
 
     @classmethod
-    def from_frame(cls, frame: object, target: Target = None, **options: Unpack[TableOptions]) -> Self:
+    def from_frame(
+        cls,
+        frame: object,
+        target: Target = None,
+        *,
+        weights: ArrayLike | None = None,
+        decimal: Decimal = None,
+        **options: Unpack[TableOptions],
+    ) -> Self:
         """Read a table that is in memory.
 
         Args:
-            frame: A pandas DataFrame, whose index is not used, or any table with Arrow's stream interface.
+            frame: A frame of pandas, whose index is not used, Polars or Arrow; or a dict of columns.
             target: A column's name in any letter case, or a list of numeric columns.
+            weights: How many times each row counts, also for the means and categories. They become a field.
+            decimal: The decimal mark of numbers that are held as text.
             options: As for `from_csv`.
 
         Returns:
@@ -149,13 +222,48 @@ class TableReaders(ABC):
         [[0.0, 1.0], [1.0, 0.0]]
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables import table
+        from framework.datasets.tables.formats.frame import Frame
 
-        return cls._from_table(table.Frame(frame), target, options)
+        table = Frame(frame)
+        checked = None if weights is None else _checked_weights(weights, table.size)
+        return cls._from_table(lambda: table, {}, target, decimal, options, checked)
 
     @classmethod
-    def _from_table(cls, table: "Table", target: Target, options: TableOptions) -> Self:
-        from framework.datasets.tables import encoder
+    def _from_table(
+        cls,
+        open_table: Callable[..., "Table"],
+        layout: dict[str, Any],
+        target: Target,
+        decimal: Decimal,
+        options: TableOptions,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        """`layout` has the options that only this format has, for `open_table`."""
+        from framework.datasets.tables.reading import read_table
 
-        fields, schema = encoder.encode_table(table, target, options)
-        return cls(fields, mem_size=options.get("mem_size"), like=schema)
+        check_options(options)
+        available = {*layout, "decimal", *TableOptions.__annotations__}
+        if options.get("like") is not None:
+            available -= set(SETTLED_BY_LIKE)
+        try:
+            source = read_table(open_table(**layout), target, options, decimal, weights)
+        except TableError as error:
+            raise error.advising(available) from None
+        return cls(source, mem_size=options.get("mem_size"))
+
+
+def table_inputs(schema: Schema, fields: Collection[str]) -> "TableInputs":
+    """What reads these fields of a model from frames and files, by its schema."""
+    require("pyarrow", "Reading tables")
+    from framework.datasets.tables.inputs import TableInputs
+
+    return TableInputs(schema, fields)
+
+
+def _checked_weights(weights: ArrayLike, rows: int) -> np.ndarray:
+    array = np.array(weights, "float64")
+    if array.shape != (rows,):
+        raise ValueError(f"weights needs one number for each of the {rows} rows, but has the shape {array.shape}.")
+    if (is_bad := ~np.isfinite(array) | (array < 0)).any():
+        raise ValueError(f"weights holds {array[is_bad][0]} in row {is_bad.argmax()}. A weight is a number from 0 up.")
+    return array

@@ -1,302 +1,220 @@
-"""One pass over a table that learns its schema: which columns are numbers, and the categories of the others."""
+"""One pass over a training table that chooses the kind of each column."""
 
-import math
-from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
+from framework.datasets.tables.kinds import Category, Column, Date, Duration, Integer, Number, Role, Rules
+from framework.datasets.tables.notation import Notation
+from framework.datasets.tables.table import folded
+from framework.datasets.tables.tally import MOST_WORDS, Example, Tally
+from framework.datasets.tables.values.arrays import GAP_WORDS
+from framework.datasets.tables.values.numbers import is_currency
+from framework.datasets.tables.values.spellings import ZEROS, key
+from framework.errors import TableError
 
-from framework.datasets.schema import Schema, in_order
-from framework.datasets.tables import cells, dates
-from framework.datasets.tables.options import listed
-from framework.datasets.tables.table import Column, Table, folded
-from framework.datasets.tables.totals import Totals
-
-_MOST_CATEGORIES = 1000  # Unless the caller names the column as categorical.
-_FEW_CATEGORIES = 20  # So many are accepted however short the table is.
-_EXACT_IN_FLOAT32 = 2**24
-_TOLERABLE_MERGING = 0.1  # The share of a column's distinct values that rounding may merge unannounced.
-_STARTS_AS_NUMBER = r"^[-+(<>=~\x{2212}'\" ]*(\p{Sc}|[A-Z]{3} )?[-+ ]*[.,]?\d"
+_FEW = 20  # So many distinct values may be categories, whatever they look like and however short the table is.
+_VERY_FEW = 3
+_MOSTLY = 0.9  # A column with this share of dates is one of dates, and its other cells are mistakes.
+_SMALL_TABLE = 1 << 20  # In cells.
 
 
-@dataclass
-class _Tally:
-    """What has been seen of one column."""
-
-    name: str
-    declared: bool  # As categorical.
-    date_format: str | None = None
-    is_pooled: bool = False  # Whether only its commonest categories are to be kept, so that all must be counted.
-    is_text: bool = False
-    earliest: float = math.inf
-    numbers: int = 0
-    total: float = 0.0
-    integers: bool = True
-    width: int | None = None
-    words: int = 0
-    all_start_as_numbers: bool = True
-    has_gaps: bool = False
-    first_number: tuple[str, int] | None = None  # With its line or row.
-    categories: dict[str, int] = field(default_factory=dict)  # Each with the line or row where it first came.
-    counts: Counter[str] = field(default_factory=Counter)  # Of the categories.
-    merged: dict[str, str] = field(default_factory=dict)  # For each dtype that would merge some values, which.
-
-    def add(self, column: Column, decimal: str, is_label: bool, totals: Totals) -> None:
-        values = column.cells
-        self.is_text |= cells.is_text(values)
-        if self.declared:
-            text = cells.as_text(values)
-            empty = cells.matches(text, "^$")
-            self._add_words(column, ~empty)
-            self.has_gaps |= bool(empty.any())
-            totals.add_words(column, text.dictionary_encode())
-        elif self.date_format or dates.has_date_type(values):
-            self._add_dates(column)
-        elif cells.is_list(values) and cells.is_numeric(values.type.value_type):
-            self.width = self.width or next((len(row) for row in values if row.is_valid), None)
-            numbers = cells.as_numbers(values.flatten(), decimal)
-            self.integers &= numbers.integers
-            self._find_merged(numbers.values[~numbers.missing])
-        elif cells.is_text(values) or cells.is_numeric(values.type):
-            self._add_cells(column, decimal, is_label, totals)
-        else:
-            raise ValueError(
-                f"{column.table.label}: column {self.name!r} holds {values.type!s:.100}, which is not numbers, "
-                f"text, dates or flat lists of numbers. Convert it, or pass drop=[{self.name!r}]."
-            )
-
-    def _add_cells(self, column: Column, decimal: str, is_label: bool, totals: Totals) -> None:
-        values = column.cells
-        read = cells.as_numbers(values, decimal)
-        words = read.invalid & cells.is_text(values)
-        if is_label and cells.is_text(values):
-            words |= cells.matches(cells.as_text(values), "(?i)^(true|false)$")
-        good = np.isfinite(read.values) & ~words
-        if words.any():
-            text = cells.as_text(values)
-            is_first = not (self.words or self.numbers or good.any())
-            if is_first and dates.look_like_dates(text.filter(words)):
-                self._add_dates(column)
-                return
-            self._add_words(column, words)
-            totals.add_words(column, text.dictionary_encode())
-        self.has_gaps |= bool(read.missing.any())
-        if not good.any():
-            self.integers &= read.integers
-            return
-        if not self.first_number:
-            self.first_number = (str(values[good.argmax()].as_py()), column.places[good.argmax()])
-        numbers = read.values[good]
-        self.numbers += len(numbers)
-        self.total += numbers.sum()
-        self.integers &= read.integers
-        totals.add_numbers(column, read.values)
-        if read.integers and abs(numbers).max() >= cells.EXACT_IN_FLOAT64:
-            self.integers &= cells.as_integers(values.filter(good), decimal) is not None
-            self.merged = dict.fromkeys(["float32", "float64"], "integers of 16 digits or more")
-        self._find_merged(numbers)
-
-    def _add_dates(self, column: Column) -> None:
-        self.date_format, self.integers = self.date_format or dates.ISO, False
-        read = dates.as_days(column, self.date_format)
-        self.has_gaps |= bool(read.missing.any())
-        if (days := read.values[~read.missing]).size:
-            self.numbers += len(days)
-            self.total += days.sum()
-            self.earliest = min(self.earliest, days.min())
-            self._find_merged(days - math.floor(self.earliest))
-
-    def _find_merged(self, numbers: np.ndarray) -> None:
-        """Any long column has a few values that float32 merges. It matters for whole numbers, or if many are."""
-        if self.merged:
-            return
-        distinct = np.unique(numbers)
-        with np.errstate(over="ignore"):
-            rounded = distinct.astype("float32")
-        merges = np.flatnonzero((rounded[1:] == rounded[:-1]) & np.isfinite(rounded[1:]))
-        if not merges.size:
-            return
-        lower, upper = distinct[merges], distinct[merges + 1]
-        are_whole = abs(upper).max() >= _EXACT_IN_FLOAT32 and (distinct == np.round(distinct)).all()
-        is_real = ~np.isclose(lower, upper, rtol=1e-13, atol=1e-30)  # Unlike 0.3 and 0.1 + 0.2.
-        if are_whole or is_real.sum() > _TOLERABLE_MERGING * len(distinct):
-            example = is_real.argmax()
-            self.merged["float32"] = "times" if self.date_format else f"{lower[example]} and {upper[example]}"
-
-    def _add_words(self, column: Column, chosen: np.ndarray) -> None:
-        text, places = cells.as_text(column.cells).filter(chosen), column.places[chosen]
-        self.words += len(text)
-        self.all_start_as_numbers &= bool(cells.matches(text, _STARTS_AS_NUMBER).all())
-        if self.declared or self.is_pooled or len(self.categories) <= _MOST_CATEGORIES:
-            coded = text.dictionary_encode()
-            _, firsts, counts = np.unique(coded.indices.to_numpy(), return_index=True, return_counts=True)
-            words = map(cells.canonical, coded.dictionary.to_pylist())
-            for word, place, count in zip(words, places[firsts], counts, strict=True):
-                self.categories.setdefault(word, place)
-                self.counts[word] += count
-
-    def commonest(self, most: int) -> list[str]:
-        """All the categories if there are no more than `most`; else the commonest of those that come again."""
-        if len(self.counts) <= most:
-            return list(self.counts)
-        repeated = [word for word, count in self.counts.items() if count > 1]
-        return sorted(repeated, key=lambda word: (-self.counts[word], word))[:most]
-
-    def check_is_categorical(self, table: Table, is_target: bool) -> None:
-        """Text is taken for categories only where it can hardly be anything else."""
-        remedy, most = f"pass categorical=[{self.name!r}]", _MOST_CATEGORIES
-        if not is_target:
-            remedy += f" or drop=[{self.name!r}]"
-            most = min(max(self.words // 2, _FEW_CATEGORIES), most)
-        if self.first_number and self.numbers < self.words:
-            number, place = self.first_number
-            problem = f"{number!r} is a number, but most of the column is text. Mend the cell, or {remedy}."
-            raise table.error(place, self.name, problem)
-        word, place = next(iter(self.categories.items()))
-        if self.first_number or self.all_start_as_numbers:
-            mark = " If the decimal mark was misread, pass decimal=." if table.delimiter else ""
-            if not self.first_number:
-                mark += f" For dates, give their format, as in dates={{{self.name!r}: '%d/%m/%Y'}}."
-            raise table.error(place, self.name, f"{word!r} is not a number. Make it one, or {remedy}.{mark}")
-        if (count := len(self.categories)) > most:
-            problem = f"{word!r} is one of {count} or more values, like names or ids. To go on, {remedy}."
-            raise table.error(place, self.name, problem)
-        spellings: dict[str, str] = {}
-        for word, place in self.categories.items():
-            if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:
-                problem = f"{word!r} and {other!r} look like one value. Spell them alike, or {remedy}."
-                raise table.error(place, self.name, problem)
+class Survey(NamedTuple):
+    columns: dict[str, Column]  # Not fitted yet.
+    precise: set[str]  # Those whose values must stay in float64, since some part of the rows may need an origin.
 
 
 def survey(
-    table: Table,
-    plan: Schema,
+    notation: Notation,
+    roles: Mapping[str, Role],
+    label: str | None,
     categorical: Collection[str],
     date_formats: Mapping[str, str],
-    missing: float | str | None,
-    decimal: str,
-    max_categories: int | None,
-) -> Schema:
-    """Complete `plan`, which gives each column its role, with what the cells show."""
-    targets, inputs = set(listed(plan["target"])), set(plan["columns"])
-    pooled = inputs if max_categories else set()
-    tallies, totals = _count(table, plan, categorical, pooled, date_formats, decimal)
-    if (place := totals.certain()) is not None:
-        table.skipped = [*table.skipped, place]
-        notice = f"{table.unit} {place} is a row of totals, and was left out. Pass skip={table.skipped} to confirm it."
-        table.note("totals", notice)
-        tallies, totals = _count(table, plan, categorical, pooled, date_formats, decimal)
-    if mixed := {name: tally for name, tally in tallies.items() if name in pooled and tally.words and tally.numbers}:
-        tallies, totals = _count(table, plan, {*categorical, *mixed}, pooled, date_formats, decimal)
-    totals.note_doubts()
-    schema: Schema = plan | {"categories": {}, "widths": {}, "integers": [], "fill": {}, "dates": {}}
-    if missing not in (None, "drop"):
-        schema["missing"] = missing if isinstance(missing, str) else float(missing or 0)
-    if missing == "flag":
-        schema["flagged"] = []
-    for name, tally in tallies.items():
-        filled = missing not in (None, "drop") and name not in targets
-        origin = math.floor(tally.earliest) if tally.date_format and tally.numbers else 0
-        if tally.date_format:
-            schema["dates"][name] = {"format": tally.date_format, "origin": origin}
-        is_empty_text = tally.is_text and not (tally.words or tally.numbers or tally.date_format)
-        if max_categories and name in pooled and (tally.words or is_empty_text):
-            kept = tally.commonest(max_categories)
-            schema["categories"][name] = in_order([*kept, *([""] if filled and tally.has_gaps else [])])
-            if len(kept) < len(tally.counts):
-                schema.setdefault("pooled", []).append(name)
-            if name not in categorical:
-                _note_doubtful_categories(table, mixed.get(name, tally), len(tally.counts), kept)
-        elif tally.words:
-            if not tally.declared:
-                tally.check_is_categorical(table, name in targets)
-            _note_twins(table, tally)
-            if name == plan["target"]:
-                schema["classes"] = in_order(tally.categories)
-            elif name in targets:
-                raise ValueError(f"{table.label}: several targets must all be numbers, but {name!r} holds categories.")
-            else:
-                gap = [""] if filled and tally.has_gaps else []
-                schema["categories"][name] = in_order([*tally.categories, *gap])
-        elif tally.width:
-            schema["widths"][name] = tally.width
-        elif filled and not isinstance(missing, str):
-            schema["fill"][name] = float(missing or 0)
-        elif filled and tally.numbers:
-            schema["fill"][name] = float(tally.total / tally.numbers - origin)
-        elif filled and missing == "flag":
-            schema["fill"][name] = 0.0
-        if missing == "flag" and tally.has_gaps and name in inputs and name in schema["fill"]:
-            schema["flagged"].append(name)
-        fill = float(schema["fill"].get(name, 0))
-        whole = (fill.is_integer() and abs(fill) < cells.EXACT_IN_FLOAT64) or not tally.has_gaps
-        if not tally.words and tally.integers and whole and name not in inputs:
-            schema["integers"].append(name)
-    exact = set(schema["integers"])
-    if not targets <= exact:
-        exact -= targets  # Several targets share one dtype.
-    for name, tally in tallies.items():
-        if name not in exact:
-            _note_merged(table, tally, plan["dtype"])
-    _note_header(table, tallies)
-    return schema
+    rules: Rules,
+) -> Survey:
+    """Choose the kinds.
 
-
-def _count(
-    table: Table,
-    plan: Schema,
-    categorical: Collection[str],
-    pooled: Collection[str],
-    date_formats: Mapping[str, str],
-    decimal: str,
-) -> tuple[dict[str, _Tally], Totals]:
-    names = [*plan["columns"], *plan["separate"], *listed(plan["target"])]
-    tallies = {name: _Tally(name, name in categorical, date_formats.get(name), name in pooled) for name in names}
-    totals = Totals(table)
-    for chunk in table.chunks(names):
-        for name, tally in tallies.items():
-            if len(chunk[name].cells):
-                tally.add(chunk[name], decimal, name == plan["target"], totals)
-    return tallies, totals
-
-
-def _note_doubtful_categories(table: Table, tally: _Tally, count: int, kept: list[str]) -> None:
-    """Of text that `max_categories` has made categories of, but that is likely to be something else."""
-    if not tally.words:
-        return
-    word, place = next(iter(tally.categories.items()))
-    if (tally.numbers > tally.words or tally.all_start_as_numbers) and count > _FEW_CATEGORIES:
-        problem = f"is read as {count} categories, because {word!r} in {table.unit} {place} is no number or plain date"
-    elif not kept:
-        problem = "adds nothing, because none of its values comes twice"
-    else:
-        return
-    remedy = f"Convert it, leave it out, or pass categorical=[{tally.name!r}]"
-    table.note(f"categories {tally.name}", f"column {tally.name!r} {problem}. {remedy}.")
-
-
-def _note_merged(table: Table, tally: _Tally, dtype: str) -> None:
-    if merged := tally.merged.get(dtype):
-        name, wider = tally.name, "" if "float64" in tally.merged else "dtype='float64' for a float64 model, "
-        table.note(
-            f"merged {name}",
-            f"{dtype} cannot tell {merged} apart in column {name!r}. Subtract a large offset first, or pass "
-            f"{wider}drop=[{name!r}], or for ids separate=[{name!r}] or categorical=[{name!r}].",
+    Args:
+        notation: With the table.
+        roles: The columns to read.
+        label: The target if there is just one, which alone may hold classes.
+        categorical: The columns that the caller or the table says are categories.
+        date_formats: The columns that the caller says are dates.
+        rules: The reader's other options.
+    """
+    table = notation.table
+    tallies = {name: Tally(is_label=name == label, is_declared=name in categorical) for name in roles}
+    rows = 0
+    for chunk in table.chunks(list(roles)):
+        for name, cells in chunk.items():
+            tallies[name].add(cells, notation.decimal)
+        rows += len(cells.places)
+    if not rows:
+        raise TableError(f"The dataset is empty: {table.label} has no rows.")
+    # A frame that was read from joined files has their second header as a row.
+    place, *others = {tally.spellings.get(name) for name, tally in tallies.items()}
+    has_words = any(name in tally.distinct_words or tally.is_declared for name, tally in tallies.items())
+    if len(tallies) > 1 and place is not None and not others and has_words:
+        raise TableError(
+            f"{table.label}: {table.unit} {place} repeats the header. Take it out.", skip=table.skipping(place)
         )
 
+    columns = {}
+    for name, role in roles.items():
+        choice = _Choice(notation, name, role, tallies[name], rules)
+        columns[name] = choice.dates(date_formats[name]) if name in date_formats else choice.column()
+        if role == "target" and name != label and isinstance(columns[name], Category):
+            raise TableError(f"{table.label}: several targets must all be numbers, but {name!r} holds categories.")
+    targets = [name for name, role in roles.items() if role == "target"]
+    if not all(isinstance(columns[name], Integer) for name in targets):  # They share one dtype.
+        for name in targets:
+            if isinstance(columns[name], Integer):
+                columns[name] = Number(name=name, role="target", length=tallies[name].length, dtype=rules.dtype)
+    is_small = rows * len(roles) <= _SMALL_TABLE
+    precise = {name for name in roles if is_small or tallies[name].needs_origin or isinstance(columns[name], Duration)}
+    return Survey(columns, precise)
 
-def _note_header(table: Table, tallies: dict[str, _Tally]) -> None:
-    """A frame that was read from joined files has their second header as a row."""
-    place, *others = {tally.categories.get(name) for name, tally in tallies.items()}
-    if len(tallies) > 1 and place is not None and not others:
-        table.note("header", f"{table.unit} {place} repeats the header. To leave it out, pass skip=[{place}].")
 
+class _Choice:
+    """The choice of one column's kind. Text is taken for categories only where it can hardly be anything else."""
 
-def _note_twins(table: Table, tally: _Tally) -> None:
-    for word in tally.categories:
-        if (code := cells.whole_number(word)) != word and code in tally.categories:
-            notice = (
-                f"{code!r} and {word!r} are two categories of column {tally.name!r}. If they are one, spell them alike."
-            )
-            table.note(f"twins {tally.name}", notice)
+    def __init__(self, notation: Notation, name: str, role: Role, tally: Tally, rules: Rules) -> None:
+        self.notation = notation
+        self.name = name
+        self.role = role
+        self.tally = tally
+        self.rules = rules
+        self.takes_any_text = role == "input" and rules.max_categories is not None
+
+    def column(self) -> Column:
+        tally = self.tally
+        filled = tally.numbers + tally.dates + tally.durations + tally.words
+        if tally.is_declared or (self.takes_any_text and not filled):
+            return self._categories()
+        if self._holds_times(tally.dates, filled):
+            return self.dates(None)
+        if self._holds_times(tally.durations, filled):
+            return Duration(name=self.name, role=self.role, dtype=self.rules.dtype)
+        if tally.numbers == filled and self._is_plainly_numeric():
+            return self._numbers()
+        if self.takes_any_text:
+            self._refuse_stray_words(filled - tally.numbers)
+        else:
+            self._refuse_all_but_categories(filled - tally.numbers)
+        self._refuse_doubtful_gaps()
+        return self._categories()
+
+    def _holds_times(self, times: int, filled: int) -> bool:
+        """Whether so many dates or durations make the other cells mistakes, which are then refused."""
+        if times > _MOSTLY * filled:
+            return True
+        # Of seasons such as 2011-12 and 2012-13, some look like months.
+        if self.tally.all_start_as_numbers:
+            return False
+        return 2 * times > filled or (
+            times > _FEW and len(self.tally.plain_words) <= _VERY_FEW and not self.tally.numbers
+        )
+
+    def dates(self, form: str | None) -> Date:
+        order = self.notation.date_order(self.name) if self.tally.has_either_order and not form else None
+        return Date(name=self.name, role=self.role, dtype=self.rules.dtype, format=form, order=order)
+
+    def _categories(self) -> Category:
+        return Category(name=self.name, role=self.role, is_declared=self.tally.is_declared)
+
+    def _numbers(self) -> Number:
+        tally = self.tally
+        unit = next(filter(None, tally.units), "")
+        missing = self.rules.missing
+        has_whole_fill = not (self.rules.fills and tally.has_gaps) or self.role == "target"
+        has_whole_fill |= not isinstance(missing, str) and float(missing or 0).is_integer()
+        common = {"name": self.name, "role": self.role, "length": tally.length, "unit": unit, "dtype": self.rules.dtype}
+        if self.role != "input" and tally.are_integers and has_whole_fill:
+            return Integer(**common, is_long=tally.has_long_integers)  # type: ignore[arg-type]
+        may_be_codes = self.takes_any_text and self.rules.fills and self._has_few_codes()
+        return Number(**common, takes_words=may_be_codes)  # type: ignore[arg-type]
+
+    def _has_few_codes(self) -> bool:
+        return 0 < len(self.tally.spellings) <= _FEW and not self.tally.has_fractions
+
+    def _is_plainly_numeric(self) -> bool:
+        """For a column of nothing but numbers."""
+        units = [unit for unit in self.tally.units if unit]
+        if len(units) > 1 or self._padded_twins():
+            return False
+        if not units or is_currency(units[0]):
+            return True
+        if "" in self.tally.units:
+            return False
+        # "36 months" and "60 months" serve as well as categories, and a later "1 year" is then no error.
+        return units == ["%"] or (self.role == "input" and not (self.takes_any_text and self._has_few_codes()))
+
+    def _padded_twins(self) -> tuple[str, str] | None:
+        """Two spellings such as 01 and 1. They are codes, which would become one as numbers."""
+        spellings: dict[str, str] = {}
+        for word in filter(str.isdecimal, self.tally.spellings):
+            if (other := spellings.setdefault(key(word, [ZEROS]), word)) != word:
+                return word, other
+        return None
+
+    def _refuse_stray_words(self, words: int) -> None:
+        """Measurements with a few words among them do not become categories. A mixture of codes does."""
+        tally = self.tally
+        if not tally.numbers or self._has_few_codes():
+            return
+        if not words:
+            if 1 < len(tally.units) <= _VERY_FEW:
+                raise self._mixed_units()
+            return
+        has_many_numbers = len(tally.spellings) - len(tally.distinct_words) > _FEW
+        if (has_many_numbers and len(tally.distinct_words) <= _FEW) or (tally.has_fractions and tally.numbers > words):
+            raise self._not_a_number()
+
+    def _refuse_all_but_categories(self, words: int) -> None:
+        tally = self.tally
+        if not words and (twins := self._padded_twins()):
+            problem = f"and {twins[1]!r} are one number, but may be two codes. Spell the numbers alike."
+            raise self._error(Example(twins[0], tally.spellings[twins[0]]), problem)
+        if not words:
+            raise self._mixed_units()
+        bare_number = tally.units.get("")
+        if bare_number and tally.numbers < words:
+            raise self._error(bare_number, "is a number, but most of the column is text. Mend the cell.")
+        if bare_number or tally.numbers > words or tally.all_start_as_numbers:
+            raise self._not_a_number()
+        most = MOST_WORDS if self.role == "target" else min(max(words // 2, _FEW), MOST_WORDS)
+        if len(tally.distinct_words) > most:
+            problem = f"is one of {len(tally.distinct_words)} or more values, like names or ids. Leave the column out."
+            raise self._error(tally.first_word, problem)
+        spellings: dict[str, str] = {}
+        for word, place in tally.distinct_words.items():
+            if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:
+                raise self._error(Example(word, place), f"and {other!r} look like one value. Spell them alike.")
+
+    def _refuse_doubtful_gaps(self) -> None:
+        """Before rows are dropped for it: NA among DE and FR is Namibia, and so it may be where gaps are empty."""
+        spellings = self.tally.spellings
+        gap_words = [word for word in spellings if word.lower() in GAP_WORDS]
+        has_codes = any(len(word) == 2 and word.isalpha() and word.isupper() for word in self.tally.distinct_words)
+        if self.rules.missing == "drop" and "NA" in gap_words and (has_codes or "" in gap_words):
+            problem = "could be a gap or a category. If it is a gap, leave such cells empty."
+            raise self._error(Example("NA", spellings["NA"]), problem)
+
+    def _mixed_units(self) -> TableError:
+        *others, last = self.tally.units.values()
+        if not others:
+            return self._error(last, "is not a number. Make it one.")
+        return self._error(last, f"has another unit than {others[0].text!r}. Give all the numbers one unit.")
+
+    def _not_a_number(self) -> TableError:
+        remedies = {}
+        if not self.tally.numbers:
+            remedies["dates"] = f"dates={{{self.name!r}: '%d/%m/%Y'}} with the format of its dates"
+        if self.notation.table.delimiter:
+            remedies["decimal"] = "decimal= if the decimal mark was misread"
+        return self._error(self.tally.first_word, "is not a number. Make it one, or leave the cell empty.", **remedies)
+
+    def _error(self, example: Example, problem: str, **remedies: str) -> TableError:
+        remedies = {"categorical": f"categorical=[{self.name!r}]"} | remedies
+        if self.role != "target":
+            remedies["drop"] = f"drop=[{self.name!r}]"
+        return self.notation.table.error(example.place, self.name, f"{example.text!r:.300} {problem}", **remedies)

@@ -1,102 +1,163 @@
-"""Noticing a row of totals, which spreadsheets put at the foot or the head of a table."""
+"""Noticing the rows that sum up other rows, which spreadsheets put at the head or the foot of a table or a group.
+
+A label alone proves nothing: "Total" is also a brand of petrol. The numbers have to add up.
+"""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from framework.datasets.tables import cells
-from framework.datasets.tables.table import Column, Table
+from framework.datasets.tables.table import Table
+from framework.datasets.tables.values.arrays import matches
+from framework.errors import TableError
 
 _WORDS = "total(s|e|es|t)?|totaal|sum(me|a|ma)?|somme|gesamt(summe)?|insgesamt|итого|合計|合计"
-_TOTAL = rf"(?i)^(grand )?({_WORDS})\s*:?$"
-_SUBTOTAL = r"(?i)^(sub[ -]?total|zwischensumme|sous-total)"
-_PHRASE = rf"(?i)^({_WORDS}) | total$"  # "Total sales", but also "total loss": it counts only beside a sum.
-_AVERAGE = r"(?i)^(average|mean|mittelwert|moyenne)\s*:?$"
+_SUBTOTAL = r"^(sub[ -]?total|zwischensumme|sous-total)"
+_AVERAGE = r"^(average|avg|mean|mittelwert|durchschnitt|moyenne)\s*:?$"
+_LABEL = rf"(?i)^({_WORDS})(\s*:?$| )| (totals?|summe):?$|^(all|overall)$|{_SUBTOTAL}|{_AVERAGE}"
+_MOST_LABELLED = 1000  # Rows that are looked at.
 _ROUNDING = 1e-3  # A sheet adds up more digits than it shows.
-_CONVINCING_TERMS = 5  # One column's value may be the sum of fewer by chance.
+_UNLABELLED_ROUNDING = 1e-4
+_CONVINCING_TERMS = 6  # One column's value may be the sum of fewer by chance.
 
 
-@dataclass
-class _Sums:
-    """Of one column of numbers."""
-
-    first: float
-    last: float = 0.0
-    total: float = 0.0
-    terms: int = 0
-    largest: float = 0.0
-
-    def is_sum_of_the_rest(self, value: float, is_labelled: bool) -> bool:
-        """Where values have both signs, a small one is often the sum of the rest by chance."""
-        is_sum = abs(self.total - 2 * value) <= _ROUNDING * abs(value)
-        return self.terms > 2 and value != 0 and is_sum and (is_labelled or abs(value) == self.largest)
+class _Row(NamedTuple):
+    place: int
+    label: str
+    values: np.ndarray  # One for each column of numbers.
+    before: np.ndarray  # The running sums of the rows above it that have no label.
+    is_kept: bool  # A row that is left out for its gaps needs no error.
 
 
-@dataclass
 class Totals:
-    """Watches a table's chunks go by. `labelled` has the rows with a cell such as "Total", and that cell."""
+    """Watches the chunks of a table go by.
 
-    table: Table
-    sums: dict[str, _Sums] = field(default_factory=dict)
-    labelled: dict[int, str] = field(default_factory=dict)
-    first_place: int | None = None
-    last_place: int = 0
+    Running sums are arrays of (3, columns): the sum, the number of values, and the number of those that are not 0.
+    """
 
-    def add_numbers(self, column: Column, values: np.ndarray) -> None:
-        if values.ndim == 1:
-            self._add_places(column)
-            present = values[np.isfinite(values)]
-            sums = self.sums.setdefault(column.name, _Sums(first=values[0]))
-            sums.last = values[-1]
-            sums.total += present.sum()
-            sums.terms += int(np.count_nonzero(present))
-            sums.largest = max(sums.largest, abs(present).max(initial=0))
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._sums: np.ndarray = np.zeros((3, 1))
+        self._largest: np.ndarray = np.zeros(1)
+        self._labelled: list[_Row] = []
+        self._edges: list[_Row] = []  # The first row and the last.
 
-    def add_words(self, column: Column, coded: pa.DictionaryArray) -> None:
-        self._add_places(column)
-        is_label = cells.matches(coded.dictionary, "|".join([_TOTAL, _SUBTOTAL, _PHRASE, _AVERAGE]))
-        for row in np.flatnonzero(is_label[coded.indices.to_numpy()])[-2:]:
-            self.labelled[int(column.places[row])] = coded[row].as_py()
+    def add(
+        self, numbers: Sequence[np.ndarray], words: Sequence[pa.DictionaryArray], places: np.ndarray, kept: np.ndarray
+    ) -> None:
+        """Take in a chunk: its columns of numbers, with NaN for gaps, and those that may hold a label."""
+        if not numbers:
+            return
+        labels = _labels(words, _MOST_LABELLED - len(self._labelled))
 
-    def certain(self) -> int | None:
-        """The first or last row, if it is the only one labelled as a total, and holds a column's sum."""
-        if len(self.labelled) == 1:
-            [place] = self.labelled
-            is_average = re.search(_AVERAGE, self.labelled[place])
-            return place if self._summed(place) and not is_average else None
-        return None
+        def row(position: int) -> _Row:
+            values = np.array([column[position] for column in numbers])
+            return _Row(int(places[position]), labels.get(position, ""), values, self._sums, bool(kept[position]))
 
-    def note_doubts(self) -> None:
-        """Warn of a row that was kept although it may well be one of totals."""
-        for place in (self.last_place, self.first_place or 0):
-            summed = self._summed(place)
-            is_unlikely_by_chance = len(summed) > 1 or any(sums.terms > _CONVINCING_TERMS for sums in summed)
-            if is_unlikely_by_chance and 2 * len(summed) >= len(self.sums):
-                self._note(place, "holds the sums of the other rows")
-        # Elsewhere than at the foot "Total" is a category like any other, and so is an "Average" that comes often.
-        for place, label in self.labelled.items():
-            is_summary = re.search(_TOTAL, label) or (re.search(_AVERAGE, label) and len(self.labelled) == 1)
-            if self.sums and (re.search(_SUBTOTAL, label) or (is_summary and place == self.last_place)):
-                self._note(place, f"is labelled {label!r}")
+        self._edges = [self._edges[0] if self._edges else row(0), row(len(places) - 1)]
+        start = 0
+        for position in sorted(labels):
+            self._add_rows(numbers, slice(start, position))
+            self._labelled.append(row(position))
+            start = position + 1
+        self._add_rows(numbers, slice(start, None))
 
-    def _add_places(self, column: Column) -> None:
-        if self.first_place is None:
-            self.first_place = int(column.places[0])
-        self.last_place = int(column.places[-1])
+    def _add_rows(self, numbers: Sequence[np.ndarray], rows: slice) -> None:
+        sums = []
+        largest = []
+        for column in numbers:
+            values = column[rows]
+            if np.isnan(total := values.sum()):
+                values = values[~np.isnan(values)]
+                total = values.sum()
+            sums.append((total, len(values), np.count_nonzero(values != 0)))
+            largest.append(abs(values).max(initial=0))
+        self._sums = self._sums + np.array(sums).T
+        self._largest = np.maximum(self._largest, largest)
 
-    def _summed(self, place: int) -> list[_Sums]:
-        """The columns whose sum this row holds. Only the first row and the last are known."""
-        if place not in (self.first_place, self.last_place):
-            return []
-        is_last, is_labelled = place == self.last_place, place in self.labelled
-        columns = self.sums.values()
-        return [sums for sums in columns if sums.is_sum_of_the_rest(sums.last if is_last else sums.first, is_labelled)]
-
-    def _note(self, place: int, reason: str) -> None:
-        self.table.note(
-            "kept totals",
-            f"{self.table.unit} {place} {reason}, but was read as an example. If it is a row of totals, pass "
-            f"skip={sorted([*self.table.skipped, place])}, with any rows of subtotals.",
+    def check(self) -> None:
+        """Once all is read: refuse the rows that sum up others."""
+        found = [row for row in [*self._labelled_sums(), *self._edge_summaries()] if row.is_kept]
+        if not found:
+            return
+        first = min(found, key=lambda row: row.place)
+        what = "averages" if re.search(_AVERAGE, first.label, re.IGNORECASE) else "sums"
+        labelled = f", labelled {first.label!r}," if first.label else ""
+        raise TableError(
+            f"{self._table.label}: {self._table.unit} {first.place}{labelled} holds the {what} of other rows. A row of "
+            "totals is no example: take it out, with any others like it.",
+            skip=self._table.skipping(*{row.place for row in found}),
+            totals="totals='keep' if it is an example",
         )
+
+    def _labelled_sums(self) -> list[_Row]:
+        """Among the many rows of a category some add up by chance, so at least half of a label's rows must."""
+        rows = self._labelled
+        bounds = [np.zeros_like(self._sums), *(row.before for row in rows), self._sums]
+        adding_up = []
+        for row, previous, following in zip(rows, bounds, bounds[2:], strict=False):
+            above = row.before
+            groups = [above - previous, following - above, above, self._sums - above, self._sums]
+            least_terms = 1 if re.search(_SUBTOTAL, row.label, re.IGNORECASE) else 2
+            if any(self._is_sum(row, group, least_terms) for group in groups):
+                adding_up.append(row)
+        all_counts = Counter(row.label for row in rows)
+        counts = Counter(row.label for row in adding_up)
+        return [row for row in adding_up if 2 * counts[row.label] >= all_counts[row.label]]
+
+    def _is_sum(self, row: _Row, group: np.ndarray, least_terms: int) -> bool:
+        total, _, terms = group
+        is_sum = (abs(total - row.values) <= _ROUNDING * abs(row.values)) & (terms >= least_terms)
+        is_alone_at_edge = self._is_alone(row) and row.place in [edge.place for edge in self._edges]
+        # The foot of a table may have sums in some columns, and rates or averages in the others.
+        return _holds_for_most(row, is_sum) or bool(is_alone_at_edge and (is_sum & (terms > 2)).any())
+
+    def _edge_summaries(self) -> Iterator[_Row]:
+        """The first or last row if it has no label and holds sums, or is the only "Average" and holds averages."""
+        total, count, terms = self._sums
+        for row in self._edges:
+            size = abs(row.values)
+            if not row.label:
+                # Whole numbers add up exactly. Where values have both signs, a small one is often the sum by chance.
+                tolerance = np.where(row.values % 1 == 0, 1e-12, _UNLABELLED_ROUNDING) * size
+                is_sum = (abs(total - 2 * row.values) <= tolerance) & (size == self._largest) & (terms > 3)
+                is_convincing = is_sum.sum() > 1 or (terms[is_sum] > _CONVINCING_TERMS).any()
+                if is_convincing and _holds_for_most(row, is_sum):
+                    yield row
+            elif re.search(_AVERAGE, row.label, re.IGNORECASE) and self._is_alone(row):
+                error = abs(total / count.clip(1) - row.values)
+                if _holds_for_most(row, (error <= _last_digit(row.values) / 2 + _ROUNDING * size) & (count > 1)):
+                    yield row
+
+    def _is_alone(self, row: _Row) -> bool:
+        return sum(other.label == row.label for other in self._labelled) == 1
+
+
+def _labels(words: Sequence[pa.DictionaryArray], most: int) -> dict[int, str]:
+    """The first rows that have a cell such as "Total", by position, each with that cell."""
+    labels = {}
+    for column in words:
+        if (is_label := matches(column.dictionary, _LABEL)).any():
+            for position in np.flatnonzero(is_label[column.indices.to_numpy()])[:most].tolist():
+                labels[position] = column[position].as_py()
+    return {position: labels[position] for position in sorted(labels)[:most]}
+
+
+def _holds_for_most(row: _Row, holds: np.ndarray) -> bool:
+    """Whether something holds for at least half of the row's values that are neither gaps nor 0."""
+    counts = np.nan_to_num(row.values) != 0
+    return bool(counts.any() and 2 * (holds & counts).sum() >= counts.sum())
+
+
+def _last_digit(values: np.ndarray) -> np.ndarray:
+    """The size of the last digit that each was written with, down to thousandths."""
+    steps = [1, 0.1, 0.01]
+    return np.select([np.isclose(values / step, np.round(values / step), 0, 1e-6) for step in steps], steps, 0.001)
+
+
+def is_total(word: str) -> bool:
+    return re.fullmatch(f"(grand )?({_WORDS}):?", word, re.IGNORECASE) is not None

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,14 +12,14 @@ import onnx
 import pytensor.tensor as T
 
 from framework._support.files import PathLike, replacing
-from framework.datasets import Schema
+from framework._support.frames import is_frame
 from framework.engine import TOKEN, Tensor, float_type, is_key, rows, with_default_updates
 from framework.layers import Layer, PassResult, core_of, describe, layers_in, tensors
 from framework.model import classes, prediction, tables
 from framework.model.onnx.axes import free_axes, open_shapes
 from framework.model.onnx.blame import explained
 from framework.model.onnx.call import MOST_ROWS, Call
-from framework.onnx import TEXT, Builder, NoForm, Translation, Value, check, fields_from_columns, first_largest
+from framework.onnx import TEXT, Builder, NoForm, Translation, Value, check, first_largest
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,25 +32,32 @@ class Options(NamedTuple):
     labels: bool
 
 
+class _RawColumns(NamedTuple):
+    """The columns of a table as a file's inputs, with an example."""
+
+    reader: Any  # A `TableInputs`.
+    columns: Arrays
+    fields: Arrays  # What `predict` makes of those.
+
+
 def export(model: Layer, path: PathLike, example: tuple[Any, ...], named: dict[str, Any], options: Options) -> None:
-    schema = tables.input_schema(model, options.method) if options.raw_columns else None
-    if schema:
-        example = (_example_table(example, schema),)
-    call = Call(model, options.method, (tables.read(example[0], schema),) if schema else example, named)
+    table = _raw_columns(model, example, options.method) if options.raw_columns else None
+    call = Call(model, options.method, (table.fields,) if table else example, named)
     call.trace(open_shapes(call, []))  # This builds a new model.
     with _keeping_summary(model):
-        file = _File(call, options, schema)
+        file = _File(call, options, table)
         content = file.content()
         if importlib.util.find_spec("onnxruntime"):
-            check(content, file.cases(example))
+            check(content, file.cases())
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 
-def _example_table(example: tuple[Any, ...], schema: Schema) -> Any:
-    if len(example) > 1 or (example and not tables.is_table(example[0], schema)):
+def _raw_columns(model: Layer, example: tuple[Any, ...], method: str) -> _RawColumns:
+    reader = tables.inputs_of(model, method)
+    if len(example) > 1 or (example and not (is_frame(example[0]) or isinstance(example[0], str | os.PathLike))):
         raise TypeError("With raw_columns=True, the example is a frame or the path of a table. It may be left out.")
-    return example[0] if example else tables.reader().made_up(schema)
+    return _RawColumns(reader, *reader.onnx_example(example[0] if example else None, MOST_ROWS))
 
 
 @contextmanager
@@ -64,13 +72,16 @@ def _keeping_summary(model: Layer) -> Iterator[None]:
 
 
 class _File:
-    """One export. With a `schema`, the fields that come from a table are made of its raw columns."""
+    """One export. With a `table`, the fields that come from it are made of its raw columns."""
 
-    def __init__(self, call: Call, options: Options, schema: Schema | None) -> None:
-        self.call, self.model, self.options, self.schema = call, call.model, options, schema
-        self.prepared = ["x"] * bool(schema["columns"]) + schema["separate"] if schema else []
+    def __init__(self, call: Call, options: Options, table: _RawColumns | None) -> None:
+        self.call = call
+        self.model = call.model
+        self.options = options
+        self.table = table
+        self.prepared = list(table.fields) if table else []
         self.axes = free_axes(call, fixed=self.prepared)
-        columns = [*schema["columns"], *schema["separate"]] if schema else []
+        columns = list(table.columns) if table else []
         self.input_names = [*columns, *(name for name in call.arrays if name not in self.prepared)]
 
     def content(self) -> bytes:
@@ -90,15 +101,18 @@ class _File:
         if (size := builder.constant_bytes()) >= onnx.checker.MAXIMUM_PROTOBUF:
             raise ValueError(f"{describe(self.model)} has {size} bytes of weights, but an ONNX file holds only 2 GB.")
         written = builder.finish(type(self.model).__name__)
-        if schema := getattr(self.model, "schema", None):
-            onnx.helper.set_model_props(written, {"schema": json.dumps(schema)})
+        metadata = {
+            "schema": getattr(self.model, "schema", None),
+            "units": self.table and self.table.reader.onnx_units(),
+        }
+        onnx.helper.set_model_props(written, {key: json.dumps(value) for key, value in metadata.items() if value})
         content = written.SerializeToString()
         onnx.checker.check_model(content, full_check=True)
         return content
 
-    def cases(self, example: tuple[Any, ...]) -> Iterator[tuple[Arrays, Arrays]]:
+    def cases(self) -> Iterator[tuple[Arrays, Arrays]]:
         """Inputs with what the model gives for them: the example, and then other sizes on all the free axes."""
-        columns = tables.reader().first_rows(example[0], self.schema, MOST_ROWS) if self.schema else {}
+        columns = self.table.columns if self.table else {}
         yield self._case(self.call.arrays, columns)
         count = len(next(iter(self.call.arrays.values())))
         other = count - 1 if count > 1 else 2
@@ -115,9 +129,7 @@ class _File:
 
     def _declared_inputs(self, builder: Builder) -> dict[str, Value]:
         """The value of each array among the method's arguments, from the file's inputs."""
-        values = {}
-        if self.schema:
-            values = fields_from_columns(builder, self.schema, tables.reader().spellings(self.schema))
+        values = self.table.reader.to_onnx(builder) if self.table else {}
         axis_names = {place: free.name for free in self.axes for place in free.places}
         for name, array in self.call.arrays.items():
             if name not in self.prepared:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pcsv
 
+from framework.errors import TableError
+
 _QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
 _QUOTED_IN_ONE_LINE = '"[^"\n]*+(?:""[^"\n]*+)*+"'
 _STAND_IN = "\x1f"  # Arrow takes only an ASCII delimiter, so this replaces any other.
@@ -19,7 +21,8 @@ class Records(NamedTuple):
     columns: list[pa.Array]  # Stripped text. A short row is padded with empty cells.
     lines: np.ndarray  # The line on which each row starts, and then the line after the last row.
     lengths: np.ndarray  # The number of cells that each row was written with.
-    widths: np.ndarray  # The same without the empty cells at its end. A blank row has 0.
+    widths: np.ndarray  # The same without the empty cells at its end. An empty row has 0.
+    is_blank: np.ndarray  # Which rows are a line with nothing on it: no delimiter, and no quotes.
 
 
 def whole_rows(text: str, delimiter: str) -> str:
@@ -40,8 +43,8 @@ def _tabs_as_spaces(text: str, delimiter: str) -> str:
     return text.replace("\t", " ") if delimiter == " " else text
 
 
-def unclosed_quote(label: str, line: int) -> ValueError:
-    return ValueError(f"{label}, line {line}: a quote is never closed. Close it, or remove it.")
+def unclosed_quote(label: str, line: int) -> TableError:
+    return TableError(f"{label}, line {line}: a quote is never closed. Close it, or remove it.")
 
 
 def parse(text: str, delimiter: str, width: int | None = None, first_line: int = 1) -> Records:
@@ -77,9 +80,20 @@ def parse(text: str, delimiter: str, width: int | None = None, first_line: int =
     if len(table) < text.count("\n"):
         heights += np.sum([pc.count_substring(column, "\n") for column in columns], axis=0)
     columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    lines = np.cumsum(np.append(first_line, heights))
+    widths = np.where(too_wide, lengths, widths_of(columns))
+    is_blank = widths == 0
+    if is_blank.any():
+        # Arrow gives the same for a blank line as for a row of empty cells.
+        written = text.split("\n")
+        is_blank[is_blank] = [not written[line - first_line].strip(" ") for line in lines[:-1][is_blank]]
+    return Records(columns, lines, lengths, widths, is_blank)
+
+
+def widths_of(columns: list[pa.Array]) -> np.ndarray:
+    """The number of cells in each row, up to its last that is not empty."""
     filled = np.array([np.asarray(pc.binary_length(column)) > 0 for column in columns])
-    widths = (len(columns) - filled[::-1].argmax(axis=0)) * filled.any(axis=0)
-    return Records(columns, np.cumsum(np.append(first_line, heights)), lengths, np.where(too_wide, lengths, widths))
+    return np.asarray((len(columns) - filled[::-1].argmax(axis=0)) * filled.any(axis=0))
 
 
 def _resized(row: pcsv.InvalidRow, delimiter: str, length: int) -> str | None:

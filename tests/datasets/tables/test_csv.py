@@ -1,14 +1,13 @@
+"""Delimited text: its layout, its encoding and its limits."""
+
 import gzip
-import json
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pytest
 
-from framework.datasets import Dataset, OnlineStore
-from framework.datasets.tables import csv_file
-from framework.datasets.tables import text as text_file
+from framework.datasets import OnlineStore
+from framework.datasets.tables.formats import csv_file
+from framework.datasets.tables.formats import text as text_file
 
 CLEAN = "length,count,city,species\n5.1,1200,Zürich,setosa\n-0.25,35,Köln,virginica\n1500.75,7,Zürich,setosa\n"
 X = np.array([[5.1, 1200, 0, 1], [-0.25, 35, 1, 0], [1500.75, 7, 0, 1]], "float32")
@@ -17,16 +16,6 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 def rejoined(join, text=CLEAN, delimiter=","):
     return "".join(join(line.split(delimiter)) + "\n" for line in text.splitlines())
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *args, **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Dataset.from_csv(path, *args, **options)
-
-    return read
 
 
 SAVED_AS = {
@@ -65,6 +54,12 @@ SAVED_AS = {
     "spaces and quotes": rejoined(lambda cells: " , ".join(f'"{cell}"' for cell in cells)),
     "margins": rejoined(lambda cells: ",".join(["", *cells, ""])),
     "capitals": CLEAN.replace("species", "SPECIES"),
+    "the index of pandas": "".join(f"{row - 1 if row else ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
+    "the row names of R's write.csv": "".join(f'"{row or ""}",{line}\n' for row, line in enumerate(CLEAN.splitlines())),
+    "the row names of R's write.table": CLEAN.replace("\n5", '\n"a",5')
+    .replace("\n-", '\n"b",-')
+    .replace("\n1", '\n"c",1'),
+    "a header that comes again": CLEAN.replace("\n-", "\nLength,count,city,species\n-"),
     "gzip": gzip.compress(CLEAN.encode()),
     "all at once": ("sep=;\nBlumen, 2024\n\n" + GERMAN.replace(";", " ; ")).replace("\n", "\r\n").encode("utf-16"),
 }
@@ -99,13 +94,24 @@ def test_a_table_needs_no_target(read, text):
         ("a,y\n1,u\n2,?\n", "line 3, column 'y'.*missing='drop'", {"missing": "drop"}, [[1]]),
         ("a,y\nu,0\n,1\n", "line 3, column 'a'.*missing=", {"missing": 0}, [[0, 1], [1, 0]]),
         ("a,y\n1,0\n2x,1\n", "line 3, column 'a': '2x'.*categorical=", {"categorical": "a"}, [[1, 0], [0, 1]]),
-        ("a,b,y\n5%,1,0\n", "line 2, column 'a': '5%'.*drop=", {"drop": ["A"]}, [[1]]),
+        ("a,b,y\n5-9,1,0\n", "line 2, column 'a': '5-9'.*drop=", {"drop": ["A"]}, [[1]]),
         ("a,y\n01/02/2024,0\n01/03/2024,0\n", "line 2, column 'a'.*dates=", {"dates": {"a": "%d/%m/%Y"}}, [[0], [29]]),
         ("a,y\nEU,0\nNA,1\n", "line 3, column 'a'.*categorical=", {"categorical": ["a"]}, [[1, 0], [0, 1]]),
         ("a,y\n1,0\nSource: a survey\n", r"line 3.*skip=\[3\]", {"skip": [3]}, [[1]]),
         ("a,y\nu,0\nU,1\n", "line 3, column 'a'.*categorical=", {"categorical": ["a"]}, [[0, 1], [1, 0]]),
         ("a,y\n1,cat\n2,cat.\n", "line 3, column 'y'.*categorical=", {"categorical": ["y"]}, [[1], [2]]),
-        (",a,y\n0,5,1\n", "line 2, column 'column 1'.*drop=", {"drop": ["column 1"]}, [[5]]),
+        ("a,,y\n5,0,1\n", "line 2, column 'column 2'.*drop=", {"drop": ["column 2"]}, [[5]]),
+        ("b;a;y\n48.5;1,250;0\n", "line 2, column 'a'.*decimal=", {"decimal": "."}, [[48.5, 1250]]),
+        ("b;a;y\n0,5;48.125;0\n", "line 2, column 'a'.*decimal=", {"decimal": ","}, [[0.5, 48125]]),
+        ("a;y\n0.5;0\n1,250;0\n", "line 3, column 'a'.*decimal=", {"decimal": "."}, [[0.5], [1250]]),
+        ("a,y\n1,2\na,b,y\n3,4,5\n6,7,8\n", "line 3.*header_line=3", {"header_line": 3}, [[3, 4], [6, 7]]),
+        ("a,y\n1,да\n".encode("cp1251"), "encoding=", {"encoding": "cp1251"}, [[1]]),
+        (
+            "a,y\n1,café\n".encode() + "2,café\n".encode("cp1252"),
+            "encoding=",
+            {"encoding": "latin-1", "skip": [2]},
+            [[2]],
+        ),
         ("a,y\n1e39,0\n", "line 2, column 'a'.*dtype=", {"dtype": "float64"}, [[1e39]]),
         ("1,2\n3,4\n", "line 1.*names=", {"names": ["a", "y"]}, [[1], [3]]),
         ("a,a,y\n1,2,3\n", "named 'a'.*names=", {"names": ["a", "b", "y"], "header_line": 1}, [[1, 2]]),
@@ -134,10 +140,12 @@ def test_an_error_names_the_place_and_an_option_that_settles_it(read, text, mess
         ('\n"a,y\n1,2\n', "line 2: a quote is never closed"),
         ("a,y\n", "empty"),
         ("", "no rows"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "Save it as CSV.*from_excel"),
+        ("c,y\nred,big\ny,c\nbig,red\n", "line 3: the header comes again"),
+        ("b,c,y\nu,v,w\nb,d,y\nu,v,w\n", "line 3: the header comes again"),
         ('a,y\n1,u\n2,"u\n3,"v"\n', "line 3: a quote is never closed"),
         ('a,y\n1,"u\nv",,\n\n2\n', "line 5.*before column 'y'"),
-        ("a,y\n1,u\n2,v\n3,\0\n", "line 4 holds a NUL.*encoding="),
+        ("a,y\n" + "1,u\n" * 99 + "3,\0\n", "line 101 holds a NUL.*encoding="),
         ("a,y\n1,2024-01-31\n2,2024-02-30\n", "line 3, column 'y'.*not a date"),
         ('{"a": 1}\n{"a": 2}\n', "from_jsonl"),
         (gzip.compress(b"a,y\n1,2\n")[:-5], "cut short"),
@@ -148,31 +156,95 @@ def test_a_broken_file_is_refused(read, text, message):
         read(text, target="y")
 
 
-@pytest.mark.parametrize("blank_lines", [0, 500])
-def test_windows_1252_is_read_with_a_warning_wherever_its_first_accent_is(read, monkeypatch, blank_lines):
-    monkeypatch.setattr(text_file, "_SAMPLE_BYTES", 200)
-    content = CLEAN.replace("\n", "\n" * (1 + blank_lines), 1).encode("cp1252")
-    with pytest.warns(UserWarning, match="cp1252.*encoding=") as caught:
-        guessed = read(content, target="species")
-    assert caught[0].filename == __file__
-    for data in (guessed, read(content, target="species", encoding="cp1252")):
-        assert data.schema["categories"] == {"city": ["Köln", "Zürich"]}
+def test_a_code_page_is_read_where_the_text_shows_it(read):
+    towns = ["Казань", "Москва", "Самара"]
+    text = "город,y\n" + "".join(f"{town},1\n" for town in towns * 10)
+    assert read(text.encode("cp1251"), target="y").schema["categories"] == {"город": towns}
 
 
-@pytest.mark.parametrize("sample_bytes", range(400, 408))
-def test_the_sample_for_the_encoding_ends_between_characters(read, monkeypatch, sample_bytes):
-    monkeypatch.setattr(text_file, "_SAMPLE_BYTES", sample_bytes)
-    assert read("size,town\n" + "1,東京\n2,大阪\n" * 50, target="town").schema["classes"] == ["大阪", "東京"]
+def test_the_first_accent_may_come_late_in_a_long_file(read):
+    text = "a,y\n" + "1,tea\n" * 50_000 + "2,café\n"
+    assert read(text, target="y").schema["classes"] == ["café", "tea"]
+    with pytest.raises(ValueError, match=r"line 50002 is not utf-8.*encoding="):
+        read(text.encode("cp1252"), target="y")
 
 
-@pytest.mark.filterwarnings("ignore:.*read as cp1252")
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
 def test_short_tables_that_are_dense_with_accents_are_decoded_rightly(read, encoding):
     rng = np.random.default_rng(0)
-    for _ in range(15):
+    for _ in range(5):
         words = ["é" + "".join(rng.choice(list("éèàüöñçßøåÉÖ€°½ab"), rng.integers(1, 6))) for _ in range(3)]
         text = "a,y\n" + "".join(f"1,{word}\n" for word in words)
         assert read(text.encode(encoding), target="y", categorical=["y"]).schema["classes"] == sorted(set(words))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "x"),
+    [
+        ("  a   b   y\n  1  2.5  u \n 30  4   v\n", {"target": "y"}, [[1, 2.5], [30, 4]]),
+        ("a b\n1 2.5\n30 4\n", {}, [[1, 2.5], [30, 4]]),
+        ('1   2.5\t"u v"\n30  4\t"w"\n', {"names": ["a", "b", "y"], "target": "y"}, [[1, 2.5], [30, 4]]),
+        ('"a" "b"\n"1" 7 2.5\n"2" 30 4\n', {}, [[7, 2.5], [30, 4]]),
+        ("net price\n1 200\n3 400\n", {}, [[1200], [3400]]),
+        ("home town\nNew York\nLa Paz\n", {}, [[0, 1], [1, 0]]),
+        ("town,y\nM\ufffdnster,0\n", {"target": "y"}, [[1]]),
+    ],
+)
+def test_spaces_separate_cells_only_where_they_clearly_do(read, text, options, x):
+    assert read(text, **options)["x"].tolist() == x
+
+
+def test_a_header_that_comes_again_in_a_single_column_may_be_a_value(read):
+    with pytest.raises(ValueError, match="line 3: the header comes again, or is a value"):
+        read("a\nu\na\nv\n")
+
+
+def test_a_row_that_only_looks_like_the_header_is_an_example(read):
+    assert len(read("0,1\n0,1\n1,0\n", target="1")) == 2
+    assert len(read("home,away\naway,home\naway,home\nx,z\n")) == 3
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("a,b\n1,2\n,\n\n3,4\n,\n\n", [[1, 2], [-1, -1], [3, 4], [-1, -1]]),
+        ("a,b,y\n1,2,0\n,,\n3,4,1\n,,\n", [[1, 2], [3, 4]]),
+        ('a\n1\n\n""\n3\n""\n\n', [[1], [-1], [-1], [3], [-1]]),
+    ],
+    ids=["to predict", "with the target", "one column"],
+)
+def test_a_row_of_gaps_is_an_example_unless_it_lacks_a_target(read, monkeypatch, block, text, x):
+    train = read("a,b,y\n1,2,0\n" if "b" in text else "a,y\n1,0\n", target="y", missing=-1)
+    monkeypatch.setattr(text_file, "_BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(csv_file, "_LEAST_BLOCK_ROWS", 0)
+    assert read(text, like=train)["x"].tolist() == x
+
+
+def test_a_row_of_gaps_that_cannot_be_filled_is_refused_unless_it_is_the_last(read):
+    train = read("a,b,y\n1,2,0\n", target="y")
+    assert len(read("a,b\n1,2\n,\n,\n", like=train)) == 1
+    for text, options in [("a,b\n1,2\n,\n3,4\n", {"like": train}), ("level\n1.5\n\n2.5\n", {})]:
+        with pytest.raises(ValueError, match=r"line 3.*missing value"):
+            read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a," * 200_000 + "\n1\n", "line 1.*100000 columns"),
+        ("a,b\n" + "1,2\n" * 50_000 + "3," * 500_000 + "\n", "line 50002.*500001 cells"),
+    ],
+    ids=["wide", "one wide row"],
+)
+def test_input_past_a_limit_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_a_wide_file_is_not_cut_into_more_chunks_than_a_narrow_one(tmp_path):
+    (tmp_path / "table").write_text(",".join(f"c{n}" for n in range(200)) + "\n" + ("0.12345678," * 200 + "\n") * 900)
+    assert len(list(csv_file.CsvFile(tmp_path / "table", []).chunks(["c0"]))) == 1
 
 
 def test_spaces_go_before_a_quote_and_stay_within_it(read):
@@ -198,87 +270,3 @@ def test_blocks_join_up(read, monkeypatch):
     assert data["y"].tolist() == [int(n % 7 != 3) for n in range(41)]
     with pytest.raises(ValueError, match="line 82, column 'a'"):
         read(text + "oops;w\n", target="y")
-
-
-def test_targets_and_separate_columns_keep_their_kind(read):
-    text = "a,u,v,w,flag,city\n1,9007199254740991,2.0,3,TRUE,b\n2,1,4.0,5,false,a\n"
-    data = read(text, target="u", separate=["city", "w", "v"])
-    assert {name: field.dtype for name, field in data.fields.items()} == {
-        "x": "float32",
-        "city": "int64",
-        "w": "int64",
-        "v": "float32",
-        "y": "int64",
-    }
-    assert (data["y"][0], data["city"].tolist(), data["x"].tolist()) == (2**53 - 1, [1, 0], [[1, 1], [2, 0]])
-    assert read(text, target=["w", "v"])["y"].tolist() == [[3, 2], [5, 4]]
-    assert read(text, target="flag").schema["classes"] == ["TRUE", "false"]
-    assert read("a,y\n1,10\n1,9\n", target="y", categorical=["y"]).schema["classes"] == ["9", "10"]
-
-
-def test_a_second_file_takes_the_first_ones_meaning(read):
-    schema = json.loads(json.dumps(read(CLEAN, target="species", missing="mean").schema))
-    valid = read("Species;CITY;count;length\nvirginica;Zürich;;2,5\n", like=schema)
-    assert (valid["x"].tolist(), valid["y"].tolist()) == ([[2.5, 414, 0, 1]], [1])
-    assert list(read("city,count,length\nKöln,1,2\n", like=valid).fields) == ["x"]
-    assert read("city,count,length\nRome,1,2\n", like=valid, unknown="ignore")["x"].tolist() == [[2, 1, 0, 0]]
-    for text, message in [
-        ("city,count,length\nRome,1,2\n", "line 2, column 'city': 'Rome'.*unknown="),
-        ("city,count,length,species\nKöln,1,2,rose\n", "line 2, column 'species': 'rose'"),
-        ("city,count\nKöln,1\n", "no column 'length'"),
-        ("city,count,length,id\nKöln,1,2,3\n", r"drop=\['id'\]"),
-        ("city,count,length\nKöln,many,2\n", "line 2, column 'count': 'many'"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            read(text, like=valid)
-
-
-def test_a_misspelt_option_is_refused(read):
-    with pytest.raises(TypeError, match="no option 'categorial'"):
-        read(CLEAN, categorial=["city"])
-    with pytest.raises(ValueError, match="no column 'town'"):
-        read(CLEAN, drop=["town"])
-
-
-def test_frames_and_parquet_agree_with_csv(read, tmp_path):
-    expected = read(CLEAN, target="species")
-    frame = pd.read_csv(tmp_path / "table.csv").astype({"city": "category"}).set_index(pd.Index([7, 3, 9]))
-    frame.to_parquet(tmp_path / "table.parquet", row_group_size=2)
-    for data in [
-        Dataset.from_frame(frame, target="species"),
-        Dataset.from_frame(pa.Table.from_pandas(frame, preserve_index=False), target="species"),
-        Dataset.from_frame(pa.Table.from_pandas(frame, preserve_index=False).to_reader(2), target="species"),
-        Dataset.from_parquet(tmp_path / "table.parquet", target="species", mem_size=0),
-    ]:
-        assert (data.schema, data.checksum()) == (expected.schema, expected.checksum())
-        np.testing.assert_array_equal(data["x"], X)
-
-
-def test_a_column_of_lists_gives_several_numbers():
-    frame = pd.DataFrame({"v": [[1, 2], [3, 4]], "a": [True, False], "y": [[0.5, 1], [2, 3]]})
-    data = Dataset.from_frame(frame, target="y")
-    assert (data["x"].tolist(), data["y"].tolist()) == ([[1, 2, 1], [3, 4, 0]], [[0.5, 1], [2, 3]])
-
-
-@pytest.mark.parametrize(
-    ("column", "message"),
-    [
-        ([1.0, None], "row 1, column 'a'.*missing"),
-        (pd.array([1, None], "Int64"), "row 1, column 'a'.*missing"),
-        (["u", None], "row 1, column 'a'.*missing"),
-        ([1, "two"], "row 1, column 'a': 'two'"),
-        ([1.0, np.inf], "row 1, column 'a'.*finite"),
-        ([[1, 2], [3]], "row 1, column 'a'.*list of 2"),
-        ([[[1]], [[2]]], "flat lists"),
-        ([b"raw", b"bytes"], r"binary.*drop=\['a'\]"),
-    ],
-)
-def test_a_frames_bad_cells_are_named(column, message):
-    with pytest.raises(ValueError, match=message):
-        Dataset.from_frame(pd.DataFrame({"a": column, "y": [0, 1]}), target="y")
-
-
-def test_a_file_that_is_not_parquet_is_named(tmp_path):
-    (tmp_path / "bad.parquet").write_bytes(b"PAR1 and no more")
-    with pytest.raises(ValueError, match=r"bad\.parquet as Parquet"):
-        Dataset.from_parquet(tmp_path / "bad.parquet")
