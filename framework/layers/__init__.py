@@ -42,9 +42,8 @@ from framework.layers.core.tree import own_seed as own_seed
 from framework.layers.core.tree import own_variables as own_variables
 from framework.layers.core.tree import params_in as params_in
 from framework.layers.core.tree import variables_in as variables_in
-from framework.layers.core.variables import adopt as adopt
+from framework.layers.core.variables import adopt, tied
 from framework.layers.core.variables import shapes_only as shapes_only
-from framework.layers.core.variables import tied
 from framework.layers.dense import Dense
 from framework.layers.dense import Init as Init
 from framework.layers.embedding import Embedding
@@ -142,6 +141,7 @@ __all__ = [
     "SubpixelUpsample2D",
     "Upsample1D",
     "Upsample2D",
+    "adopt",
     "recomputed",
     "tied",
 ]

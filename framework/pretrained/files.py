@@ -5,7 +5,7 @@ from pathlib import Path
 
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.weights import USUAL_NAMES, shard_names
+from framework.weights import shard_names, usual_names
 
 
 class ModelFiles:
@@ -27,7 +27,7 @@ class ModelFiles:
         return self._first_of("config.json")
 
     def weights(self) -> Path:
-        path = self._first_of(*USUAL_NAMES)
+        path = self._first_of(*usual_names())
         if path.suffix == ".json":
             for shard in shard_names(path):
                 self._first_of(shard)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from framework import generate
 from framework._support.arguments import count
-from framework.generation import generate
 from framework.initializers import normal
 from framework.layers import (
     Cache,

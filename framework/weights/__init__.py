@@ -7,8 +7,7 @@ from framework.weights.assignment import load_together as load_together
 from framework.weights.assignment import mismatches as mismatches
 from framework.weights.assignment import trying as trying
 from framework.weights.assignment import was_loaded as was_loaded
-from framework.weights.foreign import USUAL_NAMES as USUAL_NAMES
-from framework.weights.foreign import read_arrays
+from framework.weights.foreign import read_arrays, usual_names
 from framework.weights.format import checkpoints_in as checkpoints_in
 from framework.weights.format import checksum
 from framework.weights.format import read as read_file
@@ -16,7 +15,7 @@ from framework.weights.format import values_of as values_of
 from framework.weights.format import write as write_file
 from framework.weights.importing import ImportReport, import_weights
 from framework.weights.pickles import read_pickle as read_pickle
-from framework.weights.safetensors_files import shard_names as shard_names
+from framework.weights.safetensors_files import shard_names
 
 # What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [
@@ -27,5 +26,7 @@ __all__ = [
     "import_weights",
     "read_arrays",
     "read_file",
+    "shard_names",
+    "usual_names",
     "write_file",
 ]

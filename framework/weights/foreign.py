@@ -19,8 +19,12 @@ from framework.weights.pickles import read_pickles, unpickle
 from framework.weights.safetensors_files import is_safetensors, natural_order, read_safetensors, shards_of
 from framework.weights.torch_files import is_old_torch_file, pickle_in, read_old_torch, read_torch_zip
 
-# The files that hold the weights in a model's folder. The first that is there counts.
-USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_USUAL_NAMES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _ZIP_MAGIC = b"PK\x03\x04"
 _HDF5_MAGIC = b"\x89HDF"
 
@@ -59,11 +63,20 @@ def read_file(path: PathLike) -> Contents:
     return contents
 
 
+def usual_names() -> tuple[str, ...]:
+    """The files that may hold the weights in a model's folder. The first that is there counts.
+
+    >>> usual_names()[0]
+    'model.safetensors'
+    """
+    return _USUAL_NAMES
+
+
 def _weights_in(folder: Path) -> Path:
-    for name in USUAL_NAMES:
+    for name in _USUAL_NAMES:
         if (folder / name).is_file():
             return folder / name
-    raise FileNotFoundError(f"The folder {folder} holds no weights: none of {', '.join(USUAL_NAMES)}.")
+    raise FileNotFoundError(f"The folder {folder} holds no weights: none of {', '.join(_USUAL_NAMES)}.")
 
 
 def _read_shards(index: Path) -> Contents:

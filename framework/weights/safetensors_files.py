@@ -62,7 +62,15 @@ def _read_checked(path: Path) -> dict[str, np.ndarray]:
 
 
 def shard_names(index: Path) -> dict[str, list[str]]:
-    """The files that an index such as `model.safetensors.index.json` lists, each with the names that it should hold."""
+    """The files that an index of shards lists, each with the names of the arrays that it should hold.
+
+    Args:
+        index: A file such as `model.safetensors.index.json`.
+
+    >>> _ = Path("index.json").write_text('{"weight_map": {"W": "first.safetensors"}}')
+    >>> shard_names(Path("index.json"))
+    {'first.safetensors': ['W']}
+    """
     try:
         places = dict(json.loads(index.read_bytes())["weight_map"])
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -119,7 +119,22 @@ def _draw(layer: Node, index: int, shape: tuple[int, ...], init: Any, dtype: str
 
 
 def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
-    """Tell each layer below `root` its origin, unless it knows of a model further out. Returns the layers by path."""
+    """Give each layer below `root` its path, and the model's seed and dtype, from which its first values follow.
+
+    Every pass does this. Call it yourself only to build a layer that you have added to a model outside a pass.
+
+    Args:
+        root: A model or a layer.
+        outermost: Whether to forget any model further out that `root` was part of.
+
+    Returns:
+        The layers by path.
+
+    >>> from framework import Sequential
+    >>> from framework.layers import Dense
+    >>> "layers.0" in adopt(Sequential([Dense(2)], seed=0))
+    True
+    """
     layers = layers_in(root)
     own = core_of(root).origin
     seed: int | None
