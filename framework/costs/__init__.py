@@ -18,8 +18,11 @@ from framework.costs.likelihoods import gaussian_nll, poisson, quantile
 from framework.costs.logits import binary_logits as binary_logits
 from framework.costs.logits import class_logits as class_logits
 from framework.costs.logits import is_squashed as is_squashed
+from framework.costs.logits import squashing_of as squashing_of
+from framework.costs.logits import under_squashing as under_squashing
 from framework.costs.targets import Aligned as Aligned
 from framework.costs.targets import Values as Values
+from framework.costs.targets import is_over_missing_axis as is_over_missing_axis
 from framework.costs.targets import is_single as is_single
 
 # What users import. The names above that are not listed here are for the library's other packages.

@@ -1,8 +1,11 @@
 """Getting logits back from a model that ends in a softmax or a sigmoid, so that neither is ever applied twice."""
 
+from typing import Literal
+
 import pytensor.tensor as T
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.replace import graph_replace
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast, Clip, Identity, ScalarMaximum, ScalarMinimum, Sigmoid
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, SpecifyShape
@@ -11,7 +14,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.engine import Tensor
 
-_MOVES = (ViewOp, SpecifyShape, Reshape, DimShuffle, Subtensor, AdvancedSubtensor)
+_MOVES = (ViewOp, CheckAndRaise, SpecifyShape, Reshape, DimShuffle, Subtensor, AdvancedSubtensor)
 _CLIPS = (Clip, ScalarMaximum, ScalarMinimum)
 
 
@@ -45,6 +48,24 @@ def binary_logits(y_pred: Tensor, name: str) -> Tensor:
 def is_squashed(y_pred: Tensor) -> bool:
     """Whether the outputs are known to be probabilities."""
     return _squashed(y_pred)[0] is not None
+
+
+def squashing_of(y_pred: Tensor) -> Literal["softmax", "sigmoid"] | None:
+    """What `y_pred` ends in, if it is whole distributions over the last axis, or sigmoids, and is not clipped."""
+    squashed, clipped = _squashed(y_pred)
+    if squashed is None or clipped:
+        return None
+    op = squashed.owner.op
+    if not isinstance(op, Softmax):
+        return "sigmoid"
+    is_whole = op.axis == (squashed.ndim - 1,) and y_pred.type.shape[-1:] == squashed.type.shape[-1:]
+    return "softmax" if is_whole else None
+
+
+def under_squashing(y_pred: Tensor) -> Tensor:
+    """The input of the softmax or sigmoid that `y_pred` ends in, or `y_pred` itself if it ends in neither."""
+    squashed, _ = _squashed(y_pred)
+    return y_pred if squashed is None else squashed.owner.inputs[0]
 
 
 def _squashed(x: Tensor) -> tuple[Tensor | None, bool]:

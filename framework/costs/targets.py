@@ -52,7 +52,7 @@ def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights
         y = _fitted(y[..., None], y_pred, y_pred.ndim, _mismatch(name, y, y_pred))
     else:
         y = _fitted(y, y_pred, y_pred.ndim, _mismatch(name, y, y_pred))
-    if mask is not None and _is_over_missing_axis(name, T.as_tensor_variable(mask), y_pred):
+    if mask is not None and is_over_missing_axis(name, T.as_tensor_variable(mask), y_pred):
         mask = None
     return _masked(name, T.cast(y, y_pred.dtype), y_pred, y_pred.ndim, mask, weights)
 
@@ -183,7 +183,7 @@ def _where_counted(x: Tensor, weights: Tensor) -> Tensor:
     return T.switch(spread(T.neq(weights, 0), x.ndim), x, T.zeros((), x.dtype))
 
 
-def _is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:
+def is_over_missing_axis(name: str, mask: Tensor, y_pred: Tensor) -> bool:
     """Whether a (batch, time) mask meets (batch, features) outputs, as from a recurrent layer's last state."""
     if mask.ndim != 2 or y_pred.ndim != 2 or mask.type.shape[1] == 1 or y_pred.type.shape[1] is None:
         return False
@@ -207,7 +207,7 @@ def _ends_in_units(x: Tensor) -> bool:
             continue
         seen.add(node)
         op = getattr(node.op, "core_op", node.op)
-        if isinstance(op, Elemwise | SpecifyShape | Join):
+        if isinstance(op, Elemwise | SpecifyShape | Join | CheckAndRaise):
             waiting += [variable for variable in node.inputs if variable.ndim == 2]
         elif isinstance(op, Dot | XlaOp) or (node.inputs and _keeps_last_axis(op, node.inputs[0])):
             return True

@@ -10,7 +10,6 @@ from framework.engine import BUILDING
 from framework.errors import BadIndexError
 from framework.generation.loop import SamplingLoop
 from framework.generation.prompts import Prompts
-from framework.generation.reading import can_use_cache
 from framework.generation.sampling import checked_settings
 from framework.layers import Layer, core_of, describe, layers_in
 from framework.model import Arguments
@@ -66,13 +65,12 @@ def generate(
     arguments = Arguments(model.forward, (), dict(inputs or {}), model.dtype)
     if arguments.arrays and arguments.rows() != len(prompts.rows):
         raise ValueError(f"generate: there are {len(prompts.rows)} prompts, but inputs has {arguments.rows()} rows.")
-    uses_cache = bool(cache) and can_use_cache(model)
-    width = _width(model, int(prompts.lengths.max()), steps, _LEAST_WIDTH[uses_cache])
-    loop = _loop(model, arguments, uses_cache)
+    loop = _loop(model, arguments, bool(cache))
+    width = _width(model, int(prompts.lengths.max()), steps, _LEAST_WIDTH[loop.uses_cache])
     try:
         text, lengths = loop.run(prompts.padded(width), prompts.lengths, steps, ends, *settings, *arguments.arrays)
     except BadIndexError as error:
-        if not uses_cache:
+        if not loop.uses_cache:
             error.add_note(f"The text is padded to {width} steps. If the model takes fewer, set its context_length.")
         raise
     return prompts.continued(text, lengths, steps)
@@ -94,10 +92,10 @@ def _width(model: Layer, longest: int, steps: int, least: int) -> int:
     return width
 
 
-def _loop(model: Layer, arguments: Arguments, uses_cache: bool) -> SamplingLoop:
-    loops, key = core_of(model).traces.predictors, (SamplingLoop, uses_cache, arguments.signature)
+def _loop(model: Layer, arguments: Arguments, wants_cache: bool) -> SamplingLoop:
+    loops, key = core_of(model).traces.predictors, (SamplingLoop, wants_cache, arguments.signature)
     with BUILDING:
         earlier = loops.get(key)
         if earlier is None or not earlier.traced.is_current():
-            loops[key] = SamplingLoop(model, arguments, uses_cache=uses_cache, is_first=earlier is None)
+            loops[key] = SamplingLoop(model, arguments, wants_cache=wants_cache, is_first=earlier is None)
         return loops[key]

@@ -7,7 +7,7 @@ import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
 from framework.engine import Runner, Shared, check_indices, repeat
-from framework.generation.reading import Caching, Rereading, Text
+from framework.generation.reading import Rereading, Text, build_without_mask, cached_reader
 from framework.generation.sampling import Sampler
 from framework.layers import Layer, Traced, core_of, describe, tensors
 from framework.model import Arguments
@@ -16,7 +16,7 @@ from framework.model import Arguments
 class SamplingLoop:
     """Only the number of rows and the width of the text's buffer are compiled in."""
 
-    def __init__(self, model: Layer, arguments: Arguments, *, uses_cache: bool, is_first: bool) -> None:
+    def __init__(self, model: Layer, arguments: Arguments, *, wants_cache: bool, is_first: bool) -> None:
         self.traced = Traced(model)
         with self.traced.tracing(is_first=is_first):
             _, named = arguments.symbolic()
@@ -24,7 +24,10 @@ class SamplingLoop:
             steps, ends = T.lscalar(), T.lvector()
 
             text, step, is_open = Text(T.lmatrix("tokens"), T.lvector()), T.lscalar(), T.vector(dtype="bool")
-            reader = Caching(model, named, prompts.tokens.shape[1]) if uses_cache else Rereading(model, named, text)
+            build_without_mask(model, named)
+            cached = cached_reader(model, named, prompts.tokens.shape[1]) if wants_cache else None
+            self.uses_cache = cached is not None
+            reader = cached or Rereading(model, named, text)
             logits = reader.logits
             is_sound = T.all(~T.isnan(logits).any(axis=1) & ~T.isinf(logits.max(axis=1)) | ~is_open)
             problem = f"generate: the logits of {describe(model)} are not finite. Check its weights and its inputs."

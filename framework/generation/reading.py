@@ -1,46 +1,36 @@
 """The two ways in which a model gives the next token's logits: from a cache, or by reading the whole text again."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pytensor.tensor as T
 
-from framework import layers
+from framework._support.notices import warn
 from framework.costs import class_logits
-from framework.engine import Tensor, dependents, placeholder_for, repeat, substitute
+from framework.engine import Tensor, placeholder_for, repeat, substitute
+from framework.errors import SlowPathWarning
 from framework.layers import (
     Cache,
+    Call,
+    CannotCacheError,
     Layer,
-    OverTime,
     PassResult,
     State,
     applying,
     checked_state,
     describe,
     layers_in,
-    steps_of,
+    layers_taken_as_causal,
+    needs_build,
+    reach,
     takes_cache,
     takes_mask,
-    tensors,
 )
 from framework.model import Sequential
 
 # A prompt is read in pieces of this many tokens, so that prompts of all lengths share a program.
 _PIECE = 32
-# By exact type: a subclass may compute something else.
-_STEP_BY_STEP = {
-    layers.Activation,
-    layers.BatchNorm,
-    layers.Dense,
-    layers.Dropout,
-    layers.Embedding,
-    layers.GaussianNoise,
-    layers.Highway,
-    layers.LayerNorm,
-    layers.Maxout,
-    layers.PReLU,
-}
-_OVER_TIME = (layers.MultiHeadAttention, layers.PositionEmbedding, layers.Recurrent, OverTime)
 
 
 class Text(NamedTuple):
@@ -53,29 +43,16 @@ class Text(NamedTuple):
         return self.tokens[T.arange(self.tokens.shape[0]), self.lengths - 1]
 
 
-def can_use_cache(step: Any) -> bool:
-    """A `forward` that names `cache` is taken at its word. A built-in container is as good as what it holds."""
-    forward = getattr(type(step), "forward", None)
-    if forward is Sequential.forward:
-        return all(map(can_use_cache, step.layers))
-    if forward is layers.Residual.forward:
-        return all(map(can_use_cache, [*steps_of(step.body), *steps_of(step.shortcut)]))
-    if forward is layers.Parallel.forward:
-        inside = [one for branch in step.branches for one in steps_of(branch)]
-        return isinstance(step.merge, str) and all(map(can_use_cache, inside))
-    if forward is layers.MultiHeadAttention.forward:
-        return step.causal
-    if forward is layers.Recurrent.forward:
-        return not step.reverse
-    return type(step) in _STEP_BY_STEP or takes_cache(step)
-
-
 class Rereading:
     """Runs the model on the whole text at each step, which is right for any language model."""
 
     def __init__(self, model: Layer, named: dict[str, Any], text: Text) -> None:
         mask = (T.arange(text.tokens.shape[1]) < text.lengths[:, None]).astype("int32")
-        logits = _logits(model, _pass(model, text.tokens, mask, named))
+        # Logits for each step say that no step reads a later one, so padding after the text can do no harm.
+        with layers_taken_as_causal():
+            logits = _logits(model, _pass(model, text.tokens, mask, named))
+        if logits.ndim == 2:
+            logits = _logits(model, _pass(model, text.tokens, mask, named))
         if logits.ndim == 2 and not takes_mask(model):
             raise TypeError(
                 f"{describe(model)} gives logits for its last step alone, so it must be told where each row ends. "
@@ -93,8 +70,13 @@ class Caching:
     def __init__(self, model: Layer, named: dict[str, Any], width: Tensor) -> None:
         self._piece, self._mask = T.lmatrix("tokens"), T.imatrix("mask")
         self._cache = _LoopCache(width + _PIECE, self._mask)
-        result = _pass(model, self._piece, self._mask, named | {"cache": self._cache})
-        self._cache.require_use(model, result, self._piece)
+        with layers_taken_as_causal():  # the whole pass is checked below
+            result = _pass(model, self._piece, self._mask, named | {"cache": self._cache})
+        self._cache.require_writes()
+        # Outside the layers that use the cache, whatever looked at other steps would see each token as the only one.
+        found = reach([self._piece, self._mask], result.output, result.every_call(), is_excused=self._cache.is_used_in)
+        if found.earlier_steps:
+            raise CannotCacheError(f"{describe(model)} reads other steps, or a step's place, outside of the cache.")
         logits = _logits(model, result)
         self.logits = logits if logits.ndim == 2 else logits[:, -1]
 
@@ -123,6 +105,26 @@ class Caching:
         return repeat(start < prompts.lengths.max() - 1, {start: (zero, start + _PIECE), **state})
 
 
+def build_without_mask(model: Layer, named: dict[str, Any]) -> None:
+    """If the first pass were one with the loop's mask, `predict` would ask for a mask ever after."""
+    mask = inspect.signature(model.forward).parameters.get("mask")
+    if mask is not None and mask.default is not mask.empty and any(map(needs_build, layers_in(model).values())):
+        applying.trace(model, "forward", (T.lmatrix("tokens"),), named, training=False, learning=False)
+
+
+def cached_reader(model: Layer, named: dict[str, Any], width: Tensor) -> Caching | None:
+    """None if the model takes no cache, or would give other logits with one."""
+    if not takes_cache(model):
+        return None
+    try:
+        return Caching(model, named, width)
+    except CannotCacheError as error:
+        if type(model).forward is not Sequential.forward:  # which takes a cache whatever its layers are
+            remedy = "Pass cache= on to each layer that takes it, or generate with cache=False."
+            warn(f"{error} So each step reads the whole text again. {remedy}", SlowPathWarning)
+        return None
+
+
 class _LoopCache(Cache):
     """Hands out the placeholders of a loop's state, and notes the first and the next value of each."""
 
@@ -149,20 +151,12 @@ class _LoopCache(Cache):
         _, parts = self._unwritten.pop(id(layer))
         self.written.update(zip(parts, checked_state(layer, state, parts, "what it writes to the cache"), strict=True))
 
-    def require_use(self, model: Layer, result: PassResult, piece: Tensor) -> None:
-        """A layer that looks over time and is left without the cache would see each token as the only one."""
+    def require_writes(self) -> None:
         for layer, _ in self._unwritten.values():
             raise ValueError(f"{describe(layer)} reads the cache and never writes to it. Call cache.write too.")
-        served = {id(inner) for user in self._users for inner in layers_in(user).values()}
-        from_text = dependents(tensors(result.layer_outputs), [piece])
-        for path, layer in layers_in(model).items():
-            reads_text = not from_text.isdisjoint(tensors(result.layer_outputs.get(path)))
-            if isinstance(layer, _OVER_TIME) and reads_text and id(layer) not in served:
-                remedy = "Pass it cache=cache" if takes_cache(layer) else "Keep its last inputs with cache.write"
-                raise ValueError(
-                    f"{describe(layer)} looks at earlier steps, but does not get the cache that {describe(model)} "
-                    f"takes. {remedy}, or generate with cache=False."
-                )
+
+    def is_used_in(self, call: Call) -> bool:
+        return any(call.layer is user for user in self._users)
 
 
 def _pass(model: Layer, tokens: Tensor, mask: Tensor, named: dict[str, Any]) -> PassResult:

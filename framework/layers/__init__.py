@@ -4,10 +4,10 @@ from framework.layers.activations import Activation
 from framework.layers.activations import ActivationLike as ActivationLike
 from framework.layers.attention import MultiHeadAttention
 from framework.layers.boltzmann import RBM
-from framework.layers.branches import steps_of as steps_of
 from framework.layers.branches import takes_cache as takes_cache
 from framework.layers.branches import takes_mask as takes_mask
 from framework.layers.cache import Cache
+from framework.layers.cache import CannotCacheError as CannotCacheError
 from framework.layers.cache import State as State
 from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.containers import apply_branch as apply_branch
@@ -16,6 +16,7 @@ from framework.layers.core import building as building
 from framework.layers.core import habits as habits
 from framework.layers.core import settings as settings
 from framework.layers.core import staleness as staleness
+from framework.layers.core.building import refuse_missing_mask as refuse_missing_mask
 from framework.layers.core.freezing import frozen_variables as frozen_variables
 from framework.layers.core.freezing import is_frozen as is_frozen
 from framework.layers.core.layer import Layer
@@ -47,10 +48,9 @@ from framework.layers.core.variables import shapes_only as shapes_only
 from framework.layers.dense import Dense
 from framework.layers.dense import Init as Init
 from framework.layers.embedding import Embedding
-from framework.layers.group_normalization import GroupNorm, RMSNorm
 from framework.layers.members import MemberDense
 from framework.layers.noise import Dropout, GaussianNoise
-from framework.layers.normalization import BatchNorm, LayerNorm
+from framework.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from framework.layers.positions import PositionEmbedding
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
@@ -66,18 +66,28 @@ from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.recurrent.cells import checked_state as checked_state
 from framework.layers.recurrent.layers import GRU, LSTM, RNN, Bidirectional, Recurrent
 from framework.layers.reshaping import Flatten, Reshape
-from framework.layers.spatial.base import OverTime as OverTime
-from framework.layers.spatial.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
+from framework.layers.spatial.convolution import (
+    Conv1D,
+    Conv2D,
+    Conv3D,
+    ConvTranspose1D,
+    ConvTranspose2D,
+    MultiscaleConv2D,
+)
 from framework.layers.spatial.pooling import (
     AveragePool1D,
     AveragePool2D,
+    AveragePool3D,
     GlobalAveragePool,
     GlobalMaxPool,
     MaxPool1D,
     MaxPool2D,
+    MaxPool3D,
 )
 from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
-from framework.layers.spatial.volumes import AveragePool3D, Conv3D, MaxPool3D
+from framework.layers.steps import layers_taken_as_causal as layers_taken_as_causal
+from framework.layers.steps import reach as reach
+from framework.layers.steps import refusing_padding as refusing_padding
 from framework.layers.units import Highway, Maxout, PReLU
 
 # What users import. The names above that are not listed here are for the library's other packages.

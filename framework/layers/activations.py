@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pytensor.tensor as T
 
 from framework.engine import Tensor
-from framework.layers.core.layer import Layer
+from framework.layers.core.layer import Layer, derived
 
 __all__ = ["elu", "gelu", "gelu_tanh", "leaky_relu", "linear", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
 
@@ -163,6 +163,11 @@ def resolve(activation: ActivationLike) -> Callable[[Tensor], Tensor]:
     raise ValueError(f"An activation is a function or one of {', '.join(__all__)}, not {activation!r}.{hint}")
 
 
+def has_built_in_activation(layer: Any) -> bool:
+    """Whether a layer's `activation` is one of those here, none of which reads other steps. A user's own might."""
+    return any(layer.activation is globals()[name] for name in __all__)
+
+
 class Activation(Layer):
     """An activation function as a layer of its own.
 
@@ -172,6 +177,8 @@ class Activation(Layer):
     >>> Activation("relu")(T.constant([[-2.0, 3.0]])).eval(mode="FAST_COMPILE").tolist()
     [[0.0, 3.0]]
     """
+
+    step_by_step = derived(has_built_in_activation)
 
     def __init__(self, activation: ActivationLike) -> None:
         self.activation = resolve(activation)

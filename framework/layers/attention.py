@@ -12,7 +12,7 @@ from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
 from framework.engine import Tensor, Zeros, check_indices, where_real, write_at
-from framework.layers.cache import Cache, real_in
+from framework.layers.cache import Cache, CannotCacheError, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import GLOROT, Dense, Init
@@ -26,7 +26,7 @@ class MultiHeadAttention(Layer):
     Args:
         heads: The number of heads.
         head_size: The width of each head. By default it is the width of `x` over `heads`.
-        causal: Whether to hide later keys from each query. The last query is aligned with the last key.
+        causal: Whether to hide later keys from each query. The last query is aligned with the last real key.
         dropout: The probability that training drops an attention weight.
         bias: Whether the projections `query`, `value` and `output` have biases.
         scale: The factor on Q Kᵀ, in place of 1 / √head_size.
@@ -123,6 +123,8 @@ class MultiHeadAttention(Layer):
             keys, values, real_keys, first_query = self._remembered(cache, keys, values, real, mask)
         elif cache is not None:
             self._note_memory(cache)
+        elif self.causal and real is not None and memory is not None and memory is not x:
+            first_query = self._place_in_memory(x, real)
 
         scale = np.asarray(self.scale or 1 / math.sqrt(self.query.units // self.heads), queries.dtype)
         scores = (queries * scale) @ keys.mT
@@ -143,7 +145,7 @@ class MultiHeadAttention(Layer):
     ) -> tuple[Tensor, ...]:
         """The keys, values and mask of all steps so far, in buffers of the cache's length; and where this piece is."""
         if not self.causal:
-            raise ValueError(
+            raise CannotCacheError(
                 f"{describe(self)} is not causal, so each new step changes the earlier ones, and it can use no cache. "
                 "Make it with causal=True."
             )
@@ -162,10 +164,23 @@ class MultiHeadAttention(Layer):
         cache.write(self, [*state, first + steps])
         return (*state, first)
 
+    def _place_in_memory(self, x: Tensor, real: Tensor) -> Tensor:
+        """The key that each row's first query is aligned with, so that its last query meets the last real key."""
+        queries, keys = x.shape[1], real.shape[1]
+        ends = T.switch(real, T.arange(1, keys + 1), 0).max(axis=1)
+        problem = (
+            f"{describe(self)} is causal, and its memory is as long as its queries and padded at the end. The queries "
+            "may be padded alike or not at all, which would align them differently. Give pairs= in place of causal."
+        )
+        ends = CheckAndRaise(ValueError, problem)(ends, T.neq(queries, keys) | T.all(T.eq(ends, keys) | T.eq(ends, 0)))
+        return (ends - queries)[:, None, None]
+
     def _note_memory(self, cache: Cache) -> None:
         """Each piece sees all of a memory, so there is nothing to keep."""
         if self.causal:
-            raise ValueError(f"{describe(self)} is causal and has a memory, which a cache cannot align with a piece.")
+            raise CannotCacheError(
+                f"{describe(self)} is causal and has a memory, which a cache cannot align with a piece."
+            )
         cache.write(self, cache.read(self, []))
 
     def _visible(
@@ -176,7 +191,7 @@ class MultiHeadAttention(Layer):
         if self.causal:
             queries, keys = scores.shape[2], scores.shape[3]
             places = T.arange(queries) + keys - queries if first_query is None else T.arange(queries) + first_query
-            conditions.append(T.arange(keys) <= places[:, None])
+            conditions.append(T.arange(keys) <= places[..., None])
         if pairs is not None:
             conditions.append(self._checked_pairs(T.as_tensor(pairs), scores))
         return reduce(operator.and_, conditions) if conditions else None

@@ -1,7 +1,6 @@
 """Applying layers in turn, while following what each does to the mask."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,22 +8,19 @@ from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import pytensor.tensor as T
-from pytensor.graph.basic import equal_computations
+from pytensor.raise_op import CheckAndRaise
 
 from framework.engine import Tensor
 from framework.layers.cache import Cache
+from framework.layers.core import passes
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe, layers_in
 from framework.layers.inputs import is_over, sizes_agree, with_finite_padding, without_padding
-from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
-from framework.layers.preparation.scaling import NormalizeContrast
 from framework.layers.reshaping import Reshape
-from framework.layers.spatial.base import Lengthening, OverTime, Spatial
+from framework.layers.spatial.base import Lengthening, OverTime
+from framework.layers.steps import reach, refusing_padding
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
-
-# Those of these that take no mask let one position change another.
-_MIXING = (Spatial, NormalizeContrast, RandomCrop, RandomFlip, RandomShift)
 
 
 class Masked(NamedTuple):
@@ -42,18 +38,21 @@ _known: ContextVar[list[Masked] | None] = ContextVar("known_masks", default=None
 
 def apply_branch(branch: Branch, x: Any, mask: Tensor | None, cache: Cache | None = None) -> Any:
     """Apply a layer, or a list of them in turn. Each that has a `mask` argument is given the mask, as it then is."""
-    return handed_on(through(branch, x, mask, cache))
+    return _handed_on(through(branch, x, mask, cache))
 
 
 def through(branch: Branch, x: Any, mask: Tensor | None, cache: Cache | None = None) -> Masked:
     """Like `apply_branch`, with the mask of the output."""
     steps = steps_of(branch)
-    current = _find(x, mask)
-    if current is None:
-        current = Masked(x if mask is None else _cleared(x, mask, steps), mask, mask is not None)
+    first = _find(x, mask)
+    if first is None:
+        first = Masked(x if mask is None else _cleared(x, mask, steps), mask, mask is not None)
+    current = first
     for step in steps:
         named = {"cache": cache} if cache is not None and takes_cache(step) else {}
         current = Masked(step(current.x, **named), None, False) if mask is None else _apply(step, current, named)
+    if current.is_padded:
+        return current._replace(x=_lined_up(current.x, [first.mask, current.mask]))
     return current
 
 
@@ -66,16 +65,36 @@ def _cleared(x: Any, mask: Tensor, steps: Sequence[Callable[..., Any]]) -> Any:
     return with_finite_padding(x, mask)
 
 
-def merged(output: Any, branches: Sequence[Masked]) -> Any:
-    """`output`, which joins the outputs of branches. A step of it is real if it is so in all of them."""
-    masks = list(dict.fromkeys(branch.mask for branch in branches if branch.mask is not None and branch.is_padded))
-    if masks and all(is_over(mask, output) for mask in masks):
-        joined = reduce(lambda first, second: T.neq(first, 0) & T.neq(second, 0), masks)
-        handed_on(Masked(output, joined, True))
-    return output
+def merged(layer: Layer, merge: Callable[[list[Any]], Any], branches: Sequence[Masked]) -> Any:
+    """What `merge` makes of the outputs of a container's branches. A step of it is real if it is so in all of them."""
+    padded = [branch for branch in branches if branch.is_padded and is_over(branch.mask, branch.x)]
+    output = merge([branch.x for branch in branches])
+    if not padded:
+        return output
+    masks = list(dict.fromkeys(branch.mask for branch in padded))
+    joined = reduce(lambda first, second: T.neq(first, 0) & T.neq(second, 0), masks)
+    output = guarded(describe(layer), [branch.x for branch in padded], joined, _lined_up(output, masks))
+    return _handed_on(Masked(output, joined, True)) if is_over(joined, output) else output
 
 
-def handed_on(result: Masked) -> Any:
+def _lined_up(x: Any, masks: Sequence[Any]) -> Any:
+    """`x`, which fails if a row begins at different steps in two masks of one length.
+
+    A strided layer rounds a row's first step down to its grid, and upsampling does not undo that.
+    """
+    first, *others = dict.fromkeys(masks)
+    problem = (
+        "A stride and an upsampling have moved a sequence that is padded at its start, so its steps no longer line up "
+        "with their mask or with a skip connection. Put the padding at the end."
+    )
+    for other in others if isinstance(x, Tensor) else ():
+        real = [T.neq(mask, 0) for mask in (first, other)]
+        has_moved = T.neq(real[0].argmax(axis=1), real[1].argmax(axis=1)) & real[0].any(axis=1) & real[1].any(axis=1)
+        x = CheckAndRaise(ValueError, problem)(x, T.neq(first.shape[1], other.shape[1]) | T.all(~has_moved))
+    return x
+
+
+def _handed_on(result: Masked) -> Any:
     """The output alone. Its mask is left for the container around this one."""
     if (known := _known.get()) is not None:
         known.append(result)
@@ -96,8 +115,12 @@ def takes_cache(step: Callable[..., Any]) -> bool:
 
 def has_padding(x: Any, mask: Tensor | None) -> bool:
     """Whether the mask is over the steps of `x`, as far as the shapes and the containers around it tell."""
+    if mask is None or not isinstance(x, Tensor):
+        return False
     known = _find(x, mask)
-    return is_over(mask, x) and (known is None or known.is_padded)
+    if known is None:
+        return is_over(mask, x)
+    return known.is_padded and mask.ndim <= x.ndim and sizes_agree(mask.type.shape, x.type.shape)
 
 
 def _find(x: Any, mask: Tensor | None) -> Masked | None:
@@ -122,30 +145,33 @@ def _apply(step: Callable[..., Any], given: Masked, named: dict[str, Any]) -> Ma
     gets_mask = takes_mask(step) and (is_padded or not isinstance(step, Lengthening))
     with _applying_to(given) as known:
         y = step(x, mask=mask, **named) if gets_mask else step(x, **named)
+        may_read_padding = not gets_mask and has_padding(x, mask)
     if gets_mask and isinstance(step, OverTime):
         return Masked(y, step.mask_after_windows(mask, y), True)
     if inner := [result for result in known[1:] if result.x is y]:
         return inner[-1]
-    if is_padded and not gets_mask:
-        warn_if_padding_is_read(step, x, mask, y)
+    is_trusted = isinstance(step, Reshape) or (isinstance(step, Layer) and step.step_by_step is True)
+    if may_read_padding and not is_trusted:
+        name = describe(step) if isinstance(step, Layer) else getattr(step, "__name__", repr(step))
+        y = guarded(name, [x], mask, y)
     is_reduced = is_padded and isinstance(y, Tensor) and not is_over(mask, y)
     return Masked(y, mask, given.is_padded and not is_reduced)
 
 
-def warn_if_padding_is_read(step: Callable[..., Any], x: Tensor, mask: Tensor, y: Any) -> None:
-    """Warn if `step`, which has made `y` from `x` without the mask, is known to join padding with real steps."""
-    drops_steps = isinstance(y, Tensor) and not isinstance(step, Reshape) and not _keeps_steps(mask, x, y)
-    if isinstance(step, _MIXING) or drops_steps:
-        name = describe(step) if isinstance(step, Layer) else getattr(step, "__name__", repr(step))
-        warnings.warn(
-            f"{name} takes no mask, so it reads padding as data, and its result depends on how much there is. Use a "
-            "layer that takes one, such as Conv1D or GlobalAveragePool, or a function with an argument named mask.",
-            stacklevel=2,
+def guarded(name: str, inputs: Sequence[Tensor], mask: Tensor, y: Any) -> Any:
+    """`y`, which was made from `inputs` without the mask. It fails on padding that could reach a real step."""
+    active = passes.current.get()
+    calls = [] if active is None else active.calls_so_far()
+    reaches = [reach(inputs, y, calls, axis=axis) for axis in range(1, mask.ndim)]
+    if not any(found.earlier_steps for found in reaches):
+        return y
+    is_causal = not any(found.later_steps for found in reaches)
+    problem = f"{name} takes no mask, and its steps may read one another, so it would read the padding as data. "
+    if is_causal:
+        problem += "Put the padding at the end, or give it an argument named mask."
+    else:
+        problem += (
+            "Use a layer that takes one, such as Conv1D or GlobalAveragePool, or give yours an argument named mask. "
+            "A layer in which no step reads a later one may instead set causal = True."
         )
-
-
-def _keeps_steps(mask: Tensor, x: Tensor, y: Tensor) -> bool:
-    """Whether `y` has the axes of the mask, or is the first step of `x`, which is real if any is."""
-    if y.ndim >= mask.ndim and sizes_agree(mask.type.shape, y.type.shape):
-        return True
-    return bool(equal_computations([y], [x[:, 0]]) or (x.ndim > 2 and equal_computations([y], [x[:, 0, :]])))
+    return refusing_padding(y, mask, problem, but_at_the_end=is_causal, over=inputs[0])

@@ -12,6 +12,10 @@ from framework.layers.core.tree import describe
 State = tuple[Tensor, ...]
 
 
+class CannotCacheError(ValueError):
+    """A layer that reads later steps was given a cache."""
+
+
 class Cache:
     """Lets a model read a sequence piece by piece: attention keeps its keys and values here, and recurrence its state.
 

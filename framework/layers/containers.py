@@ -12,12 +12,12 @@ from framework.layers.activations import ActivationLike, resolve
 from framework.layers.branches import (
     Branch,
     apply_branch,
+    guarded,
     has_padding,
     merged,
     steps_of,
     takes_mask,
     through,
-    warn_if_padding_is_read,
 )
 from framework.layers.cache import Cache
 from framework.layers.core.layer import Layer
@@ -71,9 +71,7 @@ class Lambda(Layer):
         if mask is not None and takes_mask(self.function):
             return self.function(x, mask=mask)
         y = self.function(x)
-        if has_padding(x, mask):
-            warn_if_padding_is_read(self, x, mask, y)
-        return y
+        return guarded(describe(self), [x], mask, y) if has_padding(x, mask) else y
 
 
 class Residual(Layer):
@@ -102,9 +100,12 @@ class Residual(Layer):
             cache: It is given to each layer that has a `cache` argument.
         """
         results = [through(self.body, x, mask, cache), through(self.shortcut, x, mask, cache)]
-        change, kept = (result.x for result in results)
-        _require_same_shapes(self, [change, kept], "Keep the shape in the body, or give a shortcut= that changes it.")
-        return merged(self.activation(change + kept), results)
+        return merged(self, self._merge, results)
+
+    def _merge(self, outputs: list[Tensor]) -> Tensor:
+        _require_same_shapes(self, outputs, "Keep the shape in the body, or give a shortcut= that changes it.")
+        change, kept = outputs
+        return self.activation(change + kept)
 
 
 class Parallel(Layer):
@@ -136,7 +137,7 @@ class Parallel(Layer):
             cache: It is given to each layer that has a `cache` argument.
         """
         results = [through(branch, x, mask, cache) for branch in self.branches]
-        return merged(self._merge([result.x for result in results]), results)
+        return merged(self, self._merge, results)
 
     def _merge(self, outputs: list[Tensor]) -> Any:
         if callable(self.merge):

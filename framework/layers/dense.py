@@ -9,8 +9,8 @@ import pytensor.tensor as T
 from framework._support.arguments import count
 from framework.engine import Tensor
 from framework.initializers import Initializer, glorot_uniform
-from framework.layers.activations import ActivationLike, resolve
-from framework.layers.core.layer import Layer
+from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
+from framework.layers.core.layer import Layer, derived
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
 from framework.layers.inputs import floating, require_shape, sizes_agree
@@ -33,6 +33,8 @@ class Dense(Layer):
     >>> Dense(4, "relu")(T.tensor3(shape=(None, 7, 3))).type.shape
     (None, 7, 4)
     """
+
+    step_by_step = derived(has_built_in_activation)
 
     adapter: Layer | None = None
     """What `framework.adapters` has put beside `W`, if anything."""

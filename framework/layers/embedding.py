@@ -26,6 +26,8 @@ class Embedding(Layer):
     (None, None, 16)
     """
 
+    step_by_step = True
+
     def __init__(self, vocabulary: int, size: int, *, W: Init = _NORMAL) -> None:
         self.vocabulary = count(vocabulary, "Embedding: vocabulary")
         self.size = count(size, "Embedding: size")

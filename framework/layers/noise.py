@@ -25,6 +25,8 @@ class Dropout(Layer):
     [[3.0, 6.0]]
     """
 
+    step_by_step = True
+
     def __init__(
         self, drop_probability: float = 0.5, *, inverted: bool = True, shared_axes: int | Sequence[int] = ()
     ) -> None:
@@ -57,6 +59,8 @@ class GaussianNoise(Layer):
     >>> GaussianNoise(0.1)(T.constant([[4.0, 8.0]])).eval(mode="FAST_COMPILE").tolist()  # in testing
     [[4.0, 8.0]]
     """
+
+    step_by_step = True
 
     def __init__(self, std: float) -> None:
         self.std = real(std, "GaussianNoise: std", least=0)

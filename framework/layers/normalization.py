@@ -1,13 +1,15 @@
-"""Batch and layer normalization."""
+"""Normalization by the statistics of the batch, or of each row alone."""
 
+from math import prod
 from types import SimpleNamespace
 
 import pytensor.tensor as T
 
-from framework._support.arguments import fraction, positive
-from framework.engine import Tensor
-from framework.layers.activations import ActivationLike, resolve
-from framework.layers.core.layer import Layer
+from framework._support.arguments import count, fraction, positive
+from framework.engine import Tensor, sizes_of
+from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
+from framework.layers.core.layer import Layer, derived
+from framework.layers.core.tree import describe
 from framework.layers.dense import Init
 from framework.layers.inputs import floating, real_positions, require_shape, without_padding
 
@@ -42,6 +44,10 @@ class _Normalization(Layer):
         y = centred * ((1 if self.gamma is None else self.gamma) / T.sqrt(variance + self.eps))
         return self.activation(y if self.beta is None else y + self.beta)
 
+    def _finished(self, normalized: Tensor) -> Tensor:
+        y = normalized if self.gamma is None else normalized * self.gamma
+        return self.activation(y if self.beta is None else y + self.beta)
+
 
 class BatchNorm(_Normalization):
     """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), for each channel (Ioffe and Szegedy, 2015).
@@ -66,6 +72,9 @@ class BatchNorm(_Normalization):
     >>> sorted(layer.named_variables())
     ['beta', 'gamma', 'mean', 'variance']
     """
+
+    step_by_step = derived(lambda self: has_built_in_activation(self) and (self.frozen or not self.training))
+    causal = False
 
     def __init__(
         self,
@@ -102,17 +111,19 @@ class BatchNorm(_Normalization):
         x = floating(x, self.dtype)
         if not self.training or self.frozen:
             return self._scaled(without_padding(x - self.mean, mask), self.variance)
-        axes, real = tuple(range(x.ndim - 1)), self._real_entries(x, mask)
-        count = T.prod(x.shape[:-1]) if real is None else T.sum(T.broadcast_to(real, (*x.shape[:-1], 1)))
-        enough, count = count > 1, T.maximum(count, 2).astype(x.dtype)
+        axes = tuple(range(x.ndim - 1))
+        real = self._real_entries(x, mask)
+        entries = T.prod(x.shape[:-1]) if real is None else T.sum(T.broadcast_to(real, (*x.shape[:-1], 1)))
+        enough = entries > 1  # for a variance
+        size = T.maximum(entries, 2).astype(x.dtype)
 
         def only_real(values: Tensor) -> Tensor:
             return values if real is None else T.switch(real, values, 0)
 
-        mean = T.switch(enough, only_real(x).sum(axes) / count, self.mean)
+        mean = T.switch(enough, only_real(x).sum(axes) / size, self.mean)
         centred = only_real(x - mean)
-        variance = T.switch(enough, T.square(centred).sum(axes) / count, self.variance)
-        for running, value in ((self.mean, mean), (self.variance, variance * (count / (count - 1)))):
+        variance = T.switch(enough, T.square(centred).sum(axes) / size, self.variance)
+        for running, value in ((self.mean, mean), (self.variance, variance * (size / (size - 1)))):
             self.updates.append((running, T.switch(enough, running + (1 - self.momentum) * (value - running), running)))
         return self._scaled(centred, variance)
 
@@ -138,6 +149,8 @@ class LayerNorm(_Normalization):
     [[-1.0, 1.0]]
     """
 
+    step_by_step = derived(has_built_in_activation)
+
     def forward(self, x: Tensor) -> Tensor:
         """`x` normalized over its last axis.
 
@@ -147,3 +160,99 @@ class LayerNorm(_Normalization):
         x = floating(x, self.dtype)
         centred = x - x.mean(axis=-1, keepdims=True)
         return self._scaled(centred, T.square(centred).mean(axis=-1, keepdims=True))
+
+
+class GroupNorm(_Normalization):
+    """activation(gamma · (x - mean) / sqrt(variance + eps) + beta), in each row's channel groups (Wu and He, 2018).
+
+    A group's mean and variance are over its channels and all spatial axes.
+
+    Args:
+        groups: The number of runs of neighbouring channels. With one for each channel, this is instance normalization.
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        gain: Whether to multiply by the param `gamma`, which has an entry for each channel.
+        bias: Whether to add the param `beta`.
+        eps: Added to the variance, to keep the division finite.
+        gamma: The initial gain: a number, an array, an initializer, an existing variable or `tied(...)`.
+        beta: The initial bias, in any form that `gamma` takes.
+
+    >>> GroupNorm(2)(T.constant([[1.0, 3.0, 50.0, 10.0]])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
+
+    causal = False
+
+    def __init__(
+        self,
+        groups: int,
+        activation: ActivationLike = None,
+        *,
+        gain: bool = True,
+        bias: bool = True,
+        eps: float = 1e-5,
+        gamma: Init = 1.0,
+        beta: Init = 0.0,
+    ) -> None:
+        super().__init__(activation, gain=gain, bias=bias, eps=eps, gamma=gamma, beta=beta)
+        self.groups = count(groups, "GroupNorm: groups")
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`x` with each row's groups normalized.
+
+        Args:
+            x: (batch, ..., channels).
+            mask: Has the leading axes of `x`, and is 0 where `x` is left out of the statistics. It is ignored if it has
+                as many axes as `x`, as after a recurrent layer has taken out the time axis.
+        """
+        x = floating(x, self.dtype)
+        batch, *sizes, channels = sizes_of(x, slice(None))
+        if not isinstance(channels, int) or channels % self.groups:
+            raise ValueError(
+                f"{describe(self)}: groups ({self.groups}) must divide the channels, which are the last axis of "
+                f"{x.type.shape}."
+            )
+        width = channels // self.groups
+        grouped = x.reshape((batch, prod(sizes), self.groups, width))
+        real = T.ones((1, prod(sizes), 1, 1), "bool")
+        if mask is not None and mask.ndim < x.ndim:
+            real = T.shape_padright(real_positions(self, mask, x, mask.ndim), x.ndim - 1 - mask.ndim)
+            real = T.broadcast_to(real, (batch, *sizes)).reshape((batch, prod(sizes), 1, 1))
+        entries = T.maximum(real.sum(axis=1, keepdims=True), 1).astype(x.dtype) * width
+
+        def mean(values: Tensor) -> Tensor:
+            return values.sum(axis=1, keepdims=True).sum(axis=3, keepdims=True) / entries
+
+        grouped = T.switch(real, grouped, 0)
+        centred = T.switch(real, grouped - mean(grouped), 0)
+        y = (centred / T.sqrt(mean(T.square(centred)) + self.eps)).reshape((batch, *sizes, channels))
+        return self._finished(T.specify_shape(y, (None, *x.type.shape[1:])))
+
+
+class RMSNorm(_Normalization):
+    """activation(gamma · x / sqrt(mean(x²) + eps)), over each row's last axis (Zhang and Sennrich, 2019).
+
+    Args:
+        activation: A function of a tensor, the name of one in `framework.layers.activations`, or None for the identity.
+        gain: Whether to multiply by the param `gamma`.
+        eps: Added to the mean square, to keep the division finite.
+        gamma: The initial gain: a number, an array, an initializer, an existing variable or `tied(...)`.
+
+    >>> RMSNorm()(T.constant([[5.0, -5.0]])).eval(mode="FAST_COMPILE").round(3).tolist()
+    [[1.0, -1.0]]
+    """
+
+    step_by_step = derived(has_built_in_activation)
+
+    def __init__(
+        self, activation: ActivationLike = None, *, gain: bool = True, eps: float = 1e-6, gamma: Init = 1.0
+    ) -> None:
+        super().__init__(activation, gain=gain, bias=False, eps=eps, gamma=gamma)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x` scaled over its last axis.
+
+        Args:
+            x: (batch, ..., features).
+        """
+        x = floating(x, self.dtype)
+        return self._finished(x / T.sqrt(T.square(x).mean(axis=-1, keepdims=True) + self.eps))

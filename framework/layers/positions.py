@@ -28,6 +28,8 @@ class PositionEmbedding(Layer):
     (None, 10, 32)
     """
 
+    causal = True
+
     def __init__(self, context_length: int, *, W: Init = _NORMAL) -> None:
         self.context_length = count(context_length, "PositionEmbedding: context_length")
         self._initial = SimpleNamespace(W=W)

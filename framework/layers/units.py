@@ -6,8 +6,8 @@ import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework.engine import Tensor
-from framework.layers.activations import ActivationLike, resolve
-from framework.layers.core.layer import Layer
+from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
+from framework.layers.core.layer import Layer, derived
 from framework.layers.dense import GLOROT, Dense, Init
 from framework.layers.inputs import floating
 
@@ -27,6 +27,8 @@ class Maxout(Dense):
     >>> Maxout(4, pieces=3)(T.matrix(shape=(None, 10))).type.shape
     (None, 4)
     """
+
+    step_by_step = True
 
     def __init__(self, units: int, pieces: int = 2, *, bias: bool = True, W: Init = GLOROT, b: Init = 0.0) -> None:
         self.pieces = count(pieces, "Maxout: pieces")
@@ -55,6 +57,8 @@ class PReLU(Layer):
     >>> PReLU(0.5)(T.constant([[-2.0, 3.0]])).eval(mode="FAST_COMPILE").tolist()
     [[-1.0, 3.0]]
     """
+
+    step_by_step = True
 
     def __init__(self, alpha: Init = 0.25, *, shared: bool = False) -> None:
         self.shared, self._initial = shared, SimpleNamespace(alpha=alpha)
@@ -90,6 +94,8 @@ class Highway(Layer):
     >>> Highway()(T.matrix(shape=(None, 6))).type.shape
     (None, 6)
     """
+
+    step_by_step = derived(has_built_in_activation)
 
     def __init__(self, activation: ActivationLike = "relu", *, W: Init = GLOROT, gate_bias: Init = -2.0) -> None:
         self.activation, self._initial = resolve(activation), SimpleNamespace(W=W, gate_bias=gate_bias)

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import pytensor.tensor as T
+from pytensor.gradient import disconnected_grad
 
-from framework.costs import binary_logits, class_logits, is_single
+from framework.costs import binary_logits, class_logits, is_single, squashing_of
 from framework.datasets import check_schema
 from framework.engine import Tensor
 from framework.layers import map_tensors, shapes_of, tensors
@@ -71,12 +72,37 @@ class _Forward:
 
 
 def _mean(outputs: tuple[Tensor, ...]) -> Tensor:
+    kinds = [squashing_of(output) for output in outputs]
+    if len(set(kinds)) > 1:
+        raise ValueError(
+            f"The members of an Ensemble end differently ({', '.join(kind or 'logits' for kind in kinds)}), so "
+            "their outputs are on different scales. Make them alike, or pass average='probabilities'."
+        )
+    # A mean of probabilities is written so that it ends as they do. It is then never taken for logits.
+    if kinds[0] == "softmax":
+        return T.special.softmax(_logits_of_mean_softmax(outputs), axis=-1)
+    if kinds[0] == "sigmoid":
+        return T.sigmoid(_logits_of_mean_sigmoid(outputs))
     return T.mean(T.stack(outputs), axis=0)
 
 
 def _logits_of_mean(outputs: tuple[Tensor, ...]) -> Tensor:
-    if is_single(outputs[0]):
-        logits = T.stack([binary_logits(output, "Ensemble") for output in outputs])
-        return T.logsumexp(-T.softplus(-logits), axis=0) - T.logsumexp(-T.softplus(logits), axis=0)
+    are_independent = is_single(outputs[0]) or "sigmoid" in map(squashing_of, outputs)
+    return _logits_of_mean_sigmoid(outputs) if are_independent else _logits_of_mean_softmax(outputs)
+
+
+def _logits_of_mean_sigmoid(outputs: tuple[Tensor, ...]) -> Tensor:
+    logits = T.stack([binary_logits(output, "Ensemble") for output in outputs])
+    return _log_sum_exp(-T.softplus(-logits)) - _log_sum_exp(-T.softplus(logits))
+
+
+def _logits_of_mean_softmax(outputs: tuple[Tensor, ...]) -> Tensor:
     logits = T.stack([class_logits(output, "Ensemble") for output in outputs])
-    return T.logsumexp(T.special.log_softmax(logits, axis=-1), axis=0) - math.log(len(outputs))
+    return _log_sum_exp(T.special.log_softmax(logits, axis=-1)) - math.log(len(outputs))
+
+
+def _log_sum_exp(x: Tensor) -> Tensor:
+    """Over the members. The largest is taken out first, so that small probabilities do not round to 0."""
+    largest = disconnected_grad(x.max(axis=0))
+    largest = T.switch(T.isinf(largest), 0, largest)
+    return largest + T.log(T.exp(x - largest).sum(axis=0))

@@ -8,9 +8,10 @@ import pytensor.tensor as T
 
 from framework.costs import name_of, refuse_crossed_rows
 from framework.datasets import Field
-from framework.engine import Block, Shared, Tensor, before_grad, in_float32, recomputing
-from framework.layers import PassResult, applying, describe, join, tensors
+from framework.engine import Block, Shared, Tensor, before_grad, in_float32, recomputing, rows
+from framework.layers import PassResult, applying, describe, join, refuse_missing_mask, tensors
 from framework.model import figures
+from framework.model.batch_weights import BatchWeights
 from framework.model.fields import chosen, named_by, symbolic_batch
 from framework.model.figures import Figure
 from framework.model.mean_weights import MeanWeights
@@ -44,6 +45,10 @@ class ForwardPass:
     """All that the history gets: the cost, its terms, the metrics and the stats."""
     updates: dict[Shared, Tensor]
     """The new values that the layers give their own variables."""
+    written: dict[str, list[Tensor]]
+    """The sums of each figure before any rewriting, which are the same in every precision."""
+    written_updates: dict[Shared, Tensor]
+    """Likewise the updates."""
 
     def __init__(
         self,
@@ -62,22 +67,22 @@ class ForwardPass:
         self.layer_stats = layer_stats
         self.is_bfloat16 = training and precision == "bfloat16"
         self.inputs = symbolic_batch(fields)
-        self.rows = next(iter(self.inputs.values())).shape[0].astype(model.dtype)
-        batch = self.inputs | dict(static)
+        self._batch = BatchWeights(self.inputs, model.dtype)
+        self._fields = self.inputs | dict(static)
+        self.rows = self._batch.rows
 
-        def trace(method: str) -> PassResult:
-            given = chosen(getattr(model, method), batch)
-            return applying.trace(model, method, (), given, training=training, learning=training)
-
-        result = trace(trained_method(model))
-        if trained_method(model) == "costs":
-            self.terms = _named_terms(model, result.output, self.rows)
+        method = trained_method(model)
+        result = self._trace(method, training)
+        if method == "costs":
+            self.terms = self._named_terms(result)
             # Metrics get a pass of their own, whose updates are dropped, so that none is made twice.
-            output = trace("forward").output if metrics else None
+            output = self._trace("forward", training).output if metrics else None
         else:
             output = result.output
-            self.terms = {} if cost is None else {"cost": figures.scored(cost, batch, output, self.rows)}
+            self.terms = {} if cost is None else {"cost": figures.scored(cost, self._fields, output, self._batch)}
         self.updates = dict(result.updates)
+        if "mask" not in chosen(getattr(model, method), self._fields):
+            self._refuse_unmasked_padding(result, method)
         self._importance = _importance(model, self.terms)
 
         self.figures = {}
@@ -87,13 +92,15 @@ class ForwardPass:
             for name, term in self.terms.items():
                 self._add(name, term._replace(higher_is_better=False))
         for metric in metrics:
-            self._add(name_of(metric), figures.scored(metric, batch, output, self.rows))
+            self._add(name_of(metric), figures.scored(metric, self._fields, output, self._batch))
         stats = dict(result.stats)
         if layer_stats and training:
             stats |= _output_stats(result)
         for name, value in stats.items():
-            self._add(name, Figure.mean(value * self.rows, self.rows))
-        _refuse_misnamed_fields(model, batch, self.inputs, [cost, *metrics])
+            self._add(name, Figure.mean(value * self._batch.total, self._batch.total))
+        _refuse_misnamed_fields(model, self._fields, self.inputs, [cost, *metrics])
+        self.written = {name: list(figure.sums.values()) for name, figure in self.figures.items()}
+        self.written_updates = dict(self.updates)
 
         self.divisors = {name: term.sums["weight"] for name, term in self.terms.items()}
         if training and mean_weights is not None:
@@ -107,6 +114,44 @@ class ForwardPass:
             total, weight = self.terms[name].sums["total"], self.divisors[name]
             parts.append(self._importance[name] * total / T.switch(T.eq(weight, 0), 1, weight))
         return sum(parts[1:], parts[0]) if parts else T.zeros_like(self.rows)
+
+    def _trace(self, method: str, training: bool) -> PassResult:
+        given = chosen(getattr(self.model, method), self._fields)
+        if not training:  # training is what decides whether the model needs a mask
+            refuse_missing_mask(self.model, method, (), given)
+        result = applying.trace(self.model, method, (), given, training=training, learning=training)
+        layer_outputs = _layer_outputs(result, result.output if method == "forward" else None)
+        return self._batch.in_statistics(self.model, result, layer_outputs)
+
+    def _named_terms(self, result: PassResult) -> dict[str, Figure]:
+        """What `Model.costs` returned. Any mask or weights that it leaves out are applied for it."""
+        if not isinstance(result.output, dict) or not result.output:
+            raise TypeError(
+                f"{describe(self.model)}.costs must return a dict of named costs, as in {{'error': ...}}, "
+                f"not {result.output!r}."
+            )
+        layer_outputs = _layer_outputs(result, None)
+        needs_mask = "mask" not in chosen(self.model.costs, self._fields)
+        terms = {}
+        for name, term in result.output.items():
+            title = f"The cost {name!r}"
+            refuse_crossed_rows(title, tensors(term))
+            needs_weights = self.inputs.get("weights") not in rows.value_ancestors(tensors(term), layer_outputs)
+            terms[name] = figures.weighted_mean(
+                title, term, self._batch, layer_outputs, mask=needs_mask, weights=needs_weights
+            )
+        return terms
+
+    def _refuse_unmasked_padding(self, result: PassResult, method: str) -> None:
+        """Make the cost and the updates fail on a batch whose padding the model is known to read."""
+        given = list(chosen(getattr(self.model, method), self._fields).values())
+        check = self._batch.padding_check(self.model, result, given)
+        if check is None:
+            return
+        for term in self.terms.values():
+            term.sums["total"] = term.sums["total"] * check
+        if not self.terms:
+            self.updates = {variable: new * check.astype(new.dtype) for variable, new in self.updates.items()}
 
     def _add(self, name: str, figure: Figure) -> None:
         if name in self.figures:
@@ -132,16 +177,6 @@ class ForwardPass:
 
 def _layer_outputs(result: PassResult, model_output: Any) -> list[Tensor]:
     return tensors([model_output, *(outputs for path, outputs in result.layer_outputs.items() if path)])
-
-
-def _named_terms(model: Model, costs: Any, rows: Tensor) -> dict[str, Figure]:
-    if not isinstance(costs, dict) or not costs:
-        raise TypeError(
-            f"{describe(model)}.costs must return a dict of named costs, as in {{'error': ...}}, not {costs!r}."
-        )
-    for name, cost in costs.items():
-        refuse_crossed_rows(f"The cost {name!r}", tensors(cost))
-    return {name: figures.weighted_mean(f"The cost {name!r}", cost, rows) for name, cost in costs.items()}
 
 
 def _importance(model: Model, terms: Mapping[str, Figure]) -> dict[str, Tensor]:

@@ -3,15 +3,17 @@
 from collections.abc import Generator
 from contextlib import closing
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
+from framework._support.notices import warn
 from framework.datasets import Dataset, check_schema, in_training_order
 from framework.engine import BUILDING, TOKEN, Runner, Shared, Tensor, is_key, rows, with_default_updates
-from framework.errors import BadIndexError
+from framework.errors import BadIndexError, SlowPathWarning
 from framework.layers import (
     Layer,
     PassResult,
@@ -22,6 +24,7 @@ from framework.layers import (
     describe,
     layers_in,
     map_tensors,
+    refuse_missing_mask,
     tensors,
     variables_in,
 )
@@ -42,9 +45,8 @@ class Request(NamedTuple):
     probabilities: bool = False
 
 
-class Batch(NamedTuple):
-    size: int
-    outputs: list[np.ndarray]
+# The outputs for some of the rows.
+Batch: TypeAlias = list[np.ndarray]
 
 
 def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], request: Request) -> Any:
@@ -56,9 +58,18 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
     named = {name: in_training_order(value, getattr(model, "schema", None), name) for name, value in named.items()}
     batches: list[Batch] = []
     done = 0
-    for part in parts(model, request.method, inputs, batch_size):
+
+    def prepared(part: tuple[Any, ...]) -> tuple[Arguments, Predictor]:
         arguments = Arguments(getattr(model, request.method), part, named, model.dtype)
-        predictor, row_count = _predictor(model, arguments, request), arguments.rows()
+        return arguments, _predictor(model, arguments, request)
+
+    remaining = parts(model, request.method, inputs, batch_size)
+    first_two = list(islice(remaining, 2))
+    if len(first_two) == 2 and not prepared(first_two[0])[1].may_cut:
+        first_two = [_as_one([*first_two, *remaining])]
+    for part in chain(first_two, remaining):
+        arguments, predictor = prepared(part)
+        row_count = arguments.rows()
         batches += predictor.run(arguments.arrays, row_count, batch_size, first_row=done)
         done += row_count
     is_plain = len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named
@@ -90,6 +101,21 @@ def parts(
         yield (in_training_order(inputs[0], schema), *inputs[1:]) if inputs else ()
 
 
+def _as_one(batches: list[tuple[Any, ...]]) -> tuple[dict[str, Any]]:
+    """All the batches of a Dataset as one, for a model that mixes rows."""
+    fields = dict(batches[0][0])
+    for name, first in fields.items():
+        if not isinstance(first, Shared):
+            arrays = [batch[name] for (batch,) in batches]
+            if len({array.shape[1:] for array in arrays}) > 1:
+                raise ValueError(
+                    f"The model's rows may read one another, so predict needs them all at once, whatever batch_size "
+                    f"is. But the rows of {name!r} differ in shape from batch to batch. Predict each batch by itself."
+                )
+            fields[name] = np.concatenate(arrays)
+    return (fields,)
+
+
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
     predictors = core_of(model).traces.predictors
     key = (request.method, request.training, request.layer, request.probabilities, arguments.signature)
@@ -108,6 +134,7 @@ class Predictor:
         self.traced, self._updating = Traced(model), core_of(model).traces.updating
         with self.traced.tracing(is_first=is_first):
             args, kwargs = arguments.symbolic()
+            refuse_missing_mask(model, request.method, args, kwargs)
             result = applying.trace(model, request.method, args, kwargs, training=request.training, learning=False)
             self._nest = result.output if request.layer is None else _output_of(model, result, request.layer)
             if request.probabilities:
@@ -123,6 +150,8 @@ class Predictor:
 
     def run(self, arrays: list[Any], row_count: int, batch_size: int, first_row: int = 0) -> list[Batch]:
         """The outputs for each batch of these arrays. `first_row` is the number of rows that came before them."""
+        if row_count > batch_size and not self.may_cut:
+            return self._run_whole(arrays, row_count)
         batches: list[Batch] = []
         start, shared = 0, self._runner.read_shared()
         while start < row_count or not batches:
@@ -137,9 +166,26 @@ class Predictor:
                 raise error.located(
                     first_row + start + np.arange(padded_size).clip(max=size - 1), "the input"
                 ) from None
-            batches.append(Batch(size, [output[:size] for output in outputs] if padded_size > size else outputs))
+            if padded_size > size:
+                outputs = [output[: len(output) // padded_size * size] for output in outputs]
+            batches.append(outputs)
             start += size
         return batches
+
+    def _run_whole(self, arrays: list[Any], row_count: int) -> list[Batch]:
+        where = self._where_rows_meet
+        reason = f"rows may meet in {where}" if where else "it keeps state, or its outputs do not go row by row"
+        notice = (
+            f"predict gives the model all {row_count} rows at once, whatever batch_size is, because {reason}. "
+            "If rows are apart, call it on slices of the input."
+        )
+        if where and where.is_for_want_of_a_rule:
+            warn(notice, SlowPathWarning)
+        try:
+            return self.run(arrays, row_count, batch_size=row_count)
+        except Exception as error:
+            error.add_note(notice)
+            raise
 
     def repeat(self, batch_size: int, x: np.ndarray) -> Any:
         """The output for one array of a kind that has been checked before. None if the model has been edited."""
@@ -147,7 +193,7 @@ class Predictor:
 
     def joined(self, batches: list[Batch]) -> Any:
         """The outputs for all rows, in the nest of lists and dicts that the method returns."""
-        outputs = batches[0].outputs if len(batches) == 1 else _concatenated(batches)
+        outputs = batches[0] if len(batches) == 1 else [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
         if isinstance(self._nest, Tensor):
             return outputs[0]
         remaining = iter(outputs)
@@ -178,9 +224,27 @@ class Predictor:
             return self._runner(batch)
 
     @cached_property
-    def _may_pad(self) -> bool:
+    def _rows(self) -> rows.Walk:
+        """The proof is made only when it is needed, as for more rows than a batch holds."""
         with BUILDING:
-            return all(map(is_key, self._updates)) and rows.stay_apart(self._inputs, self._outputs)
+            batch = rows.Walk(dict.fromkeys(self._inputs, rows.Rows(0)))
+            batch.follow(self._outputs)
+            return batch
+
+    @cached_property
+    def may_cut(self) -> bool:
+        """Whether the outputs are the same however the rows are divided into batches."""
+        keeps_state = any(not is_key(variable) and variable is not TOKEN for variable in self._updates)
+        return not keeps_state and all(map(self._rows.is_apart, self._outputs))
+
+    @property
+    def _may_pad(self) -> bool:
+        return TOKEN not in self._updates and self.may_cut  # the added rows would be printed
+
+    @property
+    def _where_rows_meet(self) -> rows.Mixed | None:
+        facts = [self._rows.facts.get(output) for output in self._outputs]
+        return next((fact for fact in facts if isinstance(fact, rows.Mixed)), None)
 
 
 def _updates(model: Layer, result: PassResult, outputs: list[Tensor], training: bool) -> dict[Shared, Tensor]:
@@ -201,13 +265,3 @@ def _output_of(model: Layer, result: PassResult, layer: Layer | str) -> Any:
         name = repr(layer) if isinstance(layer, str) else describe(layer)
         raise ValueError(f"The layer {name} was not called, or only inside a loop. These were: {called}.")
     return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _concatenated(batches: list[Batch]) -> list[np.ndarray]:
-    sizes, outputs = zip(*batches, strict=True)
-    if any(output.shape[:1] != (batch.size,) for batch in batches for output in batch.outputs):
-        raise ValueError(
-            f"An output has no row per example (the shapes are {[output.shape for output in outputs[0]]}), so batches "
-            f"cannot be joined. Put the batch axis first, or pass batch_size={sum(sizes)} to run all at once."
-        )
-    return [np.concatenate(pieces) for pieces in zip(*outputs, strict=True)]

@@ -5,7 +5,8 @@ import pytest
 from framework import Layer, Model, Sequential, generate
 from framework import layers as L
 from framework.engine.compile import program
-from framework.generation.reading import can_use_cache
+from framework.errors import SlowPathWarning
+from framework.generation.reading import cached_reader
 
 TOKENS = 11
 RNG = np.random.default_rng(0)
@@ -43,6 +44,11 @@ MODELS = {
     "attention": (chain(L.PositionEmbedding(48), L.Residual(L.MultiHeadAttention(2, causal=True))), True),
     "the last output of an LSTM, as probabilities": (chain(L.LSTM(8), activation="softmax"), True),
     "causal convolution": (chain(L.Conv1D(8, 3, "tanh", padding="causal")), False),
+    "steps that are apart by their word or by proof": (
+        chain(L.GRU(8, return_sequences=True), L.RMSNorm(), L.Lambda(T.sin)),
+        True,
+    ),
+    "a function of earlier steps": (chain(L.Lambda(lambda x: T.sin(T.cumsum(x, axis=1)))), False),
     "own layers and a second input": (Translator(), True),
 }
 
@@ -55,7 +61,8 @@ def test_greedy_tokens_are_those_that_predict_ranks_first(name):
     for param in model.params:
         param.set_value(rng.normal(size=param.type.shape).astype("float32"))
     texts = generate(model, PROMPTS, steps, temperature=0, inputs=inputs)
-    assert can_use_cache(model) == is_cached
+    symbolic = {name: T.ftensor3(shape=(None, 4, 2)) for name in inputs}
+    assert (cached_reader(model, symbolic, T.lscalar()) is not None) == is_cached
     assert len({token for text in texts for token in text[-steps:]}) > 2
 
     padded = np.stack([np.pad(text, (0, 46 - len(text))) for text in texts])
@@ -120,10 +127,22 @@ def test_the_forms_of_prompts_the_end_token_and_an_edited_model():
 
 class Forgetful(Model):
     def __init__(self):
-        self.embed, self.gru = L.Embedding(5, 5), L.GRU(5)
+        self.embed, self.gru = L.Embedding(5, 5), L.GRU(5, return_sequences=True)
 
     def forward(self, x, cache=None):
         return self.gru(self.embed(x))
+
+
+def test_a_model_that_does_not_pass_its_cache_on_is_read_whole():
+    model = Forgetful()
+    with pytest.warns(SlowPathWarning, match="outside of the cache"):
+        text = generate(model, [1, 3], 6, temperature=0)
+    assert text[2:].tolist() == model.predict(text[None])[0, 1:-1].argmax(axis=1).tolist()
+
+
+class LastStep(Forgetful):
+    def forward(self, x):
+        return super().forward(x)[:, -1]
 
 
 @pytest.mark.parametrize(
@@ -140,8 +159,8 @@ class Forgetful(Model):
         (counter(), [1], {"top_k": 0}, "top_k must be at least 1"),
         (counter(), [1], {"top_p": 1.5}, "top_p must be at most 1"),
         (Sequential([L.Embedding(5, 5, W=np.nan)]), [1], {"top_k": 2}, "not finite"),
-        (Forgetful(), [1], {}, r"gru \(GRU\) looks at earlier steps"),
-        (Forgetful(), [1], {"cache": False}, "an argument named mask"),
+        (LastStep(), [1], {}, "an argument named mask"),
+        (Sequential([L.Embedding(5, 5), L.Lambda(lambda x: x[:, -1])]), [1], {}, "read the padding"),
     ],
 )
 def test_mistakes_are_named(model, tokens, options, message):

@@ -22,7 +22,9 @@ def one_query_at_a_time(p, x, source, mask, heads, causal):
     mixed, weights = np.zeros_like(queries), np.zeros((len(x), heads, x.shape[1], source.shape[1]))
     for row, head, time in np.ndindex(weights.shape[:3]):
         own = np.split(np.arange(queries.shape[2]), heads)[head]
-        seen = [s for s in np.flatnonzero(mask[row]) if not causal or s <= time + source.shape[1] - x.shape[1]]
+        real = np.flatnonzero(mask[row])
+        first_query = 0 if source is x else max(real, default=0) + 1 - x.shape[1]
+        seen = [s for s in real if not causal or s <= time + first_query]
         scores = np.exp(keys[row, seen][:, own] @ queries[row, time, own] / np.sqrt(len(own)))
         weights[row, head, time, seen] = scores / scores.sum()
         mixed[row, time, own] = weights[row, head, time, seen] @ values[row, seen][:, own]

@@ -137,13 +137,14 @@ def windowed_layers():
         yield L.ConvTranspose1D(1, 2, stride=stride, padding=padding, output_padding=stride - 1, b=1.0)
     yield L.ConvTranspose1D(1, 3, stride=2, padding="same", dilation=2)
     yield L.AveragePool1D(3, stride=2, padding=1)
+    yield L.Conv1D(1, 4, stride=3, padding="same", b=1.0)
     yield L.Upsample1D(3, mode="linear")
 
 
 def test_windows_give_the_steps_of_the_unpadded_row():
-    """Also where padding comes first, by a whole number of strides."""
+    """Also where padding comes first."""
     rows, ours, expected = sequences((2, 5)), [], []
-    x, mask = map(variable, padded(rows, 12, np.nan, before=6))
+    x, mask = map(variable, padded(rows, 12, np.nan, before=5))
     for layer in windowed_layers():
         y = layer(x, mask=mask)
         ours += [y, layer.mask_after_windows(mask, y)]
@@ -167,20 +168,54 @@ def test_what_padding_holds_does_not_reach_a_weight_for_each_step(first):
 @pytest.mark.parametrize(
     "layers",
     [
-        [L.Conv1D(2, 3, stride=2, padding="same")],
         [L.NormalizeContrast()],
         [L.Reshape((STEPS, 2, 1)), L.Conv2D(1, 1)],
         [L.Residual(L.Lambda(lambda x: x)), L.Lambda(lambda x: x.mean(axis=1))],
         [L.Residual(lambda x: x[:, -1], shortcut=L.GlobalMaxPool())],
     ],
 )
-def test_a_layer_that_cannot_keep_to_the_mask_says_so(layers):
-    with pytest.warns(UserWarning, match="mask"):
-        Sequential(layers).build(*padded(sequences(LENGTHS), STEPS, 0))
+def test_a_layer_that_cannot_keep_to_the_mask_refuses_padding(layers):
+    model, (x, mask) = Sequential(layers), padded(sequences(LENGTHS), STEPS, 0)
+    np.testing.assert_allclose(model.predict(x, np.ones_like(mask)), model.predict(x, None), rtol=1e-6)
+    with pytest.raises(ValueError, match="would read the padding"):
+        model.predict(x, mask)
 
 
-def test_taking_the_first_step_needs_no_mask():
-    Sequential([L.Lambda(lambda x: x[:, 0])]).build(*padded(sequences(LENGTHS), STEPS, 0))
+def test_the_first_step_is_real_only_if_padding_comes_last():
+    model, rows = Sequential([L.Lambda(lambda x: x[:, 0])]), sequences(LENGTHS)
+    np.testing.assert_array_equal(model.predict(*padded(rows, STEPS, 0)), [row[0] for row in rows])
+    with pytest.raises(ValueError, match="Put the padding at the end"):
+        model.predict(*padded(rows, STEPS, 0, before=1))
+
+
+class OwnAttention(Layer):
+    causal = True
+
+    def forward(self, x):
+        return T.tril(x @ x.mT) @ x
+
+
+def test_a_layer_that_says_that_it_is_causal_is_taken_at_its_word():
+    model, rows = Sequential([OwnAttention(), L.GlobalAveragePool()]), sequences(LENGTHS)
+    np.testing.assert_allclose(
+        model.predict(*padded(rows, STEPS, 0))[:1], model.predict(rows[0][None], None), rtol=1e-5
+    )
+
+
+def test_a_skip_connection_around_a_stride_refuses_to_slip():
+    model = Sequential([L.Residual([L.MaxPool1D(2), L.Upsample1D(2)])])
+    assert model.predict(*padded(sequences([4]), 8, 0, before=2)).shape == (1, 8, 2)
+    with pytest.raises(ValueError, match="no longer line up"):
+        model.predict(*padded(sequences([4]), 8, 0, before=1))
+
+
+def test_a_model_that_was_trained_with_a_mask_must_be_told_that_there_is_none():
+    model, (x, _) = Sequential([L.Dense(1)]), padded(sequences(LENGTHS), STEPS, 0)
+    unmasked = model.predict(x)
+    model.trace(T.ftensor3(shape=(None, None, 2)), T.bmatrix(), training=True)
+    with pytest.raises(ValueError, match="mask=None"):
+        model.predict(x[:1], training=True)
+    np.testing.assert_array_equal(model.predict(x, mask=None), unmasked)
 
 
 BY_CLASS = [costs.cross_entropy, costs.hinge, metrics.accuracy, metrics.error_rate, metrics.top_k_accuracy(1)]

@@ -18,7 +18,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 
 from framework.engine.compile import rows
-from framework.engine.compile.shapes import ShapeProbe, sizes_and_known
+from framework.engine.compile.shapes import sizes_and_known
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Shared, Tensor, Value
@@ -91,10 +91,10 @@ class Noise(XlaOp):
 
 
 @rows.rule.register(Noise)
-def _noise_rows(op: Noise, node: Apply, facts: list[rows.Fact], probe: ShapeProbe | None) -> rows.Rows:
-    """Noise is addressed by position, so further rows at the end leave the first ones' numbers alone."""
-    rows.require(facts[0] is None and rows.batch_axis(facts[1:]) == 0)
-    return rows.Rows(0)
+def _noise_rows(op: Noise, node: Apply, facts: list[rows.Fact], walk: rows.Walk) -> rows.Rows:
+    """Each row gets noise of its own."""
+    rows.require(facts[0] is None)
+    return rows.Rows(rows.batch_axis(facts[1:]))
 
 
 def _sizes(shape: Any) -> list[Any]:

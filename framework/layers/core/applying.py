@@ -17,7 +17,7 @@ def apply(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs:
     """One call of a layer's method within a pass. The layer is built first if need be."""
     is_held, is_forward = active.path(layer) is not None, method == "forward"
     if not is_held:
-        core_of(layer).origin = Origin(dtype=core_of(active.root).origin.dtype)
+        core_of(layer).origin = Origin(seed=core_of(layer).origin.seed, dtype=core_of(active.root).origin.dtype)
     # Dividing by a size, or a NumPy constant, widens a tensor to float64. In a float32 model it goes no further.
     narrow = core_of(layer).origin.dtype == "float32" and own_dtype(active.root)
 
@@ -60,11 +60,11 @@ def trace(
     root: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, training: bool, learning: bool
 ) -> PassResult:
     """A pass through one method of `root`."""
-    if method == "forward":
-        building.warn_of_missing_mask(root, args, kwargs)
     result = run_pass(
         root, lambda active: apply(active, root, method, args, kwargs), (args, kwargs), training, learning
     )
+    if learning and method == "forward":  # what a model was trained on says more than what it was first shown
+        building.note_arguments(root, args, kwargs, for_forward=True)
     given = free_inputs(tensors([args, kwargs, result.output]))
     for name, value in [*result.updates, *result.stats.items()]:
         if not free_inputs([value]) <= given:

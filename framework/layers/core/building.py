@@ -1,7 +1,6 @@
 """Building a layer on first use, and holding later inputs to what it was built for."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -46,12 +45,17 @@ def ensure_built(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, 
         raise
     finally:
         own.assembling = False
-    named = {name: encode(value) for name, value in kwargs.items()}
-    own.built_for = {"args": encode(args), "kwargs": named, "forward": for_forward}
+    note_arguments(layer, args, kwargs, for_forward=for_forward)
     own.provisional.clear()
     for name, value in contents(layer):
         if isinstance(value, Shared) and value.name is None and value in own.made:
             value.name = join(own.origin.path, name)
+
+
+def note_arguments(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_forward: bool) -> None:
+    """Keep the types of a call's arguments, from which a weights file can build the layer again."""
+    named = {name: encode(value) for name, value in kwargs.items()}
+    core_of(layer).built_for = {"args": encode(args), "kwargs": named, "forward": for_forward}
 
 
 def refuse_early_updates(layer: Node, where: str) -> None:
@@ -74,15 +78,16 @@ def refuse_replacing(layer: Node, name: str, value: Any) -> None:
             raise RuntimeError(f"{describe(layer)} replaces self.{name} in forward. {advice}")
 
 
-def warn_of_missing_mask(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def refuse_missing_mask(layer: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Nothing in an array says whether it is padded, so a model that is used to a mask must be told."""
+    if method != "forward":
+        return
     names = list(inspect.signature(layer.forward).parameters)
-    first = core_of(layer).built_for or {"args": [], "kwargs": {}}
-    had_one = (dict(zip(names, first["args"], strict=False)) | first["kwargs"]).get("mask")
-    if had_one and "mask" not in (*names[: len(args)], *kwargs):
-        warnings.warn(
-            f"{describe(layer)} was built with a mask and now has none, so any padding counts as data. Give it the "
-            "mask; to predict on rows that have no padding, pass mask=None.",
-            stacklevel=2,
+    is_given = "mask" in (*names[: len(args)], *kwargs)
+    if not is_given and stand_ins(layer, layer.forward).get("mask") is not None:
+        raise ValueError(
+            f"{describe(layer)} was built or trained with a mask and now has none, so any padding would count as data. "
+            "Give it the mask. To predict on rows that have no padding, pass mask=None."
         )
 
 

@@ -1,6 +1,7 @@
 """`Layer`, the base of every layer and model."""
 
 import inspect
+import itertools
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -27,6 +28,8 @@ from framework.layers.core.nests import tensors
 from framework.layers.core.passes import Pass, PassResult
 from framework.layers.core.randomness import Rng
 from framework.layers.core.tree import PER_PASS, Core, Node, attributes, core_of, describe
+
+_own_seeds = itertools.count(-1, -1)  # a model's seed is never negative
 
 
 class _Gathered(list[Any]):
@@ -65,6 +68,16 @@ class _Children:
         return _Gathered(children.values(), lambda child: attributes(layer).setdefault("layers", []).append(child))
 
 
+class derived:
+    """Like `property`, but an instance may be given a value of its own."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __get__(self, layer: Any, owner: Any = None) -> Any:
+        return self if layer is None else self._compute(layer)
+
+
 class _Assembled(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
@@ -98,10 +111,22 @@ class Layer(Node, metaclass=_Assembled):
     layers: Any = _Children()
     """The direct children."""
 
+    step_by_step: Any = False
+    """True if the output at each step or position follows from the features there alone, as in `Dense`."""
+
+    causal: Any = None
+    """True if no step of the output depends on a later one, and False if some do.
+
+    Where a layer says neither this nor `step_by_step`, the library looks at its graph. A subclass with a `forward` of
+    its own inherits neither.
+    """
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here and not in __init__, so that a subclass may forget to call that.
         layer = super().__new__(cls)
-        attributes(layer).update(_core=Core(assembling=True), training=False, frozen=False, updates=[], stats={})
+        # Until a model holds it, a layer has a seed that no other has.
+        core = Core(origin=tree.Origin(seed=next(_own_seeds)), assembling=True)
+        attributes(layer).update(_core=core, training=False, frozen=False, updates=[], stats={})
         return layer
 
     def __init__(self) -> None:
@@ -111,6 +136,10 @@ class Layer(Node, metaclass=_Assembled):
         super().__init_subclass__(**kwargs)
         if "training" in inspect.signature(cls.forward).parameters:
             raise TypeError(f"Nothing would fill the argument `training` of {cls.__name__}.forward. Use self.training.")
+        if "forward" in vars(cls):
+            for fact in ("step_by_step", "causal"):
+                if fact not in vars(cls):
+                    setattr(cls, fact, getattr(Layer, fact))
 
     def __setattr__(self, name: str, value: Any) -> None:
         active = passes.current.get()

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -47,6 +47,28 @@ class PassResult:
     recomputed: Sequence[Block] = ()
     calls: Sequence["Call"] = ()
 
+    def every_call(self) -> list["Call"]:
+        """`calls`, and all those inside them."""
+        found = list(self.calls)
+        for call in found:
+            found += call.inner
+        return found
+
+    def replaced(self, copies: Mapping[Variable, Variable]) -> "PassResult":
+        """The same result, with some variables in the place of others. `calls` still has the old ones."""
+
+        def new(nest: Any) -> Any:
+            return map_tensors(lambda x: copies.get(x, x), nest)
+
+        return replace(
+            self,
+            output=new(self.output),
+            updates=[(variable, new(value)) for variable, value in self.updates],
+            stats=new(dict(self.stats)),
+            layer_outputs=new(dict(self.layer_outputs)),
+            recomputed=new(list(self.recomputed)),
+        )
+
 
 @dataclass
 class LayerInPass:
@@ -63,12 +85,16 @@ class LayerInPass:
 class Call:
     """One application of a layer."""
 
+    layer: Node
     path: str | None
     arguments: list[Variable]
     earlier_updates: dict[Shared, Tensor]
     output: Any = None
     effects: dict[Variable | None, str] = field(default_factory=dict)  # a draw by its key, anything else under None
     inner: list["Call"] = field(default_factory=list)  # the calls that this one made
+    # What the layer said of itself during the call, in the pass's mode.
+    step_by_step: bool = False
+    causal: bool | None = None
 
 
 class Pass:
@@ -92,7 +118,7 @@ class Pass:
         self._settled: set[Apply] = set()
         self._calls: list[Call] = []
         self._recomputed: list[Block] = []
-        self._stack = [Call(None, [], {})]
+        self._stack = [Call(root, None, [], {})]
 
     def run(self, body: Callable[["Pass"], Any], inputs: Any, dtype: str) -> PassResult:
         """Run `body`, which applies the root to `inputs`."""
@@ -132,18 +158,25 @@ class Pass:
         """Run one application of a layer, which reads what the applications before it wrote."""
         self._settle(arguments)
         self._gather(layer)
-        call = Call(self.path(layer), tensors(arguments), dict(self._updates))
+        call = Call(layer, self.path(layer), tensors(arguments), dict(self._updates))
         self._stack.append(call)
         try:
             call.output = self._settle(body())
             self._gather(layer)
         finally:
             self._stack.pop()
+        # A user's layer may use these names for something else, such as a matrix.
+        call.step_by_step = layer.step_by_step is True
+        call.causal = causal if isinstance(causal := layer.causal, bool) else None
         self._calls.append(call)
         self._stack[-1].inner.append(call)
         if core_of(layer).switches.get("recomputed"):
             self._recomputed.append(Block(call.arguments, tensors(call.output)))
         return call.output
+
+    def calls_so_far(self) -> Sequence[Call]:
+        """Every call that has ended."""
+        return self._calls
 
     def draw(self, layer: Node, key: Shared) -> Tensor:
         """The key for one more draw of noise."""

@@ -106,6 +106,8 @@ class Node:
     updates: Any
     stats: dict[str, Any]
     forward: Any
+    step_by_step: Any
+    causal: Any
 
     def build(self, *args: Any, **kwargs: Any) -> None:
         """Create params and state. Called once, on first use.

@@ -142,11 +142,12 @@ def adopt(root: Node, *, outermost: bool = False) -> dict[str, Any]:
         prefix, seed, dtype = own.path + ".", own.seed, own.dtype
     else:
         prefix, seed, dtype = "", own_seed(root), own_dtype(root) or own.dtype
+    unseeded = 0 if own_dtype(root) else own.seed  # a layer outside of any model keeps the seed that it was made with
     seeds: dict[str, int | None] = {"": seed}
     for path, layer in layers.items():
         above = next((found for start, found in seeds.items() if found is not None and path.startswith(start)), None)
         seeds[path + "."] = seed = own_seed(layer) if above is None else above
-        origin = Origin(seed or 0, (prefix + path).rstrip("."), dtype)
+        origin = Origin(unseeded if seed is None else seed, (prefix + path).rstrip("."), dtype)
         if origin != core_of(layer).origin:
             core_of(layer).origin = origin
             _redraw(layer)

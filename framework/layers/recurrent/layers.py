@@ -7,8 +7,8 @@ import pytensor.tensor as T
 
 from framework.engine import Shared, Tensor, gated, item_of, recur
 from framework.layers.activations import ActivationLike
-from framework.layers.cache import Cache, real_in
-from framework.layers.core.layer import Layer
+from framework.layers.cache import Cache, CannotCacheError, real_in
+from framework.layers.core.layer import Layer, derived
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
 from framework.layers.dense import GLOROT, Init
@@ -32,6 +32,8 @@ class Recurrent(Layer):
     >>> Recurrent(cells.GRUCell(8), return_sequences=True)(T.tensor3(shape=(None, 5, 3))).type.shape
     (None, 5, 8)
     """
+
+    causal = derived(lambda self: self.return_sequences and not (self.reverse or self.return_state))
 
     def __init__(
         self, cell: Cell, *, return_sequences: bool = False, return_state: bool = False, reverse: bool = False
@@ -69,7 +71,7 @@ class Recurrent(Layer):
         state, mask = self._start(x, initial_state), real_in(mask, cache)
         if cache is not None:
             if self.reverse:
-                raise ValueError(f"{describe(self)} reads backwards, so it cannot go on from a cache.")
+                raise CannotCacheError(f"{describe(self)} reads backwards, so it cannot go on from a cache.")
             state = cache.read(self, state)
         xs = x.swapaxes(0, 1)
         real = None if mask is None else real_steps(self, mask, x).T

@@ -122,6 +122,28 @@ class Conv2D(_Conv):
     _rank = 2
 
 
+class Conv3D(_Conv):
+    """A convolution over (batch, depth, height, width, channels), with the formula of `Conv2D`.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The kernel's size: one integer, or three. `W` is (*kernel_size, channels // groups, filters).
+        activation: As for `Conv2D`.
+        stride: The step between windows: one integer, or three.
+        padding: As for `Conv2D`.
+        dilation: The step between the kernel's taps: one integer, or three.
+        groups: As for `Conv2D`.
+        bias: Whether to add the bias `b`.
+        W: The initial kernel, as for `Conv2D`.
+        b: The initial bias.
+
+    >>> Conv3D(8, 3, stride=(1, 2, 2), padding="same")(T.tensor5(shape=(None, 6, 16, 16, 1))).type.shape
+    (None, 6, 8, 8, 8)
+    """
+
+    _rank = 3
+
+
 class _ConvTranspose(_Conv):
     def __init__(
         self,

@@ -90,6 +90,22 @@ class MaxPool2D(_MaxPool):
     _rank = 2
 
 
+class MaxPool3D(_MaxPool):
+    """`MaxPool2D` for (batch, depth, height, width, channels).
+
+    Args:
+        size: The window's size: one integer, or three.
+        stride: The step between windows, which is `size` by default.
+        padding: As for `MaxPool2D`.
+        partial: As for `MaxPool2D`.
+
+    >>> MaxPool3D((1, 2, 2))(T.tensor5(shape=(None, 6, 8, 8, 3))).type.shape
+    (None, 6, 4, 4, 3)
+    """
+
+    _rank = 3
+
+
 class AveragePool1D(Temporal, _AveragePool):
     """The mean of each window along the time axis of (batch, time, channels).
 
@@ -136,6 +152,23 @@ class AveragePool2D(_AveragePool):
     _rank = 2
 
 
+class AveragePool3D(_AveragePool):
+    """`AveragePool2D` for (batch, depth, height, width, channels).
+
+    Args:
+        size: The window's size: one integer, or three.
+        stride: The step between windows, which is `size` by default.
+        padding: As for `AveragePool2D`.
+        partial: As for `AveragePool2D`.
+        count_padding: As for `AveragePool2D`.
+
+    >>> AveragePool3D(2)(T.tensor5(shape=(None, 6, 8, 8, 3))).type.shape
+    (None, 3, 4, 4, 3)
+    """
+
+    _rank = 3
+
+
 class _GlobalPool(Layer):
     def _flat(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`x` as (batch, positions, channels), and which positions are real as (batch, positions, 1)."""
@@ -152,6 +185,8 @@ class GlobalAveragePool(_GlobalPool):
     >>> GlobalAveragePool()(T.tensor4(shape=(None, 7, 7, 3))).type.shape
     (None, 3)
     """
+
+    causal = False
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """The means, as (batch, channels). A row that is wholly masked gives 0.
@@ -172,6 +207,8 @@ class GlobalMaxPool(_GlobalPool):
     >>> GlobalMaxPool()(T.tensor3(shape=(None, 10, 4))).type.shape
     (None, 4)
     """
+
+    causal = False
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """The maxima, as (batch, channels). A row that is wholly masked gives 0.

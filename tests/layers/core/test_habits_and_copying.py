@@ -93,12 +93,14 @@ def test_a_models_missing_method_gets_our_spelling(name, spelling):
     assert not hasattr(Sequential(), name)
 
 
-@pytest.mark.filterwarnings("ignore:.*gets the shape")
 def test_channels_first_gets_our_spelling():
     with pytest.raises(ValueError, match=r"x.transpose\(0, 2, 3, 1\)"):
         Sequential([Conv2D(4, 3)]).build(np.zeros((2, 1, 28, 28)))
-    with pytest.warns(UserWarning, match=r"x.transpose\(0, 2, 3, 1\)"):  # its window fits, so it may be meant
-        Sequential([Conv2D(4, 3)]).build(np.zeros((2, 3, 32, 32)))
+    fits, x = Conv2D(4, 3), T.ftensor4(shape=(None, 3, 32, 32))
+    with pytest.raises(ValueError, match=r"x.transpose\(0, 2, 3, 1\).*channels_are_last"):
+        fits.trace(x, training=True)
+    fits.channels_are_last = True
+    assert fits.trace(x, training=True).output.type.shape == (None, 1, 30, 4)
 
 
 def values(layer):

@@ -136,12 +136,15 @@ class Recurrence(XlaOp):
 
 
 @rows.rule.register(Recurrence)
-def _recurrence_rows(op: Recurrence, node: Apply, facts: list[rows.Fact], probe: object) -> list[rows.Fact]:
+def _recurrence_rows(op: Recurrence, node: Apply, facts: list[rows.Fact], walk: rows.Walk) -> list[rows.Fact]:
     """Rows stay apart if they do in one step, and the state has them on the same axis after it."""
-    length, sequences, state, constants = op.split(facts)
+    length, sequence_facts, state, _ = op.split(facts)
     rows.require(length is None)
-    items = [rows.without_axes(fact, [0]) for fact in sequences]
-    results = rows.follow(op.step.inputs, [*items, *state, *constants], op.step.outputs)
+    for fact in sequence_facts:
+        rows.without_axes(fact, [0])  # the loop must not run over the rows
+    _, sequences, initial, constants = op.split(node.inputs)
+    values = [*(sequence[0] for sequence in sequences), *initial, *constants]
+    results = rows.one_step(op.step.inputs, op.step.outputs, values, walk)
     rows.require(results[: len(state)] == state)
     return [*state, *(rows.with_leading_axis(fact) for fact in results[len(state) :])]
 

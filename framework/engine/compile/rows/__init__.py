@@ -1,0 +1,41 @@
+"""Proving from a graph that its rows do not read one another, and making each row count by its weight.
+
+A "row" is a slice along the one axis that is followed: usually the batch's, but a sequence's steps are followed alike.
+"""
+
+from framework.engine.compile.rows import indexing, rules
+from framework.engine.compile.rows.rules import as_first_input, batch_axis, one_step, with_leading_axis, without_axes
+from framework.engine.compile.rows.walk import (
+    Fact,
+    MayMix,
+    Mixed,
+    Rows,
+    Walk,
+    is_shape,
+    require,
+    rule,
+    stay_apart,
+    value_ancestors,
+)
+from framework.engine.compile.rows.weighting import Weighting
+
+__all__ = [
+    "Fact",
+    "MayMix",
+    "Mixed",
+    "Rows",
+    "Walk",
+    "Weighting",
+    "as_first_input",
+    "batch_axis",
+    "indexing",
+    "is_shape",
+    "one_step",
+    "require",
+    "rule",
+    "rules",
+    "stay_apart",
+    "value_ancestors",
+    "with_leading_axis",
+    "without_axes",
+]
