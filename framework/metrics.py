@@ -10,7 +10,20 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.costs import Aligned, Values, built_in, is_squashed, targets
+from framework.costs import (
+    Aligned,
+    Values,
+    aligned_binary,
+    aligned_classes,
+    aligned_entries,
+    built_in,
+    checked_outputs,
+    is_single,
+    is_squashed,
+    spread,
+    total,
+    weights_ignoring,
+)
 from framework.engine import Tensor, check_indices
 
 __all__ = [
@@ -47,8 +60,8 @@ def accuracy(
     >>> accuracy([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
     [1.0, 0.0]
     """
-    weights = targets.ignoring("accuracy", ignore, y, y_pred, weights)
-    pair = targets.classes("accuracy", y, y_pred, mask, weights, ranking_only=True)
+    weights = weights_ignoring("accuracy", ignore, y, y_pred, weights)
+    pair = aligned_classes("accuracy", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(_hits(pair))
 
 
@@ -71,8 +84,8 @@ def error_rate(
     >>> error_rate([0, 1], [[2.0, 0.0], [2.0, 0.0]]).eval(mode="FAST_COMPILE").tolist()
     [0.0, 1.0]
     """
-    weights = targets.ignoring("error_rate", ignore, y, y_pred, weights)
-    pair = targets.classes("error_rate", y, y_pred, mask, weights, ranking_only=True)
+    weights = weights_ignoring("error_rate", ignore, y, y_pred, weights)
+    pair = aligned_classes("error_rate", y, y_pred, mask, weights, ranking_only=True)
     return pair.result(1 - _hits(pair))
 
 
@@ -92,7 +105,7 @@ def binary_accuracy(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weigh
     >>> binary_accuracy([[1, 0]], [[2.0, 2.0]]).eval(mode="FAST_COMPILE").tolist()
     [0.5]
     """
-    pair = targets.binary("binary_accuracy", y, y_pred, mask, weights)
+    pair = aligned_binary("binary_accuracy", y, y_pred, mask, weights)
     return pair.result(T.cast(T.eq(pair.y_pred > 0, pair.y > 0.5), pair.y_pred.dtype))
 
 
@@ -118,10 +131,10 @@ class _TopK:
         self.k, self.__name__ = k, f"top_{k}_accuracy"
 
     def __call__(self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None) -> Values:
-        pair = targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
+        pair = aligned_classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
         scores, places = pair.y_pred, T.arange(pair.y_pred.shape[-1])
         label = pair.labels()[..., None]
-        own = targets.total(T.switch(T.eq(places, label), scores, 0), -1)[..., None]
+        own = total(T.switch(T.eq(places, label), scores, 0), -1)[..., None]
         # Ties rank as in argmax, and a NaN counts against: neither may make a broken model look perfect.
         behind = (scores < own) | (T.eq(scores, own) & (places >= label))
         ahead = T.sum(~behind, axis=-1)
@@ -203,9 +216,9 @@ class _ClassScore(EpochMetric):
             mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
             weights: A weight for each example, step or entry: it has the leading axes of the outputs.
         """
-        pair = targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
+        pair = aligned_classes(self.__name__, y, y_pred, mask, weights, ranking_only=True)
         scored = T.arange(pair.y_pred.shape[-1])
-        label = 1 if self._label is None and targets.is_single(T.as_tensor_variable(y_pred)) else self._label
+        label = 1 if self._label is None and is_single(T.as_tensor_variable(y_pred)) else self._label
         if label is not None:
             size = pair.y_pred.type.shape[-1]
             if size is not None and label >= size:
@@ -215,8 +228,8 @@ class _ClassScore(EpochMetric):
         sums = {}
         for name, found in {"hits": true & predicted, "true": true, "predicted": predicted}.items():
             counts = T.cast(found, pair.y_pred.dtype)
-            counts = counts if pair.weights is None else counts * targets.spread(pair.weights, counts.ndim)
-            sums[name] = targets.total(counts, tuple(range(counts.ndim - 1)))
+            counts = counts if pair.weights is None else counts * spread(pair.weights, counts.ndim)
+            sums[name] = total(counts, tuple(range(counts.ndim - 1)))
         return sums
 
     def finish(self, sums: Mapping[str, np.ndarray]) -> float:
@@ -262,7 +275,7 @@ def _as_rows(pair: Aligned, columns: bool) -> dict[str, Tensor]:
     """A row for each example or step, with its weight. Without `columns`, each entry is a row of its own."""
     y, y_pred = (x if columns else x[..., None] for x in (pair.y, pair.y_pred))
     weights = T.ones((), y_pred.dtype) if pair.weights is None else pair.weights
-    rows = {"y": y.astype(y_pred.dtype), "y_pred": y_pred, "weights": targets.spread(weights, y_pred.ndim)}
+    rows = {"y": y.astype(y_pred.dtype), "y_pred": y_pred, "weights": spread(weights, y_pred.ndim)}
     return {name: T.broadcast_to(x, y_pred.shape).reshape((-1, y_pred.shape[-1])) for name, x in rows.items()}
 
 
@@ -291,7 +304,7 @@ class _Gathering(EpochMetric):
             mask: (batch, time), with 0 for padding. It is used only if the outputs still have the time axis.
             weights: A weight for each example, step or entry: it has the leading axes of the outputs.
         """
-        pair = targets.entrywise(self.__name__, y, y_pred, mask, weights)
+        pair = aligned_entries(self.__name__, y, y_pred, mask, weights)
         is_over_steps = mask is not None and not _has_columns(pair)
         return _as_rows(pair, pair.y_pred.ndim > 1 and not is_over_steps)
 
@@ -315,12 +328,12 @@ class _Ranking(_Gathering):
     def sums(
         self, y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
     ) -> dict[str, Tensor]:
-        y, y_pred = T.as_tensor_variable(y), targets.outputs(self.__name__, y_pred)
-        if targets.is_single(y_pred) or (y.ndim == y_pred.ndim and y.type.shape[-1] != 1):
+        y, y_pred = T.as_tensor_variable(y), checked_outputs(self.__name__, y_pred)
+        if is_single(y_pred) or (y.ndim == y_pred.ndim and y.type.shape[-1] != 1):
             rows = super().sums(y, y_pred, mask, weights)
             rows["y"] = check_indices(rows["y"], 2, f"{self.__name__}: the label")
         else:
-            rows = _as_rows(targets.classes(self.__name__, y, y_pred, mask, weights, ranking_only=True), True)
+            rows = _as_rows(aligned_classes(self.__name__, y, y_pred, mask, weights, ranking_only=True), True)
         return rows if is_squashed(y_pred) else {"logits": rows.pop("y_pred"), **rows}
 
     def finish(self, sums: Mapping[str, np.ndarray]) -> float:

@@ -45,8 +45,8 @@ def cross_entropy(
     array([0.693, 0.   ], dtype=float32)
     """
     smoothing = real(label_smoothing, "cross_entropy: label_smoothing", least=0, most=1)
-    weights = targets.ignoring("cross_entropy", ignore, y, y_pred, weights)
-    pair = targets.classes("cross_entropy", y, y_pred, mask, weights)
+    weights = targets.weights_ignoring("cross_entropy", ignore, y, y_pred, weights)
+    pair = targets.aligned_classes("cross_entropy", y, y_pred, mask, weights)
     surprise = -T.special.log_softmax(pair.y_pred, axis=-1)
     terms = _of_the_targets(pair.y, surprise)
     if smoothing:
@@ -90,7 +90,8 @@ def focal(
     >>> focal([0], [[0.0, 0.0]]).eval(mode="FAST_COMPILE").astype(float).round(3).tolist()
     [0.173]
     """
-    pair = targets.classes("focal", y, y_pred, mask, targets.ignoring("focal", ignore, y, y_pred, weights))
+    weights = targets.weights_ignoring("focal", ignore, y, y_pred, weights)
+    pair = targets.aligned_classes("focal", y, y_pred, mask, weights)
     log_p = T.special.log_softmax(pair.y_pred, axis=-1)
     power = T.constant(real(gamma, "focal: gamma", least=0), dtype=log_p.dtype)
     # Where p rounds to 1 the cost is 0, and a power below 1 would have an infinite slope.
@@ -118,7 +119,7 @@ def binary_cross_entropy(
     >>> binary_cross_entropy([1, 1], [0.0, 20.0]).eval(mode="FAST_COMPILE").round(3).tolist()
     [0.693, 0.0]
     """
-    pair = targets.binary("binary_cross_entropy", y, y_pred, mask, weights)
+    pair = targets.aligned_binary("binary_cross_entropy", y, y_pred, mask, weights)
     return pair.result(T.softplus(pair.y_pred) - pair.y * pair.y_pred)
 
 
@@ -138,7 +139,7 @@ def mse(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor |
     >>> mse([[0.0, 0.0]], [[1.0, -3.0]]).eval(mode="FAST_COMPILE").tolist()
     [5.0]
     """
-    pair = targets.entrywise("mse", y, y_pred, mask, weights)
+    pair = targets.aligned_entries("mse", y, y_pred, mask, weights)
     return pair.result(T.square(pair.y_pred - pair.y))
 
 
@@ -158,7 +159,7 @@ def mae(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor |
     >>> mae([[0.0, 0.0]], [[1.0, -3.0]]).eval(mode="FAST_COMPILE").tolist()
     [2.0]
     """
-    pair = targets.entrywise("mae", y, y_pred, mask, weights)
+    pair = targets.aligned_entries("mae", y, y_pred, mask, weights)
     return pair.result(abs(pair.y_pred - pair.y))
 
 
@@ -184,7 +185,7 @@ def huber(
     >>> huber([0.0, 0.0], [0.5, 3.0]).eval(mode="FAST_COMPILE").tolist()
     [0.125, 2.5]
     """
-    pair = targets.entrywise("huber", y, y_pred, mask, weights)
+    pair = targets.aligned_entries("huber", y, y_pred, mask, weights)
     limit = T.constant(positive(delta, "huber: delta"), dtype=pair.y.dtype)
     error = abs(pair.y_pred - pair.y)
     inner = T.switch(error < limit, error, limit)
@@ -212,7 +213,7 @@ def hinge(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tensor
     y, y_pred = T.as_tensor_variable(y), T.as_tensor_variable(y_pred)
     if targets.is_single(y_pred):
         y = T.switch(T.eq(y, -1), 0, y)
-    pair = targets.classes("hinge", y, y_pred, mask, weights)
+    pair = targets.aligned_classes("hinge", y, y_pred, mask, weights)
     true = pair.y if pair.y.dtype == "bool" else check_indices(pair.y, 2, "hinge: the one-hot entry")
     best_other = T.max(T.switch(true, -T.constant(float("inf"), dtype=pair.y_pred.dtype), pair.y_pred), axis=-1)
     shortfall = 1 + best_other - targets.total(T.switch(true, pair.y_pred, 0), -1)

@@ -41,7 +41,7 @@ def quantile(
     """
     levels = np.array([real(one, "quantile: q", least=0, most=1) for one in np.atleast_1d(q).tolist()])
     if np.ndim(q):
-        y_pred = targets.outputs("quantile", y_pred)
+        y_pred = targets.checked_outputs("quantile", y_pred)
         if y_pred.ndim < 2 or y_pred.type.shape[-1] not in (len(levels), None):
             raise ValueError(
                 f"quantile: q has {len(levels)} entries, and the outputs have shape {y_pred.type.shape}. "
@@ -53,7 +53,7 @@ def quantile(
         columns = [y_pred]
     costs = []
     for level, column in zip(levels, columns, strict=True):
-        pair = targets.entrywise("quantile", y, column, mask, weights)
+        pair = targets.aligned_entries("quantile", y, column, mask, weights)
         error = pair.y - pair.y_pred
         costs.append(error * (T.constant(level, dtype=error.dtype) - (error < 0)))
     return pair.result(sum(costs[1:], costs[0]) / len(costs))
@@ -75,7 +75,7 @@ def poisson(y: Tensor, y_pred: Tensor, mask: Tensor | None = None, weights: Tens
     >>> poisson([0.0, 1.0], [0.0, 0.0]).eval(mode="FAST_COMPILE").tolist()
     [1.0, 1.0]
     """
-    pair = targets.entrywise("poisson", y, y_pred, mask, weights)
+    pair = targets.aligned_entries("poisson", y, y_pred, mask, weights)
     problem = "poisson: a target is below 0, and counts cannot be. Mend the data, or use mse."
     counts = CheckAndRaise(ValueError, problem)(pair.y, ~T.any(pair.y < 0))
     return pair.result(T.exp(pair.y_pred) - counts * pair.y_pred + T.gammaln(counts + 1))
@@ -100,7 +100,7 @@ def gaussian_nll(
     [0.919]
     """
     mean, log_variance = y_pred if isinstance(y_pred, tuple) and len(y_pred) == 2 else _halves(y_pred)
-    pair = targets.entrywise("gaussian_nll", y, mean, mask, weights)
+    pair = targets.aligned_entries("gaussian_nll", y, mean, mask, weights)
     # One variance may serve a whole row, or all rows.
     log_variance = T.as_tensor_variable(log_variance).astype(pair.y.dtype)
     if 0 < log_variance.ndim != pair.y.ndim and log_variance.type.shape[0] is None:
@@ -114,7 +114,7 @@ def gaussian_nll(
 
 
 def _halves(y_pred: Tensor) -> tuple[Tensor, Tensor]:
-    y_pred = targets.outputs("gaussian_nll", y_pred)
+    y_pred = targets.checked_outputs("gaussian_nll", y_pred)
     width = y_pred.type.shape[-1]
     if y_pred.ndim < 2 or width is None or width % 2:
         raise ValueError(

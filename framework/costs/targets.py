@@ -43,9 +43,9 @@ class Aligned:
         return values if self.weights is None else (values, self.weights)
 
 
-def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
+def aligned_entries(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
     """Targets of the outputs' shape and dtype. A last axis of size 1 may be missing from either."""
-    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
+    y, y_pred = T.as_tensor_variable(y), checked_outputs(name, y_pred)
     if y.ndim == y_pred.ndim + 1 and y.type.shape[-1] in (1, None):
         y = _fitted(y, y_pred[..., None], y.ndim, _mismatch(name, y, y_pred))[..., 0]
     elif y.ndim == y_pred.ndim - 1 and y_pred.type.shape[-1] in (1, None):
@@ -57,25 +57,25 @@ def entrywise(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights
     return _masked(name, T.cast(y, y_pred.dtype), y_pred, y_pred.ndim, mask, weights)
 
 
-def binary(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
+def aligned_binary(name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None) -> Aligned:
     """Targets in [0, 1] beside one logit each."""
-    pair = entrywise(name, y, binary_logits(outputs(name, y_pred), name), mask, weights)
+    pair = aligned_entries(name, y, binary_logits(checked_outputs(name, y_pred), name), mask, weights)
     # A target outside the range is reported as a bad index, with its row; a NaN is left to the Trainer's guard.
     outside = T.switch((pair.y < 0) | (pair.y > 1), pair.y, 0)
     zero = check_indices(outside, 2, f"{name}: the label")
     return Aligned(pair.y + T.cast(zero, pair.y.dtype), pair.y_pred, pair.weights)
 
 
-def classes(
+def aligned_classes(
     name: str, y: Tensor, y_pred: Tensor, mask: Tensor | None, weights: Tensor | None, *, ranking_only: bool = False
 ) -> Aligned:
     """A distribution over the last axis beside logits; from integer labels, a boolean one-hot one.
 
     A single logit z stands for the two classes (0, z).
     """
-    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
+    y, y_pred = T.as_tensor_variable(y), checked_outputs(name, y_pred)
     if is_single(y_pred):
-        pair = binary(name, y, y_pred[..., None] if y_pred.ndim == 1 else y_pred, mask, weights)
+        pair = aligned_binary(name, y, y_pred[..., None] if y_pred.ndim == 1 else y_pred, mask, weights)
         one = check_indices(pair.y, 2, f"{name}: the label").astype(pair.y.dtype) if ranking_only else pair.y
         scores = T.concatenate([T.zeros_like(pair.y_pred), pair.y_pred], axis=-1)
         return Aligned(T.concatenate([1 - one, one], axis=-1), scores, pair.weights, is_single=True)
@@ -92,13 +92,13 @@ def classes(
     return Aligned(T.eq(labels[..., None], T.arange(size)), pair.y_pred, pair.weights, labels)
 
 
-def ignoring(name: str, label: int | None, y: Tensor, y_pred: Tensor, weights: Tensor | None) -> Tensor | None:
+def weights_ignoring(name: str, label: int | None, y: Tensor, y_pred: Tensor, weights: Tensor | None) -> Tensor | None:
     """`weights`, with 0 wherever `y` holds `label`."""
     if label is None:
         return weights
     if isinstance(label, bool) or not isinstance(label, Integral):
         raise TypeError(f"{name}: ignore must be an integer label, not {label!r}.")
-    y, y_pred = T.as_tensor_variable(y), outputs(name, y_pred)
+    y, y_pred = T.as_tensor_variable(y), checked_outputs(name, y_pred)
     if y.ndim > 1 and y.ndim >= y_pred.ndim:
         if y.type.shape[-1] != 1:
             raise ValueError(f"{name}: ignore needs integer labels, and the targets have shape {y.type.shape}.")
@@ -128,7 +128,7 @@ def spread(weights: Tensor, ndim: int) -> Tensor:
     return T.shape_padright(weights, ndim - weights.ndim)
 
 
-def outputs(name: str, y_pred: Tensor) -> Tensor:
+def checked_outputs(name: str, y_pred: Tensor) -> Tensor:
     if isinstance(y_pred, tuple | dict):
         raise TypeError(f"{name} takes one output, and the model gave {len(y_pred)}. Override Model.costs().")
     y_pred = T.as_tensor_variable(y_pred)

@@ -26,7 +26,7 @@ from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
 from framework.engine.ops.noise import Noise, advance, is_key, mark_as_key, new_key
-from framework.engine.ops.precision import in_float32
+from framework.engine.ops.precision import in_float32, rounding_only_weights
 from framework.engine.ops.quasi_newton import PATIENCE, Memory, iteration
 from framework.engine.ops.recomputing import Block, recomputing
 from framework.engine.ops.recurrent.gated import Gated, gated
@@ -162,6 +162,7 @@ __all__ = [
     "recur",
     "repeat",
     "resident",
+    "rounding_only_weights",
     "rows",
     "running_time",
     "shared_in",

@@ -11,7 +11,7 @@ from framework.errors import BadIndexError
 from framework.generation.loop import SamplingLoop
 from framework.generation.prompts import Prompts
 from framework.generation.sampling import checked_settings
-from framework.layers import Layer, core_of, describe, layers_in
+from framework.layers import Layer, describe, kept_for, layers_in
 from framework.model import Arguments
 
 # The shortest buffers. With a cache, spare room costs little; without one, each step reads all of it.
@@ -93,7 +93,7 @@ def _width(model: Layer, longest: int, steps: int, least: int) -> int:
 
 
 def _loop(model: Layer, arguments: Arguments, wants_cache: bool) -> SamplingLoop:
-    loops, key = core_of(model).traces.predictors, (SamplingLoop, wants_cache, arguments.signature)
+    loops, key = kept_for(model, SamplingLoop), (wants_cache, arguments.signature)
     with BUILDING:
         earlier = loops.get(key)
         if earlier is None or not earlier.traced.is_current():

@@ -13,9 +13,9 @@ from framework.layers.containers import Lambda, Parallel, Residual
 from framework.layers.containers import apply_branch as apply_branch
 from framework.layers.core import applying as applying
 from framework.layers.core import building as building
-from framework.layers.core import habits as habits
 from framework.layers.core import settings as settings
 from framework.layers.core import staleness as staleness
+from framework.layers.core.advice import watching as watching
 from framework.layers.core.building import refuse_missing_mask as refuse_missing_mask
 from framework.layers.core.freezing import frozen_variables as frozen_variables
 from framework.layers.core.freezing import is_frozen as is_frozen
@@ -31,11 +31,14 @@ from framework.layers.core.randomness import chosen_by as chosen_by
 from framework.layers.core.randomness import named_keys as named_keys
 from framework.layers.core.recomputing import recomputed
 from framework.layers.core.staleness import Traced as Traced
+from framework.layers.core.staleness import note_read as note_read
+from framework.layers.core.staleness import refuse_values_read as refuse_values_read
 from framework.layers.core.tree import attributes as attributes
 from framework.layers.core.tree import core_of as core_of
 from framework.layers.core.tree import describe as describe
 from framework.layers.core.tree import is_param as is_param
 from framework.layers.core.tree import join as join
+from framework.layers.core.tree import kept_for as kept_for
 from framework.layers.core.tree import layers_in as layers_in
 from framework.layers.core.tree import needs_build as needs_build
 from framework.layers.core.tree import own_dtype as own_dtype

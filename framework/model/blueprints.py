@@ -19,7 +19,7 @@ import pytensor
 import framework
 from framework.engine import BUILDING
 from framework.errors import DamagedFileError
-from framework.layers import Layer, Traced, attributes, core_of, layers_in, settings
+from framework.layers import Layer, Traced, attributes, core_of, kept_for, layers_in, settings
 from framework.model.own_maths import OwnMaths, digest, own_maths
 
 
@@ -51,15 +51,15 @@ def blueprint_of(model: Layer) -> dict[str, Any]:
     >>> blueprint_of(model)["layers"]["layers.0"]["arguments"]
     {'units': 2, 'activation': 'relu', 'bias': True}
     """
-    kept = core_of(model).traces.predictors
+    kept = kept_for(model, blueprint_of)
     with BUILDING:
         # A run saves its model again and again, and tracing a large one takes a second.
-        traced, records = kept.get(blueprint_of, (None, None))
+        traced, records = kept.get("records", (None, None))
         if traced is None or not traced.is_current():
             traced = Traced(model)
             with traced.tracing(is_first=False):
                 records = _records(model, _inputs(model))
-            kept[blueprint_of] = traced, records
+            kept["records"] = traced, records
     layers = {path: asdict(record) for path, record in records.items()}
     return {"release": _release(), "dtype": model.dtype, "inputs": _inputs(model), "layers": layers}
 

@@ -9,7 +9,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from framework.costs import declared, name_of, paired_by_row, refuse_crossed_rows
 from framework.engine import Tensor
-from framework.layers import habits, map_tensors, refusing_padding, tensors
+from framework.layers import map_tensors, note_read, refusing_padding, tensors, watching
 from framework.metrics import EpochMetric
 from framework.model.batch_weights import BatchWeights
 from framework.model.fields import chosen
@@ -107,7 +107,8 @@ def scored(function: Any, fields: Mapping[str, Tensor], output: Any, batch: Batc
             "Pass Dataset(x, y), or override Model.costs if there are no targets."
         )
     y, taken = fields["y"], fields_taken_by(function, fields)
-    with habits.watching():
+    note_read(function)
+    with watching():
         result = (function.sums if isinstance(function, EpochMetric) else function)(y, output, **taken)
     paired = iter(paired_by_row(tensors(result), y, tensors(output)))
     result = map_tensors(lambda _: next(paired), result)

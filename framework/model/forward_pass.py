@@ -8,8 +8,18 @@ import pytensor.tensor as T
 
 from framework.costs import name_of, refuse_crossed_rows
 from framework.datasets import Field
-from framework.engine import Block, Shared, Tensor, before_grad, in_float32, recomputing, rows
-from framework.layers import PassResult, applying, describe, join, refuse_missing_mask, tensors
+from framework.engine import Block, Shared, Tensor, before_grad, recomputing, rounding_only_weights, rows
+from framework.layers import (
+    PassResult,
+    applying,
+    describe,
+    join,
+    map_tensors,
+    params_in,
+    refuse_missing_mask,
+    refuse_values_read,
+    tensors,
+)
 from framework.model import figures
 from framework.model.batch_weights import BatchWeights
 from framework.model.fields import chosen, named_by, symbolic_batch
@@ -99,6 +109,7 @@ class ForwardPass:
         for name, value in stats.items():
             self._add(name, Figure.mean(value * self._batch.total, self._batch.total))
         _refuse_misnamed_fields(model, self._fields, self.inputs, [cost, *metrics])
+        refuse_values_read(self.updates)  # by the cost or a metric
         self.written = {name: list(figure.sums.values()) for name, figure in self.figures.items()}
         self.written_updates = dict(self.updates)
 
@@ -170,7 +181,10 @@ class ForwardPass:
         places = [(holder, key) for holder in holders for key in holder]
         values = [T.as_tensor(holder[key]) for holder, key in places]
         if self.is_bfloat16:
-            values = in_float32(values, after=layer_outputs)
+            # The blocks name variables of the graph, so they are replaced along with it.
+            old = tensors([values, list(recomputed)])
+            new = rounding_only_weights(old, layer_outputs, params_in(self.model).values(), self._fields.values())
+            values, recomputed = map_tensors(dict(zip(old, new, strict=True)).get, [values, list(recomputed)])
         for (holder, key), value in zip(places, before_grad(recomputing(values, recomputed)), strict=True):
             holder[key] = value
 

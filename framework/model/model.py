@@ -13,7 +13,7 @@ from framework._support.notices import warn
 from framework.datasets import Dataset, updated
 from framework.engine import Tensor
 from framework.errors import HousekeepingWarning
-from framework.layers import Cache, Layer, adopt, apply_branch, core_of, current, describe
+from framework.layers import Cache, Layer, adopt, apply_branch, current, describe, kept_for
 from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
@@ -159,7 +159,7 @@ class Model(Layer):
         # For one row, Python is most of the time. So a call like an earlier one skips the checks of its arguments.
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
             kind = x.ndim, x.shape[1:], x.dtype, batch_size, training, layer, method
-            shortcut = core_of(self).traces.shortcuts.get(kind)
+            shortcut = kept_for(self, prediction.predict).get(kind)
             if shortcut and (output := shortcut(x)) is not None:
                 return output
         return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))

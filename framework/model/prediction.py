@@ -22,6 +22,7 @@ from framework.layers import (
     core_of,
     dataset_batches,
     describe,
+    kept_for,
     layers_in,
     map_tensors,
     refuse_missing_mask,
@@ -74,9 +75,9 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
         done += row_count
     is_plain = len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named
     is_as_given = is_plain and len(arguments.arrays) == 1 and arguments.arrays[0] is inputs[0]
-    if is_as_given and not request.probabilities:
+    if is_as_given and not request.probabilities:  # `Model.predict` takes this shortcut for the next such array
         x, options = inputs[0], (request.batch_size, request.training, request.layer, request.method)
-        core_of(model).traces.shortcuts[x.ndim, x.shape[1:], x.dtype, *options] = partial(predictor.repeat, batch_size)
+        kept_for(model, predict)[x.ndim, x.shape[1:], x.dtype, *options] = partial(predictor.repeat, batch_size)
     return predictor.joined(batches)
 
 
@@ -117,7 +118,7 @@ def _as_one(batches: list[tuple[Any, ...]]) -> tuple[dict[str, Any]]:
 
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
-    predictors = core_of(model).traces.predictors
+    predictors = kept_for(model, Predictor)
     key = (request.method, request.training, request.layer, request.probabilities, arguments.signature)
     if key not in predictors or not predictors[key].traced.is_current():
         with BUILDING:

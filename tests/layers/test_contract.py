@@ -175,6 +175,25 @@ def test_rows_are_known_to_stay_apart_in_testing(case):
     assert stay_apart([x], [Host(case).trace(x).output])
 
 
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if case.layer.step_by_step or (case.layer.causal and len(case.output) > 1)],
+    ids=lambda case: type(case.layer).__name__,
+)
+def test_what_a_layer_says_of_its_steps_is_true(case):
+    """Masks and the generation cache take it at its word."""
+    rng, model = np.random.default_rng(0), Host(case)
+    given = case.given if len(case.given) > 1 or case.tokens else STEPS
+    x = example(case._replace(given=given), "float32", rng)
+    changed = T.set_subtensor(x[:, 2], x[::-1, 2])
+    outputs = model.trace(x, changed, method="twice").output
+    disturb(model, rng)
+    before, after = function([], outputs)()
+    assert not np.allclose(before[:, 2], after[:, 2])
+    untouched = [0, 1, 3, 4] if model.layer.step_by_step else [0, 1]
+    np.testing.assert_allclose(after[:, untouched], before[:, untouched], rtol=1e-5, atol=1e-6)
+
+
 class MaskedHost(Host):
     def forward(self, x, mask):
         return self.layer(x, mask=mask)

@@ -2,8 +2,8 @@ import numpy as np
 import pytensor.tensor as T
 import pytest
 
-from framework import function
-from framework.layers import BatchNorm, LayerNorm
+from framework import Sequential, function
+from framework.layers import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 
 rng = np.random.default_rng(0)
 GAMMA, BETA = np.array([1.0, 2.0, -0.5]), np.array([0.0, 1.0, 0.3])
@@ -84,3 +84,25 @@ def test_layer_norm():
     x = data((2, 4, 3))
     expected = normalized(x, x.mean(-1, keepdims=True), x.var(-1, keepdims=True))
     close(compiled(LayerNorm(gamma=GAMMA, beta=BETA), x.shape)(x), expected)
+
+
+VOLUMES = np.random.default_rng(0).normal(size=(2, 5, 6, 7, 8)).astype("float32")
+
+
+@pytest.mark.parametrize("groups", [1, 2, 8])
+def test_group_norm(groups):
+    gamma, parts = rng.normal(size=8), np.split(VOLUMES.astype(float) + 100, groups, axis=-1)
+    over = {"axis": (1, 2, 3, 4), "keepdims": True}
+    expected = np.concatenate([(part - part.mean(**over)) / np.sqrt(part.var(**over) + 1e-5) for part in parts], -1)
+    found = Sequential([GroupNorm(groups, gamma=gamma, beta=2.0)]).predict(VOLUMES + 100)
+    np.testing.assert_allclose(found, expected * gamma + 2, atol=2e-4)
+
+
+def test_groups_must_divide_the_channels():
+    with pytest.raises(ValueError, match=r"groups \(3\) must divide"):
+        Sequential([GroupNorm(3)]).build(VOLUMES)
+
+
+def test_rms_norm():
+    expected = 3 * VOLUMES / np.sqrt(np.linalg.norm(VOLUMES, axis=-1, keepdims=True) ** 2 / 8 + 1e-6)
+    np.testing.assert_allclose(Sequential([RMSNorm(gamma=3.0)]).predict(VOLUMES), expected, rtol=1e-5)

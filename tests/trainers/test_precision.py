@@ -65,6 +65,30 @@ def test_the_products_of_the_cost_and_of_the_optimizer_are_not_rounded():
     np.testing.assert_allclose(weights, W - rounded(X).T @ rounded(2 * error / error.size) @ mixing, atol=1e-5)
 
 
+class Turning(L.Cell):
+    def forward(self, x, state):
+        h = T.dot(state[0] + x, TURN)
+        return h, (h,)
+
+
+TURN = RNG.normal(size=(4, 4)).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("layer", "exact"),
+    [
+        (lambda: L.Lambda(lambda h: h @ TURN), lambda h: h @ TURN),
+        (lambda: L.Lambda(lambda h: h @ h.T @ h), lambda h: h @ h.T @ h),
+        (lambda: L.recomputed(L.Residual(L.Lambda(lambda h: T.einsum("ij,jk", h, TURN)))), lambda h: h + h @ TURN),
+        (lambda: Sequential([L.Reshape((1, 4)), L.Recurrent(Turning(4))]), lambda h: h @ TURN),
+    ],
+)
+def test_a_layers_product_without_a_weight_is_not_rounded(layer, exact):
+    trainer = Trainer(Sequential([Own(), layer()]), Dataset(X, Y), cost=mse, precision="bfloat16")
+    expected = np.mean((exact(rounded(X) @ rounded(W)) - Y) ** 2)
+    assert trainer.training(X, Y)["cost"] == pytest.approx(expected, rel=1e-5)
+
+
 def sequence_trainer(epochs, **options):
     model = Sequential([L.Conv1D(8, 2), L.BatchNorm(), L.MultiHeadAttention(2), L.GRU(8), L.Dropout(0.1), L.Dense(2)])
     x = np.random.default_rng(0).normal(size=(32, 6, 3))

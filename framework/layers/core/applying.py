@@ -6,7 +6,7 @@ from typing import Any
 import pytensor.tensor as T
 
 from framework.engine import BUILDING, Shared, Tensor, free_inputs
-from framework.layers.core import building
+from framework.layers.core import building, staleness
 from framework.layers.core.freezing import frozen_variables
 from framework.layers.core.nests import map_tensors, shapes_of, tensors
 from framework.layers.core.passes import Pass, PassResult, current, loop_error
@@ -65,6 +65,7 @@ def trace(
     )
     if learning and method == "forward":  # what a model was trained on says more than what it was first shown
         building.note_arguments(root, args, kwargs, for_forward=True)
+    staleness.refuse_values_read(dict(result.updates))
     given = free_inputs(tensors([args, kwargs, result.output]))
     for name, value in [*result.updates, *result.stats.items()]:
         if not free_inputs([value]) <= given:

@@ -7,6 +7,7 @@ from typing import Any
 import pytensor.tensor as T
 
 from framework.engine import Shared, Tensor
+from framework.layers.core import staleness
 from framework.layers.core.tree import (
     Counter,
     Node,
@@ -37,7 +38,8 @@ def ensure_built(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, 
     own.built_at, own.assembling = Counter.next(), True
     try:
         taken_args, taken_kwargs = _accepted(layer, args, kwargs)
-        layer.build(*taken_args, **taken_kwargs)
+        with staleness.not_following():
+            layer.build(*taken_args, **taken_kwargs)
         refuse_early_updates(layer, "build")
     except BaseException:
         own.built_at = None

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework.engine import Runner, Shared, Tensor, float_type
-from framework.layers.core.tree import Node, core_of, describe, variables_in
+from framework.layers.core.tree import Node, core_of, describe, kept_for, variables_in
 
 Pairs = tuple[tuple[Shared, Shared], ...]
 
@@ -39,11 +39,12 @@ def blended(own: Tensor, other: Tensor, share: Any) -> Tensor:
 
 def blend_now(target: Node, pairs: Pairs, share: float) -> None:
     """One compiled call, which is kept for the next time."""
-    traces = core_of(target).traces
-    if traces.blend is None or traces.blend[0] != pairs:
+    programs = kept_for(target, blend_now)
+    if pairs not in programs:
+        programs.clear()  # so that an earlier source is let go
         with float_type(core_of(target).origin.dtype):
             symbolic = T.dscalar("share")
             updates = {own: blended(own, other, symbolic) for own, other in pairs}
-            traces.blend = pairs, Runner([symbolic], [], updates)
-    with traces.updating:
-        traces.blend[1]([np.array(share)])
+            programs[pairs] = Runner([symbolic], [], updates)
+    with core_of(target).traces.updating:
+        programs[pairs]([np.array(share)])

@@ -13,11 +13,11 @@ from framework._support.arguments import real
 from framework.engine import Shared, Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.core import (
+    advice,
     applying,
     building,
     copying,
     freezing,
-    habits,
     passes,
     settings,
     staleness,
@@ -160,8 +160,8 @@ class Layer(Node, metaclass=_Assembled):
             try:
                 value = object.__getattribute__(self, name)
             except AttributeError as error:
-                if name in habits.OF_MODELS and error.name == name:
-                    error.args = (f"{type(self).__name__} has no attribute {name!r}. {habits.OF_MODELS[name]}",)
+                if name in advice.OF_MODELS and error.name == name:
+                    error.args = (f"{type(self).__name__} has no attribute {name!r}. {advice.OF_MODELS[name]}",)
                 raise
             reads = staleness.reads.get()
             if reads is not None and not core_of(self).assembling:

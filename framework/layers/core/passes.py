@@ -23,7 +23,7 @@ from framework.engine import (
     internals,
     printed,
 )
-from framework.layers.core import habits
+from framework.layers.core import advice
 from framework.layers.core.freezing import is_frozen
 from framework.layers.core.nests import map_tensors, tensors
 from framework.layers.core.tree import Node, attributes, core_of, describe, join, own_variables
@@ -124,7 +124,7 @@ class Pass:
         """Run `body`, which applies the root to `inputs`."""
         token = current.set(self)
         try:
-            with float_type(dtype), habits.watching():
+            with float_type(dtype), advice.watching():
                 self._find_layers()
                 self._settle(inputs)
                 output = body(self)

@@ -1,20 +1,92 @@
 """When what was made by tracing a model must be made again.
 
-The rule: trace again after any edit to what the model's layers hold, and after anything else has traced the model for
-the first time. Programs are found by their graph's fingerprint, so if the graph is the same, nothing is compiled.
+The rule: trace again after any edit to what the model's layers hold or its code reads, and after anything else has
+traced the model for the first time. Programs are found by their graph's fingerprint, so if the graph is the same,
+nothing is compiled.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
-from framework.engine import BUILDING, float_type
-from framework.layers.core.snapshot import Snapshot
-from framework.layers.core.tree import CONTAINERS, Node, attributes, contents, core_of, is_member, layers_in
+import numpy as np
+
+from framework.engine import BUILDING, Shared, float_type
+from framework.layers.core.freezing import frozen_variables
+from framework.layers.core.snapshot import Changing, Snapshot
+from framework.layers.core.tree import CONTAINERS, Node, attributes, contents, core_of, is_member, layers_in, params_in
 
 # While a model is traced: each layer whose attributes are read, and each value that is read, by id.
 reads: ContextVar[dict[int, Any] | None] = ContextVar("reads", default=None)
+_model: ContextVar[Node] = ContextVar("traced_model")
+
+
+def note_read(value: Any) -> None:
+    """Have an edit to `value`, or to what it reads if it is a function, outdate what is being traced."""
+    if (so_far := reads.get()) is not None:
+        so_far[id(value)] = value
+
+
+@contextmanager
+def not_following() -> Iterator[None]:
+    """For code that runs once, such as `build`. What it reads is meant to be read then, and never again."""
+    token = reads.set(None)
+    try:
+        yield
+    finally:
+        reads.reset(token)
+
+
+def value_read(variable: Shared, value: Any) -> Any:
+    """What `variable.get_value()` gives a user's code, which is about to compile it in."""
+    if reads.get() is None:
+        return value
+    if variable in params_in(_model.get()).values() and variable not in frozen_variables(_model.get()):
+        return _ShapeOnly(variable, value)
+    note_read(_ValueOf(variable))
+    return value
+
+
+def refuse_values_read(updated: Collection[Shared]) -> None:
+    """A variable that changes at each step cannot be followed, since one call of a program makes many steps."""
+    for value in list((reads.get() or {}).values()):  # looking at a layer is one more read
+        if isinstance(value, _ValueOf) and value.variable in updated:
+            raise TypeError(_would_be_stale(value.variable))
+
+
+def _would_be_stale(variable: Shared) -> str:
+    return (
+        f"{variable} changes in training, but its get_value() would be compiled in as it is now. Compute with the "
+        "variable itself, or with pytensor.gradient.disconnected_grad(variable) to keep gradients from it."
+    )
+
+
+class _ValueOf(Changing):
+    def __init__(self, variable: Shared) -> None:
+        self.variable = variable
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        return np.asarray(self.variable.get_value(borrow=True))
+
+
+class _ShapeOnly(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for the value of a param. Theano's users ask that for its shape, which training never changes."""
+
+    def __init__(self, param: Shared, value: np.ndarray) -> None:
+        self._param = param
+        self.shape, self.ndim, self.size, self.dtype = value.shape, value.ndim, value.size, value.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return _would_be_stale(self._param)  # PyTensor quotes what it cannot turn into a tensor
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(_would_be_stale(self._param))
+
+    __array__ = __array_ufunc__ = __getattr__ = __getitem__ = __bool__ = __float__ = __int__ = _refuse
 
 
 class Traced:
@@ -36,7 +108,8 @@ class Traced:
     def tracing(self, *, is_first: bool) -> Iterator[None]:
         """What `forward` itself assigns in here, such as a tensor kept for inspection, is no edit.
 
-        A trace that `is_first` of its kind may see a new value of a global, so all others are repeated after it.
+        A trace that `is_first` of its kind may see a change that no snapshot can, such as one in a file. So all others
+        are repeated after it.
         """
         traces = self._traces
         with float_type(core_of(self._model).origin.dtype):
@@ -44,11 +117,12 @@ class Traced:
             if is_first:
                 outdate(self._model)
             values_read = traces.reads
-            token = reads.set(values_read)
+            reads_token, model_token = reads.set(values_read), _model.set(self._model)
             try:
                 yield
             finally:
-                reads.reset(token)
+                reads.reset(reads_token)
+                _model.reset(model_token)
             traces.reads, traces.snapshot = values_read, _snapshot(self._model, list(values_read.values()))
             self._revision = traces.revision
 

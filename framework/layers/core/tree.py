@@ -1,7 +1,7 @@
 """The tree of layers: what each keeps about itself, and how children and variables are found."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,11 +43,9 @@ class Traces:
     revision: int = 0
     snapshot: Snapshot | None = None
     reads: dict[int, Any] = field(default_factory=dict)
-    predictors: dict[Any, Any] = field(default_factory=dict)
-    shortcuts: dict[Any, Any] = field(default_factory=dict)
+    kept: defaultdict[Any, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))  # see `kept_for`
     runs_ended: int = 0  # with checkpoints, in this process: the number of the script's present phase
     ended_in: Path | None = None  # the last one's checkpoint
-    blend: Any = None  # the pairs of variables of the last `copy_weights`, with its program
     shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
     updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
 
@@ -127,6 +125,14 @@ def attributes(layer: Node) -> dict[str, Any]:
 
 def core_of(layer: Node) -> Core:
     return object.__getattribute__(layer, "_core")
+
+
+def kept_for(layer: Node, owner: Any) -> dict[Any, Any]:
+    """A dict in which `owner`, a class or a function, keeps what it has compiled for a layer.
+
+    It lives as long as the layer, and is neither copied nor pickled with it.
+    """
+    return core_of(layer).traces.kept[owner]
 
 
 def own_seed(layer: Node) -> int | None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import pytensor
 import pytest
 
 from framework import Dataset, Layer, Model, Sequential, Trainer
 from framework.costs import mse
 from framework.engine.compile import cache
-from framework.layers import Dense
+from framework.errors import SlowPathWarning
+from framework.layers import Dense, Lambda
 
 X = np.arange(12, dtype="float32").reshape(4, 3) / 10
 DATA = Dataset(X, np.zeros((4, 3), "float32"))
@@ -124,13 +126,130 @@ class Counted(Model):
         return self.kept
 
 
-def test_a_global_is_seen_by_all_once_anything_traces_the_model_anew(monkeypatch):
-    inner = Counted()
-    model = Sequential([inner])
-    inner.predict(X), model.predict(X)
+TABLE = {"gains": np.array([2.0])}
+
+
+def gain_from_the_table():
+    return sum(float(TABLE[key][0]) for key in ["gains"])
+
+
+def source_global(patch):
+    patch.setitem(globals(), "SCALE", 2.0)
+    return Lambda(lambda x: x * SCALE), lambda: globals().update(SCALE=5.0)
+
+
+def source_array_behind_a_helper(patch):
+    patch.setitem(TABLE, "gains", np.array([2.0]))
+    return Lambda(lambda x: x * gain_from_the_table()), lambda: TABLE["gains"].fill(5)
+
+
+def source_attribute_of_a_base_class(patch):
+    class Base(Layer):
+        gain = 2.0
+
+    class Derived(Base):
+        def forward(self, x):
+            return x * self.gain
+
+    return Derived(), lambda: setattr(Base, "gain", 5.0)
+
+
+def source_property_and_super(patch):
+    class Base(Layer):
+        gain = property(lambda self: SCALE)
+
+        def forward(self, x):
+            return x * self.gain
+
+    class Derived(Base):
+        def forward(self, x):
+            return super().forward(x)
+
+    return Derived(), source_global(patch)[1]
+
+
+def source_list_in_a_module(patch):
+    config = ModuleType("config")
+    config.gains = [2.0]
+    return Lambda(lambda x: x * config.gains[0]), lambda: config.gains.insert(0, 5.0)
+
+
+def source_get_value(patch):
+    gain = pytensor.shared(2.0)
+    return Lambda(lambda x: x * float(gain.get_value())), lambda: gain.set_value(5.0)
+
+
+def source_object_of_the_library(patch):
+    other = Trainer(Sequential([Dense(3)]), DATA, cost=mse, epochs=2)
+    return Lambda(lambda x: x * other.epochs), lambda: setattr(other, "epochs", 5)
+
+
+@pytest.mark.parametrize("source", [value for name, value in globals().items() if name.startswith("source_")])
+def test_what_forward_reads_from_outside_the_model_is_followed(source, monkeypatch):
+    layer, edit = source(monkeypatch)
+    model = Sequential([layer, Dense(3, W=np.eye(3))])
+    trainer = Trainer(model, DATA, cost=mse)
+    for gain in (2, 5):
+        for _ in range(2):
+            np.testing.assert_allclose(model.predict(X), gain * X, rtol=1e-6)
+            assert trainer.evaluate(DATA)["cost"] == pytest.approx(np.mean((gain * X) ** 2))
+        edit() if gain == 2 else None
+
+
+def test_a_global_of_the_cost_is_followed(monkeypatch):
+    trainer = Trainer(Sequential([Dense(3, W=np.eye(3))]), DATA, cost=lambda y, y_pred: SCALE * mse(y, y_pred))
+    before = trainer.evaluate(DATA)["cost"]
     monkeypatch.setitem(globals(), "SCALE", 10.0)
-    assert Trainer(model, DATA, cost=mse).evaluate(DATA)["cost"] == pytest.approx(np.mean((10 * X) ** 2))
-    np.testing.assert_allclose([inner.predict(X), model.predict(X)], [10 * X] * 2, rtol=1e-6)
+    assert trainer.evaluate(DATA)["cost"] == pytest.approx(10 * before)
+
+
+def test_a_global_that_is_named_like_an_attribute_is_no_edit(monkeypatch):
+    model = Counted()
+    model.predict(X)
+    for _ in range(2):
+        monkeypatch.setitem(globals(), "out", model.predict(X))
+    assert model.passes == 1
+
+
+class Peeking(Layer):
+    def __init__(self, use):
+        self.use = use
+
+    def build(self, x):
+        self.W, self.count = self.add_param((3, 3), np.eye(3)), self.add_state(())
+        self.start = self.W.get_value().sum()
+
+    def forward(self, x):
+        if self.training:
+            self.updates.append((self.count, self.count + 1))
+        return self.use(self, x) @ self.W
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda self, x: x @ self.W.get_value(),
+        lambda self, x: x * self.W.get_value().max(),
+        lambda self, x: x * np.linalg.norm(self.W.get_value()),
+        lambda self, x: x * self.count.get_value(),
+    ],
+)
+def test_the_value_of_a_variable_that_training_changes_is_refused(use):
+    with pytest.raises((TypeError, NotImplementedError), match="changes in training"):
+        Trainer(Sequential([Peeking(use)]), DATA, cost=mse).setup()
+
+
+def test_the_shape_of_a_params_value_may_be_read():
+    model = Sequential([Peeking(lambda self, x: x * self.W.get_value(borrow=True).shape[0] / self.start)])
+    assert Trainer(model, DATA, cost=mse).training(X, 0 * X)["cost"] == pytest.approx(np.mean(X**2))
+
+
+def test_a_large_array_is_said_to_be_slow_unless_it_is_read_only():
+    large = np.zeros(3_000_000)
+    with pytest.warns(SlowPathWarning, match="writeable"):
+        Sequential([Lambda(lambda x: x + large[0])]).predict(X)
+    large.flags.writeable = False
+    np.testing.assert_array_equal(Sequential([Lambda(lambda x: x + large[0])]).predict(X), X)
 
 
 def test_what_forward_assigns_and_what_it_does_not_read_are_no_edits():

@@ -1,13 +1,17 @@
 import numpy as np
 import pytensor.tensor as T
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal
 
+from framework import Dataset, Sequential, Trainer, costs, metrics
 from framework.engine.run.function import function
+from framework.layers import AveragePool3D, Conv3D, Dense, GroupNorm, MaxPool3D
 from framework.layers.core.variables import tied
 from framework.layers.spatial.convolution import Conv1D, Conv2D, ConvTranspose1D, ConvTranspose2D, MultiscaleConv2D
 from framework.layers.spatial.pooling import AveragePool1D, GlobalAveragePool, GlobalMaxPool, MaxPool2D
 from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
+from framework.optimizers import Adam
 
 
 def normal(*shape):
@@ -132,3 +136,32 @@ def test_subpixel_upsampling():
 def test_mistakes_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()(T.tensor4(shape=(None, 8, 8, 3)))
+
+
+VOLUMES = np.random.default_rng(0).normal(size=(2, 5, 6, 7, 8)).astype("float32")
+
+
+def test_conv3d_is_scipys_correlation():
+    kernel = normal(3, 2, 3, 8, 2)
+    found = Sequential([Conv3D(2, (3, 2, 3), stride=(1, 2, 1), padding=(1, 0, 0), W=kernel, b=0.5)]).predict(VOLUMES)
+    padded = np.pad(VOLUMES, [(0, 0), (1, 1), (0, 0), (0, 0), (0, 0)])
+    expected = np.concatenate([signal.correlate(padded, kernel[None, ..., i], "valid") for i in range(2)], axis=-1)
+    np.testing.assert_allclose(found, expected[:, :, ::2] + 0.5, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "reduce"), [(MaxPool3D, np.max), (AveragePool3D, np.mean)])
+def test_pooling_reduces_each_window(kind, reduce):
+    windows = sliding_window_view(VOLUMES, (2, 3, 2), axis=(1, 2, 3))[:, ::2, ::2, ::2]
+    found = Sequential([kind((2, 3, 2), stride=2)]).predict(VOLUMES)
+    np.testing.assert_allclose(found, reduce(windows, axis=(-3, -2, -1)), atol=1e-6)
+
+
+def test_a_3d_net_tells_which_way_a_dot_moves():
+    y, clips = np.arange(64) % 2, np.zeros((64, 4, 6, 6, 1), "float32")
+    for clip, label, (row, start) in zip(clips, y, np.random.default_rng(0).integers(3, size=(64, 2)), strict=True):
+        clip[np.arange(4), row, start + np.arange(4)[:: 1 - 2 * label]] = 1
+    model = Sequential(
+        [Conv3D(8, 2), GroupNorm(2, "relu"), MaxPool3D((1, 2, 2), partial=True), GlobalMaxPool(), Dense(2)]
+    )
+    options = {"cost": costs.cross_entropy, "metrics": [metrics.accuracy], "optimizer": Adam(0.03), "progress": False}
+    assert Trainer(model, Dataset(clips, y), epochs=40, **options).run()["train_accuracy"][-1] == 1

@@ -1,12 +1,11 @@
-"""Reshaping, learned units and containers, against NumPy."""
+"""Residual and Parallel, against NumPy."""
 
 import numpy as np
 import pytensor.tensor as T
 import pytest
-from scipy.special import expit
 
 from framework import function
-from framework.layers import Dense, Flatten, Highway, Lambda, Maxout, Parallel, PReLU, Reshape, Residual
+from framework.layers import Dense, Flatten, Lambda, Parallel, Residual
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4))
 x = T.tensor(shape=(None, 3, 4), dtype="float64")
@@ -18,29 +17,6 @@ def run(*layers):
 
 def affine(layer, value=X):
     return value @ layer.W.get_value() + layer.b.get_value()
-
-
-def test_reshaping():
-    layers = Flatten(), Reshape((2, -1)), Reshape([12, 1])
-    for layer, found, shape in zip(layers, run(*layers), [(12,), (2, 6), (12, 1)], strict=True):
-        np.testing.assert_array_equal(found, X.reshape(2, *shape))
-        assert layer(x).type.shape == (None, *shape)
-
-
-def test_flatten_with_unknown_sizes_or_no_rows():
-    unknown = T.dtensor3()
-    flatten = function([unknown], Flatten()(unknown))
-    assert (flatten(X).shape, flatten(X[:0]).shape) == ((2, 12), (0, 12))
-
-
-def test_learned_units():
-    alpha = np.array([0.1, 0.2, 0.3, 2])
-    maxout, highway = Maxout(2, 3, b=0.5), Highway()
-    found = run(maxout, PReLU(alpha), PReLU(shared=True), highway)
-    pieces, gate = affine(maxout), expit(X @ highway.gate.W.get_value() - 2)
-    np.testing.assert_allclose(found[0], np.stack([pieces[..., :3].max(-1), pieces[..., 3:].max(-1)], -1))
-    np.testing.assert_allclose(found[1:3], [np.where(X > 0, X, slope * X) for slope in (alpha, 0.25)])
-    np.testing.assert_allclose(found[3], gate * affine(highway.transform).clip(0) + (1 - gate) * X)
 
 
 def test_residual():
@@ -67,16 +43,12 @@ def test_containers_hand_on_the_mask():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Reshape((5, -1)), r"rows of the shape \(3, 4\) into \(5, -1\)"),
-        (lambda: Reshape((None, 12)), "without the batch axis"),
-        (lambda: Reshape((-1, -1)), "at most one"),
         (lambda: Residual(Dense(1)), r"\(None, 3, 1\) and \(None, 3, 4\).*shortcut="),
         (lambda: Residual([Dense]), "must be a layer"),
         (lambda: Parallel([Flatten(), []]), "only in the last axis"),
         (lambda: Parallel([Dense(1), []], merge="add"), "make them equal"),
         (lambda: Parallel([[]], merge="sum"), "one of concatenate, add"),
         (lambda: Parallel([]), "one branch or more"),
-        (lambda: Maxout(4, "relu"), "pieces must be an integer"),
     ],
 )
 def test_mistakes_are_named(make, message):

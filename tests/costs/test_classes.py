@@ -1,16 +1,15 @@
-"""The options of the costs for classes, and the costs for predicted distributions."""
+"""The options of the costs for classes."""
 
 from functools import partial
 
 import numpy as np
 import pytensor
 import pytest
-from scipy import stats
 from scipy.special import expit
-from sklearn.metrics import log_loss, mean_pinball_loss
+from sklearn.metrics import log_loss
 
 from framework import Dataset, Sequential, Trainer, function
-from framework.costs import cross_entropy, focal, gaussian_nll, poisson, quantile
+from framework.costs import cross_entropy, focal
 from framework.layers import Dense
 from framework.metrics import accuracy
 from framework.optimizers import SGD
@@ -89,22 +88,6 @@ def test_focal_has_a_finite_gradient_where_it_is_certain(gamma):
     np.testing.assert_allclose(grad, [[0, 0], [-1, 1]], atol=1e-6)
 
 
-def test_several_quantiles_equal_scikit_learns():
-    levels, y = [0.1, 0.5, 0.9], Z[:, 3]
-    expected = np.mean([mean_pinball_loss(y, Z[:, i], alpha=q) for i, q in enumerate(levels)])
-    assert figure(quantile(fed(y), fed(Z[:, :3]), q=levels)) == pytest.approx(expected)
-
-
-def test_gaussian_nll_equals_scipys():
-    y, mean, log_variance = Z[::-1, :2], Z[:, :2], Z[:, 2:]
-    expected = -stats.norm.logpdf(y, mean, np.exp(log_variance / 2))
-    assert figure(gaussian_nll(fed(y), fed(Z))) == pytest.approx(expected.mean())
-    assert figure(gaussian_nll(fed(y[:, 0]), fed(Z[:, ::2]))) == pytest.approx(expected[:, 0].mean())
-    padded = np.where(COUNTED[:, None], log_variance, np.nan)
-    found = gaussian_nll(fed(y), (fed(mean), fed(padded)), weights=fed(COUNTED))
-    assert figure(found) == pytest.approx(expected[COUNTED].mean())
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -113,10 +96,6 @@ def test_gaussian_nll_equals_scipys():
         (lambda: cross_entropy(fed(LABELS), fed(Z), class_weights={0: 1}), "a list with a number for each class"),
         (lambda: cross_entropy(fed(LABELS), fed(Z), ignore=-1), "the label -100 in row 2"),
         (lambda: cross_entropy(fed(Z), fed(Z), ignore=0), "needs integer labels"),
-        (lambda: poisson(fed(Z), fed(Z)), "below 0"),
-        (lambda: quantile(fed(Z), fed(Z), q=90), "at most 1"),
-        (lambda: quantile(fed(Z[:, 0]), fed(Z), q=[0.1, 0.9]), "one unit for each quantile"),
-        (lambda: gaussian_nll(fed(Z[:, 0]), fed(Z[:, :1])), "twice as many units"),
     ],
 )
 def test_mistakes_are_named(make, message):
