@@ -53,8 +53,8 @@ objectives = [
 batch_size, epochs = (20, 20) if args.quick else (100, 40)
 Trainer(model, train, objectives=objectives, batch_size=batch_size, epochs=epochs).run()
 
-with optimizer.averaged():  # the live weights circle round the solution, and their average lies nearer to it
-    samples = model.predict(rng.normal(size=(1000, LATENT)))
+# The live weights circle round the solution. The run has left their average, which lies nearer to it.
+samples = model.predict(rng.normal(size=(1000, LATENT)))
 args.out.mkdir(parents=True, exist_ok=True)
 tile(samples[:100], args.out / "gan_samples.png", limits=(-1, 1), zoom=2)
 

@@ -5,8 +5,10 @@ An optimizer accepts any function of a symbolic step as its rate. The step count
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -29,10 +31,19 @@ class Schedule(ABC):
     (0.25, 0)
     """
 
-    def __call__(self, step: int | Tensor) -> float | Tensor:
-        if isinstance(step, Variable):
-            return T.cast(self._at(step, T), pytensor.config.floatX)
-        return float(self._at(np.int64(count(step, "A schedule's step", least=0)), np))
+    def __call__(self, step: int | Tensor, variables: Mapping[str, Shared] | None = None) -> float | Tensor:
+        """The value at `step`. An optimizer passes `variables` that stand for the `constants`."""
+        if not isinstance(step, Variable):
+            return float(self._at(np.int64(count(step, "A schedule's step", least=0)), np, **self.constants()))
+        constants = {}
+        for name, value in self.constants().items():
+            given = T.constant(np.asarray(value)) if variables is None else variables[name]
+            constants[name] = given if isinstance(value, int) else _floating(given)
+        return T.cast(self._at(step, T, **constants), pytensor.config.floatX)
+
+    @abstractmethod
+    def constants(self) -> dict[str, int | float]:
+        """The numbers in the formula. Schedules of one kind differ only in these, and so share a compiled step."""
 
     def updates(self, variable: Shared, steps: Shared) -> list[tuple[Shared, Tensor]]:
         """Make a variable of your own follow the schedule.
@@ -49,9 +60,10 @@ class Schedule(ABC):
         following = T.cast(steps + 1, steps.dtype)
         return [(steps, following), (variable, T.cast(self(following), variable.dtype))]
 
+    @staticmethod
     @abstractmethod
-    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
-        """The value at the integer `step`, written with the functions that NumPy and PyTensor both have."""
+    def _at(step: Any, xp: ModuleType, *args: Any, **kwargs: Any) -> Any:
+        """The formula, written with the functions that NumPy and PyTensor both have. `xp` is one of the two."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +73,21 @@ class _Cosine(Schedule):
     warmup: int
     floor: float
 
-    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
+    def constants(self) -> dict[str, int | float]:
+        return {
+            "steps": self.steps,
+            "warmup": self.warmup,
+            "rise": self.peak / max(self.warmup, 1),
+            "height": self.peak - self.floor,
+            "floor": self.floor,
+        }
+
+    @staticmethod
+    def _at(step: Any, xp: ModuleType, steps: Any, warmup: Any, rise: Any, height: Any, floor: Any) -> Any:
+        left = _floating(xp.maximum(steps - step, 0)) / _floating(steps - warmup)
         # The same curve as (1 + cos) / 2, which would lose its last values to rounding in float32.
-        left = _floating(xp.maximum(self.steps - step, 0)) / float(self.steps - self.warmup)
-        value = self.floor + (self.peak - self.floor) * xp.sin(math.pi / 2 * left) ** 2
-        if self.warmup:
-            value = xp.where(step < self.warmup, _floating(step + 1) * (self.peak / self.warmup), value)
-        return value
+        falling = floor + height * xp.sin(math.pi / 2 * left) ** 2
+        return xp.where(step < warmup, _floating(step + 1) * rise, falling)
 
     def __repr__(self) -> str:
         return f"cosine({self.peak}, {self.steps}, warmup={self.warmup}, floor={self.floor})"
@@ -81,10 +101,22 @@ class _Decay(Schedule):
     floor: float
     in_steps: bool
 
-    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
-        periods = _floating(step // self.every) if self.in_steps else _floating(step) / float(self.every)
-        # Through the logarithm, because float32 rounds a factor such as 1 - 1e-8 to 1.
-        return xp.maximum(self.initial * xp.exp(periods * math.log(self.factor)), self.floor)
+    def constants(self) -> dict[str, int | float]:
+        # The value falls in stairs. A smooth decay has one at every step.
+        stair = self.every if self.in_steps else 1
+        return {
+            "initial": self.initial,
+            # The logarithm, because float32 rounds a factor such as 1 - 1e-8 to 1.
+            "log_factor": math.log(self.factor),
+            "stair": stair,
+            "stairs": self.every / stair,
+            "floor": self.floor,
+        }
+
+    @staticmethod
+    def _at(step: Any, xp: ModuleType, initial: Any, log_factor: Any, stair: Any, stairs: Any, floor: Any) -> Any:
+        periods = _floating(step // stair) / stairs
+        return xp.maximum(initial * xp.exp(periods * log_factor), floor)
 
     def __repr__(self) -> str:
         name = "step_decay" if self.in_steps else "exponential"
@@ -97,9 +129,13 @@ class _Linear(Schedule):
     end: float
     steps: int
 
-    def _at(self, step: np.int64 | Tensor, xp: ModuleType) -> np.float64 | Tensor:
-        done = _floating(xp.minimum(step, self.steps)) / float(self.steps)
-        return self.start * (1 - done) + self.end * done
+    def constants(self) -> dict[str, int | float]:
+        return {"start": self.start, "end": self.end, "steps": self.steps}
+
+    @staticmethod
+    def _at(step: Any, xp: ModuleType, start: Any, end: Any, steps: Any) -> Any:
+        done = _floating(xp.minimum(step, steps)) / _floating(steps)
+        return start * (1 - done) + end * done
 
     def __repr__(self) -> str:
         return f"linear({self.start}, {self.end}, {self.steps})"
@@ -123,7 +159,9 @@ def cosine(peak: float, steps: int, *, warmup: int = 0, floor: float = 0.0) -> S
     >>> [round(cosine(1.0, 6, warmup=2)(t), 2) for t in range(8)]
     [0.5, 1.0, 1.0, 0.85, 0.5, 0.15, 0.0, 0.0]
     """
-    peak, steps, warmup = real(peak, "cosine: peak"), count(steps, "cosine: steps"), count(warmup, "warmup", least=0)
+    peak = real(peak, "cosine: peak")
+    steps = count(steps, "cosine: steps")
+    warmup = count(warmup, "cosine: warmup", least=0)
     if warmup >= steps:
         raise ValueError(f"cosine: steps ({steps}) includes the warm-up ({warmup}), so it must be the larger.")
     return _Cosine(peak, steps, warmup, real(floor, "cosine: floor", most=peak))
@@ -189,5 +227,7 @@ def _decay(name: str, initial: float, factor: float, every: int, floor: float, *
     return _Decay(initial, factor, count(every, f"{name}: every"), floor, in_steps)
 
 
-def _floating(step: np.int64 | Tensor) -> np.float64 | Tensor:
-    return step.astype(pytensor.config.floatX if isinstance(step, Variable) else "float64")
+def _floating(number: Any) -> Any:
+    if isinstance(number, Variable):
+        return number.astype(pytensor.config.floatX)
+    return np.float64(number)

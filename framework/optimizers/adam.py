@@ -8,8 +8,11 @@ import pytensor.tensor as T
 
 from framework._support.arguments import fraction, positive
 from framework.engine import Tensor
-from framework.optimizers.base import Optimizer, Options, Rate, State, Step, bias
+from framework.optimizers.base import Optimizer, State, Step
+from framework.optimizers.options import Options
+from framework.optimizers.rate import Rate
 from framework.optimizers.rules import moving
+from framework.optimizers.transforms import bias
 
 EpsMode = Literal["paper", "inside_root", "uncorrected"]
 
@@ -50,14 +53,17 @@ class Adam(Optimizer):
         super().__init__(learning_rate, **options)
         if eps_mode not in get_args(EpsMode):
             raise ValueError(f"eps_mode must be one of {get_args(EpsMode)}, not {eps_mode!r}.")
-        self.beta1, self.beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
-        self.eps, self.eps_mode = positive(eps, "eps"), eps_mode
+        self.beta1 = fraction(beta1, "beta1")
+        self.beta2 = fraction(beta2, "beta2")
+        self.eps = positive(eps, "eps")
+        self.eps_mode = eps_mode
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         return {"m": np.zeros_like(value), "v": np.zeros_like(value)}
 
     def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
-        m, v = moving(state["m"], grad, self.beta1), moving(state["v"], T.square(grad), self.beta2)
+        m = moving(state["m"], grad, self.beta1)
+        v = moving(state["v"], T.square(grad), self.beta2)
         size, eps = _corrected(rate, step, self.beta1, self.beta2, self.eps, self.eps_mode)
         scale = T.sqrt(v + eps) if self.eps_mode == "inside_root" else T.sqrt(v) + eps
         return size * m / scale, {"m": m, "v": v}
@@ -137,13 +143,16 @@ class Adamax(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta1, self.beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
-        self.eps, self.bias_correction = positive(eps, "eps"), bias_correction
+        self.beta1 = fraction(beta1, "beta1")
+        self.beta2 = fraction(beta2, "beta2")
+        self.eps = positive(eps, "eps")
+        self.bias_correction = bias_correction
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         return {"m": np.zeros_like(value), "u": np.zeros_like(value)}
 
     def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
-        m, u = moving(state["m"], grad, self.beta1), T.maximum(self.beta2 * state["u"], abs(grad))
+        m = moving(state["m"], grad, self.beta1)
+        u = T.maximum(self.beta2 * state["u"], abs(grad))
         size = -rate / bias(self.beta1, step) if self.bias_correction else -rate
         return size * m / (u + self.eps), {"m": m, "u": u}

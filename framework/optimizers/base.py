@@ -1,95 +1,58 @@
 """The optimizer interface, and everything around a rule that is the same for all rules."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import numpy as np
 import pytensor
 import pytensor.tensor as T
-from pytensor.compile import Mode
-from pytensor.graph import Variable
 
 from framework._support.arguments import count, positive, real
-from framework.engine import BUILDING, Shared, Tensor, memory
-from framework.optimizers.constraints import clipped_by_norm, clipped_by_value, like, penalized, within_norm
+from framework.engine import Shared, Tensor, memory, shared_in
+from framework.optimizers import transforms
+from framework.optimizers.evaluation import Change, Evaluation, Term
+from framework.optimizers.options import Options
 from framework.optimizers.params import Amounts, Grads, Params, PerParam, by_path, matched
+from framework.optimizers.rate import LearningRate, Rate
 from framework.optimizers.rows import ReadRows, tables_in
-from framework.optimizers.state import Accumulator, Batch, Updates, summed, variable, widest_dtype
-from framework.schedules import Schedule
+from framework.optimizers.state import Accumulator, summed, variable, widest_dtype
+from framework.optimizers.transforms import like
 from framework.weights import load_together
 
-Rate: TypeAlias = float | Callable[[Tensor], Tensor]
 State: TypeAlias = Mapping[str, Tensor]
 Step: TypeAlias = tuple[Tensor, dict[str, Tensor]]
+Updates: TypeAlias = list[tuple[Shared, Tensor]]
 
 _at_least_zero = partial(real, least=0)
 
 
-class Options(TypedDict, total=False):
-    """The type of the keyword arguments that every optimizer takes, for `**options: Unpack[Options]`.
-
-    Args:
-        l1: Add the gradient of l1 · sum(|w|).
-        l2: Add the gradient of l2 · sum(w²).
-        clip_value: Limit the size of each entry of the gradients to this.
-        clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
-        rate_factors: A dict from a path pattern, a layer or a param to a factor on its learning rate.
-        weight_decay: After the rule, subtract rate · weight_decay · w.
-        max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
-        accumulate: Update once in this many batches, from their mean gradient.
-        skip_below: Change nothing, state included, while the cost is below this.
-        average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
-        average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
-            not, and a Trainer warns if there is any.
-        rows_only: In a table that the cost reads only by row numbers, such as an Embedding's, change only the rows
-            that the batch has read. The other rows keep their values and their state.
-
-    >>> from framework.optimizers import SGD
-    >>> SGD(0.1, **Options(clip_norm=1.0, l2=1e-4)).clip_norm
-    1.0
-    """
-
-    l1: Amounts
-    l2: Amounts
-    clip_value: float | None
-    clip_norm: float | None
-    rate_factors: Amounts
-    weight_decay: Amounts
-    max_norm: Amounts
-    accumulate: int
-    skip_below: float | None
-    average: float | None
-    average_state: bool | None
-    rows_only: bool
-
-
-class Optimizer(ABC):
+class Optimizer:
     """The base of the optimizers. A subclass writes `rule`, the change of one param, and gets the options below.
 
-    The options act in this order: `accumulate`, `skip_below`, `l1` and `l2`, `clip_value`, `clip_norm`, then the rule,
-    then `weight_decay`, `max_norm` and `average`. `l1`, `l2`, `rate_factors`, `weight_decay` and `max_norm` each take a
-    number, or a dict from a path pattern, a layer or a param to a number, in which the last match wins.
+    The options act in the order in which they are listed, with the rule after `rows_only`. `l1`, `l2`, `rate_factors`,
+    `weight_decay` and `max_norm` each take a number, or a dict from a path pattern, a layer or a param to a number, in
+    which the last match wins.
 
     Args:
         learning_rate: A number, or a schedule: a function of the number of updates made so far.
+        accumulate: Update once in this many batches, from their mean gradient.
+        skip_below: Change nothing, state included, while the cost is below this.
         l1: Add the gradient of l1 · sum(|w|).
         l2: Add the gradient of l2 · sum(w²).
         clip_value: Limit the size of each entry of the gradients to this.
         clip_norm: Scale all gradients by one factor, so that their joint norm is at most this.
-        rate_factors: A dict from a path pattern, a layer or a param to a factor on its learning rate.
-        weight_decay: After the rule, subtract rate · weight_decay · w.
-        max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
-        accumulate: Update once in this many batches, from their mean gradient.
-        skip_below: Change nothing, state included, while the cost is below this.
-        average: Keep a moving average of the weights with this decay, for `averaged()`. 1 weighs all steps alike.
-        average_state: Whether the layers' state, such as batch-norm statistics, is averaged too. By default it is
-            not, and a Trainer warns if there is any.
+        rate_factors: Factors on the learning rate of the chosen params.
         rows_only: In a table that the cost reads only by row numbers, such as an Embedding's, change only the rows
             that the batch has read. The other rows keep their values and their state.
+        weight_decay: After the rule, subtract rate · weight_decay · w.
+        max_norm: Limit the norm of each unit's incoming weights to this (Srivastava et al., 2014).
+        average: Keep a moving average of the weights with this decay. 1 weighs all steps alike. A Trainer scores the
+            averages, and leaves them in the model.
+        average_state: Whether all of the layers' state is averaged too, or none. By default that which depends on the
+            weights is, such as batch-norm statistics.
 
     >>> class SignDescent(Optimizer):
     ...     def rule(self, param, grad, state, rate, step):
@@ -117,29 +80,34 @@ class Optimizer(ABC):
         rate_factors: Amounts = None,
         rows_only: bool = False,
     ) -> None:
-        self._named: dict[str, Shared] = {}
-        self._l1, self._l2 = PerParam(l1, "l1", _at_least_zero), PerParam(l2, "l2", _at_least_zero)
-        self._rate_factors = PerParam(rate_factors, "rate_factors", _at_least_zero)
-        self._weight_decay = PerParam(weight_decay, "weight_decay", _at_least_zero)
-        self._max_norm = PerParam(max_norm, "max_norm", positive, least_axes=2)
-        self.clip_value = None if clip_value is None else positive(clip_value, "clip_value")
-        self.clip_norm = None if clip_norm is None else positive(clip_norm, "clip_norm")
+        self._rate = LearningRate(learning_rate)
+        self._first_rate = self._rate.get()
         self.accumulate = count(accumulate, "accumulate")
         self.skip_below = None if skip_below is None else real(skip_below, "skip_below")
+        self._l1 = PerParam(l1, "l1", _at_least_zero)
+        self._l2 = PerParam(l2, "l2", _at_least_zero)
+        self.clip_value = None if clip_value is None else positive(clip_value, "clip_value")
+        self.clip_norm = None if clip_norm is None else positive(clip_norm, "clip_norm")
+        self._rate_factors = PerParam(rate_factors, "rate_factors", _at_least_zero)
+        self._rows_only = rows_only
+        self._weight_decay = PerParam(weight_decay, "weight_decay", _at_least_zero)
+        self._max_norm = PerParam(max_norm, "max_norm", positive, least_axes=2)
         self.average = None if average is None else positive(real(average, "average", most=1), "average")
         if average_state and average is None:
             raise ValueError("average_state needs average=, the decay of the averages.")
         self.average_state = average_state
-        self._rows_only = rows_only
+
         self._steps = variable("steps", 0, "int64")
-        self._rate = variable("learning_rate", 0, "float64")
-        self._rate_scale = variable("rate_scale", 1, "float64")
-        self._schedule: Callable[[Tensor], Tensor] | None = None
-        self._slots: dict[Shared, dict[str, Shared]] = {}
+        # These are filled when the first step is built.
+        self._params: dict[str, Shared] = {}
+        self._slots: dict[Shared, dict[str, Shared]] = {}  # the rule's state, for each param
         self._averages: dict[Shared, Shared] = {}
-        self._accumulators: list[Accumulator] = []  # one for each term of the cost that has its own weight
-        self.learning_rate = learning_rate
-        self._first_rate = self.learning_rate
+        self._accumulators: list[Accumulator] = []  # one for each term of the cost
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "deltas" in vars(cls):
+            raise TypeError(f"A Trainer would never call {cls.__name__}.deltas. Override change(evaluation) instead.")
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         """The arrays that the rule keeps for one param, by name, as they are before the first update.
@@ -149,7 +117,6 @@ class Optimizer(ABC):
         """
         return {}
 
-    @abstractmethod
     def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
         """The symbolic change of one param. Python floats in it take the param's dtype.
 
@@ -163,6 +130,22 @@ class Optimizer(ABC):
         Returns:
             The amount to add to `param`, and a dict with the new value of each entry of `state`.
         """
+        raise NotImplementedError(f"{type(self).__name__} needs a method rule(param, grad, state, rate, step).")
+
+    def change(self, evaluation: Evaluation) -> Change:
+        """Build one step from the rule and the options. A Trainer calls this, and so do `updates` and `deltas`.
+
+        Args:
+            evaluation: The params, with one batch's cost and gradients.
+        """
+        self._bind(evaluation.params)
+        layer_state = self._state_to_average(evaluation)
+        terms = evaluation.terms or [Term(evaluation.grads, evaluation.cost, None)]
+        if self.accumulate == 1:
+            return self._update(Term(evaluation.grads, evaluation.cost, None), layer_state, conditions=[])
+        sums = self._accumulate(terms)
+        is_due = sums[self._accumulators[0].batches] >= self.accumulate
+        return self._update_from_sums(sums, layer_state, is_due)
 
     def updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
@@ -206,20 +189,11 @@ class Optimizer(ABC):
         Returns:
             A list of the amount to add to each param, and the pairs (variable, new value) of the optimizer's state.
         """
-        terms = [self._batch(params, *term) for term in [(grads, cost, weight), *other_terms]]
-        followed = {}
-        for path, (shared, value) in (layer_state or {}).items() if self.average_state else ():
-            self._keep_average(path, shared)
-            followed[shared] = value
-        if self.accumulate == 1:
-            deltas, state = self._step(summed(terms), [], followed)
-        else:
-            accumulators = self._accumulating(len(terms))
-            sums: dict[Shared, Tensor] = {}
-            for accumulator, term in zip(accumulators, terms, strict=False):
-                sums |= accumulator.plus(term)
-            deltas, state = self._step_from(sums, sums[accumulators[0].batches] >= self.accumulate, followed)
-        return [deltas[param] for param in terms[0].grads], state
+        named = by_path(params)
+        terms = [Term(matched(named, own), *rest) for own, *rest in [(grads, cost, weight), *other_terms]]
+        whole = summed(terms)
+        change = self.change(Evaluation(named, whole.grads, whole.cost, terms=terms, layer_state=layer_state or {}))
+        return [change.deltas[param] for param in named.values()], list(change.state.items())
 
     def accumulation_updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
@@ -237,8 +211,9 @@ class Optimizer(ABC):
         """
         if self.accumulate != 1:
             raise ValueError("With two calls, you choose when to apply the gradients. Leave out accumulate=.")
-        batch = self._batch(params, grads, cost, weight)
-        return list(self._accumulating()[0].plus(batch).items())
+        named = by_path(params)
+        self._bind(named)
+        return list(self._accumulate([Term(matched(named, grads), cost, weight)]).items())
 
     def apply_updates(self, params: Params) -> Updates:
         """Build the second half: step by the mean of the stored gradients, if there are any, and forget them.
@@ -250,46 +225,73 @@ class Optimizer(ABC):
             The pairs (variable, new value) of the params, the optimizer's state and the stored sums.
         """
         self._bind(by_path(params))
-        deltas, state = self._step_from({total: total for total in self._accumulating()[0].variables}, None, {})
-        return [(param, param + delta) for param, delta in deltas.items()] + state
+        self._make_accumulators(1)
+        sums = {total: total for total in self._accumulated()}
+        layer_state = {shared: shared for shared in self._averages if shared not in self._slots}
+        change = self._update_from_sums(sums, layer_state, is_due=T.constant(True))
+        return [(param, param + delta) for param, delta in change.deltas.items()] + list(change.state.items())
 
     @property
     def learning_rate(self) -> Rate:
-        """A number, which can be set at any time with no recompiling, or a schedule."""
-        return float(self._rate.get_value(borrow=True)) if self._schedule is None else self._schedule
+        """A number or a schedule. Another number, or a built-in schedule of the same kind, can be set at any time."""
+        return self._rate.get()
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
-        if isinstance(rate, Mapping):
-            raise TypeError(
-                "learning_rate is one number or schedule. For a rate for each part, add factors on it, as in "
-                "Adam(1e-4, rate_factors={'head': 10})."
-            )
-        if self._named and (callable(rate) or self._schedule is not None):
-            raise ValueError(
-                "A schedule is part of the compiled step, so it can't be put in or replaced now. "
-                "Set rate_scale, which multiplies it, or make a new optimizer."
-            )
-        if not callable(rate):
-            self._rate.set_value(np.asarray(_at_least_zero(rate, "learning_rate")))
-        self._schedule = rate if callable(rate) else None
+        self._rate.set(rate, is_in_use=bool(self._params))
 
     @property
     def rate_scale(self) -> float:
         """A factor on the rate, be it a number or a schedule; it can be set at any time."""
-        return float(self._rate_scale.get_value(borrow=True))
+        return float(self._rate.scale.get_value(borrow=True))
 
     @rate_scale.setter
     def rate_scale(self, scale: float) -> None:
-        self._rate_scale.set_value(np.asarray(_at_least_zero(scale, "rate_scale")))
+        self._rate.scale.set_value(np.asarray(_at_least_zero(scale, "rate_scale")))
 
-    def current_rate(self) -> float:
-        """The rate that the next update will use."""
-        return rate_after(self, int(self._steps.get_value(borrow=True)))
+    def current_rate(self, *, updates: int | None = None) -> float:
+        """The rate that the next update will use.
+
+        Args:
+            updates: Give the rate after this many updates in all, in place of those made so far.
+        """
+        if updates is None:
+            updates = int(self._steps.get_value(borrow=True))
+        return self._rate.after(updates)
+
+    @property
+    def trained_params(self) -> dict[str, Shared]:
+        """The params that it has been given, by path. Empty before its first step is built."""
+        return dict(self._params)
+
+    @property
+    def stored_batches(self) -> int:
+        """How many batches have gradients that wait for the next update."""
+        return int(self._accumulators[0].batches.get_value(borrow=True)) if self._accumulators else 0
+
+    @property
+    def averages(self) -> dict[Shared, Shared]:
+        """For each variable that is averaged, the one that holds its average. Empty before the first update."""
+        if self._averages and self._steps.get_value(borrow=True):
+            return dict(self._averages)
+        return {}
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the params hold their averages. Without `average=`, or before the first update, nothing changes."""
+        averages = self.averages
+        live = memory.snapshot(list(averages))
+        try:
+            memory.write(list(averages), memory.snapshot(list(averages.values())))
+            yield
+        finally:
+            memory.write(list(averages), live)
 
     def named_state(self) -> dict[str, Shared]:
         """Every variable of the optimizer, such as "steps" and "hidden.W.m". Those of params exist after first use."""
-        state = [self._steps, self._rate_scale, *([self._rate] if self._schedule is None else [])]
+        state = [self._steps, self._rate.scale]
+        if self._rate.schedule is None:
+            state.append(self._rate.number)
         state += [slot for slots in self._slots.values() for slot in slots.values()]
         state += [*self._averages.values(), *self._accumulated()]
         return {shared.name: shared for shared in state}
@@ -298,12 +300,10 @@ class Optimizer(ABC):
         """The class and what it was made with (its public attributes), as JSON. Checkpoints compare these."""
         given: dict[str, Any] = {"class": type(self).__name__, "learning_rate": self._first_rate}
         given |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        given |= {name: getattr(self, f"_{name}").setting() for name in ("l1", "l2", "weight_decay", "max_norm")}
-        if (factors := self._rate_factors.setting()) is not None:  # earlier checkpoints have no such entry
-            given["rate_factors"] = factors
-        if self._rows_only:  # likewise
-            given["rows_only"] = True
-        return {name: _described(value) for name, value in given.items()}
+        for option in (self._l1, self._l2, self._rate_factors, self._weight_decay, self._max_norm):
+            given[option.name] = option.setting()
+        given["rows_only"] = self._rows_only
+        return {name: _as_json(value) for name, value in given.items()}
 
     def reset(self) -> None:
         """Forget all steps: moments, averages, stored gradients, the count and `rate_scale`. The rate stays as set."""
@@ -316,34 +316,26 @@ class Optimizer(ABC):
             average.set_value(param.get_value())
         self.rate_scale = 1.0
 
-    @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Inside, the params hold their averages. Without `average=`, or before the first update, nothing changes."""
-        averages = self._averages if self._averages and self._steps.get_value() else {}
-        params = list(averages)
-        live = memory.snapshot(params)
-        try:
-            memory.write(params, memory.snapshot(list(averages.values())))
-            yield
-        finally:
-            memory.write(params, live)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_accumulator" in state:  # a pickle of the first release
-            state |= {"_accumulators": list(filter(None, [state.pop("_accumulator")])), "average_state": None}
-        later = {"_rate_factors": PerParam(None, "rate_factors", _at_least_zero), "_rows_only": False}
-        vars(self).update(later | state)
+        if "_params" not in state:
+            from framework._migrations.optimizers import upgrade_optimizer
+
+            state = upgrade_optimizer(state)
+        vars(self).update(state)
         for shared, average in self._averages.items():
             load_together(shared, average)
 
     def __getattr__(self, name: str) -> Any:
-        advice = "" if "_named" in vars(self) else " Its __init__ must call super().__init__(learning_rate, **options)."
+        advice = ""
         if name in ("step", "zero_grad", "apply_gradients"):
             advice = " Pass it to a Trainer as optimizer=; trainer.training(x, y) then takes one step."
+        elif "_params" not in vars(self):
+            advice = " Its __init__ must call super().__init__(learning_rate, **options)."
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
 
     def __setattr__(self, name: str, value: object) -> None:
-        if vars(self).get("_named") and not name.startswith("_") and not hasattr(type(self), name):
+        is_setting = not name.startswith("_") and not hasattr(type(self), name)
+        if is_setting and vars(self).get("_params"):
             raise AttributeError(
                 f"Setting {name} would not reach the step that is already built. "
                 "Only learning_rate and rate_scale can change; for the rest, make a new optimizer."
@@ -352,156 +344,148 @@ class Optimizer(ABC):
             raise AttributeError(f"Give {name} when the optimizer is made.")
         super().__setattr__(name, value)
 
-    def _batch(self, params: Params, grads: Grads, cost: Tensor | None, weight: Tensor | None) -> Batch:
-        if self.skip_below is not None and (cost is None or cost.ndim):
-            raise ValueError("skip_below compares a scalar cost: pass it, as in updates(params, grads, cost=cost).")
-        named = by_path(params)
-        batch = Batch(matched(named, grads), cost, weight)
-        self._bind(named)
-        return batch
-
-    def _bind(self, named: dict[str, Shared]) -> None:
-        if self._named:
-            if set(named.values()) != set(self._named.values()):
+    def _bind(self, params: Mapping[str, Shared]) -> None:
+        """Make the state of these params, the first time. After that they must be the same."""
+        if self._params:
+            if set(params.values()) != set(self._params.values()):
                 raise ValueError(
-                    f"This optimizer holds the step count and state of {', '.join(self._named)}, and was now given "
-                    f"other variables ({', '.join(named)}). Make a new optimizer for each set of params."
+                    f"This optimizer holds the step count and state of {', '.join(self._params)}, and was now given "
+                    f"other variables ({', '.join(params)}). Make a new optimizer for each set of params."
                 )
             return
-        for path, param in named.items():
+        params = by_path(params)
+        for path, param in params.items():
             self._slots[param] = {
                 name: variable(f"{path}.{name}", value, _state_dtype(value, param))
                 for name, value in self.initial_state(param.get_value()).items()
             }
             if self.average is not None:
-                self._keep_average(path, param)
-        self._named = named
+                self._make_average(path, param)
+        self._params = params
 
-    def _keep_average(self, path: str, shared: Shared) -> None:
-        if shared not in self._averages:
-            self._averages[shared] = variable(f"{path}.averaged", shared.get_value(), shared.dtype)
-            load_together(shared, self._averages[shared])
-
-    def _accumulating(self, terms: int = 1) -> list[Accumulator]:
-        if self._rows_only:
-            raise ValueError("rows_only needs one batch's row numbers, so gradients cannot also be accumulated.")
-        for term in range(len(self._accumulators), terms):
-            self._accumulators.append(Accumulator(self._named, f"_{term}" if term else ""))
-        return self._accumulators
-
-    def _accumulated(self) -> list[Shared]:
-        return [total for accumulator in self._accumulators for total in accumulator.variables]
-
-    def _step_from(
-        self, sums: dict[Shared, Tensor], due: Tensor | None, followed: Mapping[Shared, Tensor]
-    ) -> tuple[dict[Shared, Tensor], Updates]:
-        mean = summed([accumulator.mean(sums) for accumulator in self._accumulators if accumulator.weight in sums])
-        deltas, state = self._step(mean, [T.gt(mean.weight, 0), *([] if due is None else [due])], followed)
-        for total, value in sums.items():
-            state.append((total, T.zeros_like(total) if due is None else T.switch(due, like(0, total), value)))
-        return deltas, state
-
-    def _step(
-        self, batch: Batch, conditions: list[Tensor], followed: Mapping[Shared, Tensor]
-    ) -> tuple[dict[Shared, Tensor], Updates]:
-        """The deltas and state updates, which take effect only where all `conditions` hold."""
-        grads = penalized(batch.grads, self._l1.resolve(self._named), self._l2.resolve(self._named))
-        if self.clip_value is not None:
-            grads = clipped_by_value(grads, self.clip_value)
-        if self.clip_norm is not None:
-            grads = clipped_by_norm(grads, self.clip_norm)
-        deltas, state = self._changes(grads, tables_in(batch.grads) if self._rows_only else {})
-        if self.average is not None:
-            state += self._new_averages({param: param + delta for param, delta in deltas.items()} | dict(followed))
+    def _update(self, term: Term, layer_state: Mapping[Shared, Tensor], conditions: list[Tensor]) -> Change:
+        """The options in their order, around the rule. The change takes effect only if all `conditions` hold."""
         if self.skip_below is not None:
+            _require_cost(term)
             # Not "cost >= limit", which would pass over a NaN in silence.
-            conditions = [*conditions, ~T.lt(batch.cost, like(self.skip_below, batch.cost))]
-        if conditions:
-            wanted = T.all(T.stack(conditions))
-            deltas = {param: T.switch(wanted, delta, like(0, param)) for param, delta in deltas.items()}
-            state = [(shared, T.switch(wanted, value, shared)) for shared, value in state]
-        return deltas, state
+            conditions = [*conditions, ~T.lt(term.cost, like(self.skip_below, term.cost))]
+        tables = tables_in(term.grads) if self._rows_only else {}
 
-    def _changes(
-        self, grads: dict[Shared, Tensor], tables: Mapping[Shared, ReadRows]
-    ) -> tuple[dict[Shared, Tensor], Updates]:
-        decays, limits = self._weight_decay.resolve(self._named), self._max_norm.resolve(self._named)
-        factors = self._rate_factors.resolve(self._named, neutral=1)
-        rate, steps = self._symbolic_rate(), self._steps + 1
-        scalars = {dtype: (T.cast(rate, dtype), T.cast(steps, dtype)) for dtype in {param.dtype for param in grads}}
-        deltas, state = {}, [(self._steps, steps)]
+        grads = transforms.penalize(term.grads, self._l1.resolve(self._params), self._l2.resolve(self._params))
+        grads = transforms.clip_by_value(grads, self.clip_value)
+        grads = transforms.clip_by_norm(grads, self.clip_norm)
+        change = self._change_each(grads, tables)
+        change = self._with_averages(change, layer_state)
+        return transforms.only_if(change, conditions)
+
+    def _change_each(self, grads: Mapping[Shared, Tensor], tables: Mapping[Shared, ReadRows]) -> Change:
+        """`_change_one` for each param, or for the rows of it that were read if it is one of the `tables`."""
+        factors = self._rate_factors.resolve(self._params, neutral=1)
+        decays = self._weight_decay.resolve(self._params)
+        limits = self._max_norm.resolve(self._params)
+        # The params of one dtype share these nodes.
+        dtypes = {param.dtype for param in grads}
+        scheduled = self._rate.symbolic(self._steps, widest_dtype(self._params))
+        next_step = self._steps + 1
+        rates = {dtype: T.cast(scheduled, dtype) for dtype in dtypes}
+        steps = {dtype: T.cast(next_step, dtype) for dtype in dtypes}
+
+        deltas = {}
+        state = {self._steps: next_step}
         for param, grad in grads.items():
+            slots = self._slots[param]
             # PyTensor gives a Python float the dtype floatX, and one float64 constant would widen the whole step.
             with pytensor.config.change_flags(floatX=param.dtype):
-                (own_rate, step), slots = scalars[param.dtype], self._slots[param]
-                if param in factors:
-                    own_rate *= factors[param]
-                change = partial(self._change, own_rate, step, decays.get(param), limits.get(param))
+                rate = rates[param.dtype] * factors[param] if param in factors else rates[param.dtype]
+                change_one = partial(self._change_one, rate, steps[param.dtype], decays.get(param), limits.get(param))
                 if param in tables:
-                    deltas[param], values = tables[param].changed(change, grad, slots)
+                    deltas[param], values = tables[param].changed(change_one, grad, slots)
                 else:
-                    deltas[param], values = change(param, grad, slots)
-                state += [(slot, values[name]) for name, slot in slots.items()]
-        return deltas, state
+                    deltas[param], values = change_one(param, grad, slots)
+            state |= {slot: values[name] for name, slot in slots.items()}
+        return Change(deltas, state)
 
-    def _change(
+    def _change_one(
         self,
         rate: Tensor,
         step: Tensor,
         decay: float | None,
         limit: float | None,
-        w: Tensor,
+        weights: Tensor,
         grad: Tensor,
         state: State,
     ) -> Step:
-        """The rule, and then weight decay and the limit on the norm."""
-        delta, values = self.rule(w, grad, dict(state), rate, step)
+        delta, values = self.rule(weights, grad, dict(state), rate, step)
         if values.keys() != state.keys():
             raise ValueError(
                 f"{type(self).__name__}.rule returned the state {sorted(values)}, "
                 f"but initial_state gives {sorted(state)}. They must name the same."
             )
-        delta = T.cast(delta, w.dtype)
-        if decay is not None:
-            delta -= rate * decay * w
-        if limit is not None:
-            delta = within_norm(w + delta, limit) - w
+        delta = T.cast(delta, weights.dtype)
+        delta = transforms.decay_weights(delta, weights, rate, decay)
+        delta = transforms.limit_norms(delta, weights, limit)
         return delta, {name: T.cast(values[name], old.dtype) for name, old in state.items()}
 
-    def _new_averages(self, values: Mapping[Shared, Tensor]) -> Updates:
-        assert self.average is not None
-        updates = []
+    def _make_accumulators(self, terms: int) -> None:
+        if self._rows_only:
+            raise ValueError("rows_only needs one batch's row numbers, so gradients cannot also be accumulated.")
+        for index in range(len(self._accumulators), terms):
+            self._accumulators.append(Accumulator(self._params, suffix=f"_{index}" if index else ""))
+
+    def _accumulated(self) -> list[Shared]:
+        return [total for accumulator in self._accumulators for total in accumulator.variables]
+
+    def _accumulate(self, terms: Sequence[Term]) -> dict[Shared, Tensor]:
+        """The stored sums, with this batch's terms added."""
+        self._make_accumulators(len(terms))
+        sums: dict[Shared, Tensor] = {}
+        for accumulator, term in zip(self._accumulators, terms, strict=False):
+            if self.skip_below is not None:
+                _require_cost(term)
+            sums |= accumulator.plus(term)
+        return sums
+
+    def _update_from_sums(
+        self, sums: Mapping[Shared, Tensor], layer_state: Mapping[Shared, Tensor], is_due: Tensor
+    ) -> Change:
+        """If it `is_due`, update from the mean of the sums and clear them. Otherwise only store them."""
+        mean = summed([accumulator.mean(sums) for accumulator in self._accumulators if accumulator.weight in sums])
+        change = self._update(mean, layer_state, conditions=[T.gt(mean.weight, 0), is_due])
+        stored = {total: T.switch(is_due, like(0, total), value) for total, value in sums.items()}
+        return Change(change.deltas, {**change.state, **stored})
+
+    def _make_average(self, path: str, shared: Shared) -> None:
+        if shared not in self._averages:
+            self._averages[shared] = variable(f"{path}.averaged", shared.get_value(), shared.dtype)
+            load_together(shared, self._averages[shared])
+
+    def _state_to_average(self, evaluation: Evaluation) -> dict[Shared, Tensor]:
+        """The layers' variables that are averaged beside the params, with their values after the step."""
+        if self.average is None or self.average_state is False:
+            return {}
+        chosen = {}
+        for path, (shared, value) in evaluation.layer_state.items():
+            # The statistics of the live weights would not fit the averaged ones. A counter or a ramp fits any.
+            depends_on_params = any(source in self._slots for source in shared_in([value]))
+            if self.average_state or depends_on_params:
+                self._make_average(path, shared)
+                chosen[shared] = value
+        return chosen
+
+    def _with_averages(self, change: Change, layer_state: Mapping[Shared, Tensor]) -> Change:
+        if self.average is None:
+            return change
+        values = {param: param + delta for param, delta in change.deltas.items()} | dict(layer_state)
+        state = dict(change.state)
         for shared, value in values.items():
-            with pytensor.config.change_flags(floatX=shared.dtype):
-                step, average = T.cast(self._steps + 1, shared.dtype), self._averages[shared]
-                # This share makes it a mean over the steps taken, with no trace of the initial value.
-                share = 1 / step if self.average == 1 else (1 - self.average) / bias(self.average, step)
-                updates.append((average, average + share * (value - average)))
-        return updates
-
-    def _symbolic_rate(self) -> Tensor:
-        dtype = widest_dtype(self._named)
-        with pytensor.config.change_flags(floatX=dtype):
-            rate = T.as_tensor_variable(self._rate if self._schedule is None else self._schedule(self._steps))
-        if rate.ndim:
-            raise ValueError(f"The schedule must give a scalar rate, and it gave shape {rate.type.shape}.")
-        return T.cast(rate, dtype) * T.cast(self._rate_scale, dtype)
+            average = self._averages[shared]
+            state[average] = transforms.move_average(average, value, self.average, self._steps + 1)
+        return Change(change.deltas, state)
 
 
-def rate_after(optimizer: Optimizer, updates: int) -> float:
-    """The rate of the update that follows this many."""
-    rate = optimizer.learning_rate
-    if callable(rate):
-        rate = rate(updates if isinstance(rate, Schedule) else T.constant(updates, dtype="int64"))
-    if isinstance(rate, Variable):
-        with BUILDING:
-            rate = rate.eval(mode=Mode(linker="py", optimizer=None))
-    return float(rate) * optimizer.rate_scale
-
-
-def bias(decay: float, step: Tensor) -> Tensor:
-    """1 - decay^step, without the cancellation that costs float32 half of its digits at 0.999."""
-    return -T.expm1(step * like(np.log(decay), step)) if decay else like(1, step)
+def _require_cost(term: Term) -> None:
+    if term.cost is None or term.cost.ndim:
+        raise ValueError("skip_below compares a scalar cost: pass it, as in updates(params, grads, cost=cost).")
 
 
 def _state_dtype(value: np.ndarray, param: Shared) -> str:
@@ -509,11 +493,11 @@ def _state_dtype(value: np.ndarray, param: Shared) -> str:
     return param.dtype if dtype.kind == "f" else dtype.name
 
 
-def _described(value: object) -> object:
+def _as_json(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
+        return [_as_json(item) for item in value]
     if value is None or isinstance(value, bool | int | float | str):
         return value
     # An address would differ from one process to the next.

@@ -64,7 +64,8 @@ class PerParam:
     """A setting given as one number for all params, or as {choice of params: number}, where the last match wins."""
 
     def __init__(self, amounts: Amounts, name: str, check: Callable[[object, str], float], least_axes: int = 0):
-        self._name, self._least_axes = name, least_axes
+        self.name = name
+        self._least_axes = least_axes
         self._everywhere = None if amounts is None or isinstance(amounts, Mapping) else check(amounts, name)
         entries = amounts.items() if isinstance(amounts, Mapping) else ()
         self._entries = [(choice, check(amount, f"{name}[{choice!r}]")) for choice, amount in entries]
@@ -75,11 +76,11 @@ class PerParam:
         amounts: dict[Shared, float] = {}
         entries = [("", self._everywhere)] if self._everywhere is not None else self._entries
         for index, (choice, amount) in enumerate(entries):
-            chosen = select(named, choice, self._name)
+            chosen = select(named, choice, self.name)
             fitting = [param for param in chosen.values() if param.ndim >= self._least_axes]
             if not fitting:
                 raise ValueError(
-                    f"{self._name} acts on params with {self._least_axes} axes or more, "
+                    f"{self.name} acts on params with {self._least_axes} axes or more, "
                     f"and none of these has them: {', '.join(chosen)}."
                 )
             amounts.update(dict.fromkeys(fitting, amount))
@@ -94,5 +95,5 @@ class PerParam:
 
     def _label(self, choice: object) -> str:
         if isinstance(choice, str | re.Pattern):
-            return compile_pattern(choice, self._name).pattern
+            return compile_pattern(choice, self.name).pattern
         return type(choice).__name__

@@ -7,7 +7,9 @@ import pytensor.tensor as T
 
 from framework._support.arguments import fraction, positive
 from framework.engine import Tensor
-from framework.optimizers.base import Optimizer, Options, Rate, State, Step
+from framework.optimizers.base import Optimizer, State, Step
+from framework.optimizers.options import Options
+from framework.optimizers.rate import Rate
 
 
 class SGD(Optimizer):
@@ -37,7 +39,9 @@ class SGD(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.momentum, self.nesterov, self.dampened = fraction(momentum, "momentum"), nesterov, dampened
+        self.momentum = fraction(momentum, "momentum")
+        self.nesterov = nesterov
+        self.dampened = dampened
         if (nesterov or dampened) and not momentum:
             raise ValueError("nesterov and dampened are kinds of momentum: give one too, such as momentum=0.9.")
 
@@ -101,7 +105,8 @@ class RMSprop(Optimizer):
         self, learning_rate: Rate = 1e-3, *, rho: float = 0.9, eps: float = 1e-6, **options: Unpack[Options]
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.rho, self.eps = fraction(rho, "rho"), positive(eps, "eps")
+        self.rho = fraction(rho, "rho")
+        self.eps = positive(eps, "eps")
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         return {"v": np.zeros_like(value)}
@@ -134,7 +139,8 @@ class Adadelta(Optimizer):
         self, learning_rate: Rate = 1.0, *, rho: float = 0.95, eps: float = 1e-6, **options: Unpack[Options]
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.rho, self.eps = fraction(rho, "rho"), positive(eps, "eps")
+        self.rho = fraction(rho, "rho")
+        self.eps = positive(eps, "eps")
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         return {"v": np.zeros_like(value), "u": np.zeros_like(value)}

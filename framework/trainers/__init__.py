@@ -6,7 +6,7 @@ from framework.trainers.callbacks.timing import TimeLimit, ValidateEvery
 from framework.trainers.callbacks.watching import EarlyStopping, KeepBest, ReduceOnPlateau
 from framework.trainers.comparison import Comparison
 from framework.trainers.history import History
-from framework.trainers.interface import Callback
+from framework.trainers.hooks import Callback
 from framework.trainers.many import run_all
 from framework.trainers.objective import Objective
 from framework.trainers.rates import RateCurve

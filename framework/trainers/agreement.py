@@ -1,43 +1,41 @@
 """Checking, before the first step, that all processes are about to make the same run."""
 
+from collections.abc import Mapping
+
 from framework.datasets import Dataset
 from framework.engine import processes
-from framework.trainers.checkpoints import contents
-from framework.trainers.compiled import Functions
-from framework.trainers.interface import TrainerBase
-from framework.trainers.validation import validation_sets
+from framework.trainers.description import run_settings
+from framework.trainers.functions import Functions
+from framework.trainers.settings import Plan
+from framework.trainers.state import RunState
 
 _SAME_DATA = "Give every process the whole of the same data: each takes its own share of a batch."
 _SAME_SCRIPT = "Run the same script in every process."
+_SAME_STORE = "It follows from the store, and so from mem_size: give the Dataset the same mem_size in every process."
 
 
-def require_same_run(trainer: TrainerBase, functions: Functions) -> None:
+def require_same_run(functions: Functions, plan: Plan, state: RunState) -> None:
     """The callbacks may differ, if they leave the variables alike."""
     if not processes.are_several():
         return
-    datasets = {"the training data": trainer.train} | {one.title: one.data for one in validation_sets(trainer.valid)}
-    _require_same(datasets)
+    require_same_data({"the training data": plan.train} | {valid.title: valid.data for valid in plan.valid})
 
-    settings = contents.settings(trainer, functions)
+    settings = run_settings(functions, plan)
     order = {"the shuffle": settings.pop("shuffling")}
-    settings |= {"step": trainer.step, "whether checkpoint= is given": trainer.checkpoint is not None}
+    settings |= {"step": state.step, "whether checkpoint= is given": plan.has_checkpoints}
     processes.require_same("their settings", settings, _SAME_SCRIPT)
-    remedy = "It follows from the store, and so from mem_size: give the Dataset the same mem_size in every process."
-    processes.require_same("their stores", order, remedy)
+    processes.require_same("their stores", order, _SAME_STORE)
 
-    digests = functions.training().digests
-    graphs = {f"the fingerprint of the graph of the {part}": digest[:8] for part, digest in digests.items()}
-    for valid in validation_sets(trainer.valid):
-        graphs[f"that of scoring {valid.title}"] = functions.testing(valid.data).digests["step"][:8]
+    graphs = {"the fingerprint of the graph of the cost and its step": functions.training(plan.train).digest[:8]}
+    for valid in plan.valid:
+        graphs[f"that of scoring {valid.title}"] = functions.testing(valid.data).digest[:8]
     processes.require_same("their model, cost, metrics or optimizer", graphs, _SAME_SCRIPT)
 
 
-def require_same_data(dataset: Dataset) -> None:
-    if processes.are_several():
-        _require_same({"the dataset": dataset})
-
-
-def _require_same(datasets: dict[str, Dataset]) -> None:
+def require_same_data(datasets: Mapping[str, Dataset]) -> None:
+    """The keys name the datasets in the message."""
+    if not processes.are_several():
+        return
     sizes = {f"the number of rows of {title}": data.size for title, data in datasets.items()}
     checksums = {f"the checksum of {title}": data.checksum()[:8] for title, data in datasets.items()}
     processes.require_same("their data", sizes | checksums, _SAME_DATA)

@@ -9,7 +9,7 @@ from framework._support.extras import require
 from framework._support.files import PathLike, csv_line, replacing
 from framework.trainers.checkpoints.folder import Folder
 from framework.trainers.curves import draw_together
-from framework.trainers.history import History, better_direction
+from framework.trainers.history import History
 from framework.trainers.state import RunState
 from framework.trainers.trainer import Trainer
 
@@ -20,7 +20,7 @@ class Comparison:
     """A table with a row for each run. `histories` holds each run's history, by its name.
 
     A row has the run's name, epochs and steps; the batch size, optimizer, rate and each setting that differs between
-    the runs; and each figure's best value. Where a figure's name does not tell which way is better, it has the last.
+    the runs; and each figure's best value. Where its metric does not say which way is better, it has the last.
 
     Args:
         runs: Trainers or checkpoint folders, as a list or as a dict by name.
@@ -45,7 +45,7 @@ class Comparison:
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each run, in the order in which they were given."""
         settings = [own for _, own in self._runs.values()]
-        names = dict.fromkeys(name for own in settings for name in own if name != "valid")  # which is a hash
+        names = dict.fromkeys(name for own in settings for name in own)
         shown = [name for name in names if name in _ALWAYS_SHOWN or len({repr(own.get(name)) for own in settings}) > 1]
         return [
             {"run": run, "epochs_done": state.epoch, "steps_done": state.step}
@@ -84,11 +84,9 @@ def _read(run: Trainer | PathLike) -> tuple[RunState, dict[str, Any]]:
     if isinstance(run, Trainer):
         return RunState(run.step, run.epoch, history=run.history), Trainer.settings(run)
     folder = Folder(run)
-    if not folder.path.is_dir() or (checkpoint := folder.newest(None)) is None:
+    if (checkpoint := folder.newest()) is None:
         raise FileNotFoundError(f"{run} is not a folder with a checkpoint. Give what a Trainer had as checkpoint=.")
-    state = RunState()
-    state.restore(checkpoint.header["run"], [])
-    return state, checkpoint.header["settings"]
+    return checkpoint.state(), checkpoint.header["settings"]
 
 
 def _as_cell(setting: Any) -> Any:
@@ -98,9 +96,11 @@ def _as_cell(setting: Any) -> Any:
 def _best_figures(history: History) -> dict[str, float]:
     found = {}
     for name, values in history.items():
-        if direction := better_direction(name):
-            finite = filter(math.isfinite, values)
-            found[f"best_{name}"] = (min if direction == "min" else max)(finite, default=math.nan)
+        if name in history.higher_is_better:
+            first_step = history.comparable_from.get(name, 0)
+            comparable = [value for step, value in zip(history.steps, values, strict=True) if step >= first_step]
+            best = max if history.higher_is_better[name] else min
+            found[f"best_{name}"] = best(filter(math.isfinite, comparable), default=math.nan)
         elif not name.startswith("learning_rate"):
             found[f"last_{name}"] = values[-1]
     return found

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from framework._support.extras import require
-from framework._support.files import PathLike
+from framework._support.files import PathLike, expanded
 from framework._support.selection import compile_pattern
 
 _COLOURS = {"train": "#1f6fb4", "valid": "#d9701a", "": "#555555"}
@@ -91,5 +90,5 @@ def _figure(titles: Collection[str], draw_panel: Callable[[Any, str], None], uni
             for label in axes.legend(frameon=False).get_texts():
                 label.set_parse_math(False)  # a name with dollar signs stays text
     if path is not None:
-        figure.savefig(Path(path).expanduser(), dpi=110)
+        figure.savefig(expanded(path), dpi=110)
     return figure

@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import Elemwise
 from framework.engine import Runner, Shared, Tensor, float_type
 from framework.layers import core_of, describe, layers_in, variables_in
 from framework.model import Model
-from framework.trainers.pitfalls import differentiable_in
+from framework.trainers.step import differentiable_in
 
 _LIBRARIES = [Path(__file__).parent.parent, Path(pytensor.__file__).parent]
 
@@ -35,7 +35,8 @@ class Replay:
     """One batch, from the weights that the model holds now."""
 
     def __init__(self, model: Model, batch: Mapping[Tensor, np.ndarray]) -> None:
-        self._model, self._batch = model, batch
+        self._model = model
+        self._batch = batch
         self._values: dict[Variable, np.ndarray] = dict(batch)
 
     def explain(self, cost: Tensor, params: Sequence[Shared], updates: Mapping[Shared, Tensor]) -> Tensor | str | None:
@@ -46,8 +47,8 @@ class Replay:
         with float_type(self._model.dtype), np.errstate(all="ignore"):
             if not updates:
                 return self._forward([cost], "the cost")
-            spoilt = [param for param in params if param in updates]
-            if spoilt and (found := self._backward(cost, spoilt)):
+            failed = [param for param in params if param in updates]
+            if failed and (found := self._backward(cost, failed)):
                 return found
             return self._forward(list(updates.values()), "the optimizer's update")
 
@@ -89,7 +90,7 @@ class Replay:
         return f"It arose going forward, in {place}, where {what}.{_users_line(origin)}"
 
     def _suspects(self, node: Apply, output: Variable) -> list[Variable]:
-        """The inputs that may have spoilt the output, those with NaN first."""
+        """The inputs that may have made the output not finite, those with NaN first."""
         suspects = [x for x in node.inputs if self._bad(x).any()]
         if isinstance(node.op, Elemwise):
             reaches = {x: self._bad(output) for x in suspects}
@@ -117,9 +118,9 @@ class Replay:
         while later := [output for output in clients[variable] if self._bad(grads.get(output)).any()]:
             variable = later[-1]
         output = self._guilty_client(variable, {x: grads[x] for x in clients[variable] if x in grads})
-        # A value that the cost leaves out, such as padding, still spoils a gradient that is multiplied by it.
-        if spoilt := [x for x in output.owner.inputs if self._bad(x).any() and not isinstance(x, Constant)]:
-            return self._forward(spoilt, "the cost")
+        # A value that the cost leaves out, such as padding, still ruins a gradient that is multiplied by it.
+        if bad_inputs := [x for x in output.owner.inputs if self._bad(x).any() and not isinstance(x, Constant)]:
+            return self._forward(bad_inputs, "the cost")
         what = f"the gradient of {_operation(output.owner)} gave {self._first_bad(grads[variable])}"
         place = self._place(output.owner, nodes, "the cost")
         return f"It arose going backward, in {place}, where {what}{self._operands(output.owner)}.{_users_line(output)}"

@@ -1,29 +1,15 @@
 """The figures of a run."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from framework._support.extras import require
 from framework._support.files import PathLike
 from framework.trainers.curves import draw
 
-_LOWER = (
-    "cost",
-    "loss",
-    "error",
-    "error_rate",
-    "mse",
-    "entropy",
-    "hinge",
-    "huber",
-    "mae",
-    "focal",
-    "quantile",
-    "poisson",
-    "nll",
-)
-_HIGHER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
 _MISSING = float("nan")  # told by its identity from a figure that is NaN
+
+Entry = tuple[int, dict[str, float]]
 
 
 class History(Mapping[str, list[float]]):
@@ -31,6 +17,10 @@ class History(Mapping[str, list[float]]):
 
     `steps` holds the step count at each entry. `by_step` is a second history, of the figures that were taken between
     epochs. A figure that is missing from an entry is NaN there.
+
+    `higher_is_better` has True or False for each figure whose cost or metric says which way is better.
+    `comparable_from` has a step count for each figure whose data or maths was changed between two calls of `run()`:
+    the entries from before it do not compare with the later ones.
 
     Args:
         by_step: Whether this is such a second history.
@@ -45,17 +35,20 @@ class History(Mapping[str, list[float]]):
         self.steps: list[int] = []
         self._columns: dict[str, list[float]] = {}
         self.by_step: History = self if by_step else History(by_step=True)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_rows" in state:  # the first release kept a dict for each entry
-            rows, names = state.pop("_rows"), state.pop("_names")
-            state["_columns"] = {name: [row.get(name) for row in rows] for name in names}
-        columns = {name: [_MISSING if x is None else x for x in column] for name, column in state["_columns"].items()}
-        vars(self).update(state, _columns=columns)
+        self.higher_is_better: dict[str, bool] = {}
+        self.comparable_from: dict[str, int] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         columns = {name: [None if x is _MISSING else x for x in column] for name, column in self._columns.items()}
         return vars(self) | {"_columns": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "higher_is_better" not in state:
+            from framework._migrations.trainers import upgrade_history
+
+            state = upgrade_history(state)
+        columns = {name: [_MISSING if x is None else x for x in column] for name, column in state["_columns"].items()}
+        vars(self).update(state, _columns=columns)
 
     def __getitem__(self, name: str) -> list[float]:
         if name not in self._columns:
@@ -72,7 +65,7 @@ class History(Mapping[str, list[float]]):
         return len(self._columns)
 
     def __repr__(self) -> str:
-        last = [f"{name}={value:.4g}" for _, figures in entries_of(self, -1) for name, value in figures.items()]
+        last = [f"{name}={value:.4g}" for _, figures in self.entries(start=-1) for name, value in figures.items()]
         return f"<History of {len(self.steps)} entries{': ' if last else ''}{', '.join(last)}>"
 
     def record(self, step: int, figures: Mapping[str, float]) -> None:
@@ -98,6 +91,30 @@ class History(Mapping[str, list[float]]):
                 self._columns[name] = [_MISSING] * len(self.steps)
             self._columns[name][-1] = value
 
+    def entries(self, *, start: int = 0) -> list[Entry]:
+        """The step count and the figures of each entry, as `record` takes them.
+
+        Args:
+            start: The index of the first entry to give. With -1, just the last.
+        """
+        columns = self._columns.items()
+        return [
+            (self.steps[index], {name: column[index] for name, column in columns if column[index] is not _MISSING})
+            for index in range(len(self.steps))[start:]
+        ]
+
+    def truncate(self, length: int) -> None:
+        """Drop the last entries.
+
+        Args:
+            length: How many to keep.
+        """
+        del self.steps[length:]
+        for column in self._columns.values():
+            del column[length:]
+        if not self.steps:
+            self._columns.clear()
+
     def rows(self, *, start: int = 0) -> list[dict[str, float]]:
         """A dict for each entry, with its "epoch" (from 1; not in `by_step`) and its "step".
 
@@ -109,8 +126,7 @@ class History(Mapping[str, list[float]]):
         >>> history.rows()
         [{'epoch': 1, 'step': 10, 'train_cost': 0.5}]
         """
-        entries = entries_of(self, start)
-        rows = [{"step": step, **figures} for step, figures in entries]
+        rows = [{"step": step, **figures} for step, figures in self.entries(start=start)]
         if self.by_step is self:
             return rows
         return [{"epoch": epoch, **row} for epoch, row in enumerate(rows, len(self.steps) - len(rows) + 1)]
@@ -140,34 +156,3 @@ class History(Mapping[str, list[float]]):
         ['cost']
         """
         return draw(self, path, only)
-
-
-def better_direction(name: str) -> Literal["min", "max"] | None:
-    """Whether a figure is better when lower or when higher, if its name tells."""
-    lower, higher = (any(f"_{word}_" in f"_{name}_" for word in words) for words in (_LOWER, _HIGHER))
-    if lower == higher:
-        return None
-    return "min" if lower else "max"
-
-
-Entry = tuple[int, dict[str, float]]
-
-
-def entries_of(history: History, start: int = 0) -> list[Entry]:
-    """The step count and the figures of each entry from `start` on."""
-    columns = history._columns.items()
-    return [
-        (history.steps[index], {name: column[index] for name, column in columns if column[index] is not _MISSING})
-        for index in range(len(history.steps))[start:]
-    ]
-
-
-def replace_entries(history: History, start: int, entries: Iterable[Entry] = ()) -> None:
-    """Put `entries` in the place of those from `start` on."""
-    del history.steps[start:]
-    for column in history._columns.values():
-        del column[start:]
-    if not history.steps:
-        history._columns.clear()
-    for step, figures in entries:
-        history.record(step, figures)

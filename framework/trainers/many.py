@@ -4,9 +4,9 @@ import queue
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
-from pathlib import Path
 
 from framework._support.arguments import count
+from framework._support.files import expanded
 from framework._support.interrupts import Interrupts, of_the_group
 from framework.engine import devices, on_device
 from framework.layers import describe, layers_in, variables_in
@@ -14,10 +14,8 @@ from framework.trainers.callbacks.logs import CSVLog, JSONLinesLog, TensorBoard
 from framework.trainers.callbacks.watching import KeepBest
 from framework.trainers.display import Display
 from framework.trainers.history import History
-from framework.trainers.interface import optimizers_of
-from framework.trainers.run import total_steps
+from framework.trainers.settings import validation_sets
 from framework.trainers.trainer import Trainer
-from framework.trainers.validation import validation_sets
 
 
 def run_all(trainers: Iterable[Trainer], *, at_once: int | None = None) -> list[History]:
@@ -81,7 +79,7 @@ def run_all(trainers: Iterable[Trainer], *, at_once: int | None = None) -> list[
 
 def _steps(trainers: Sequence[Trainer]) -> tuple[int, int | None]:
     """The steps so far, and in all if that is known."""
-    totals = [total_steps(trainer) for trainer in trainers]
+    totals = [trainer.total_steps for trainer in trainers]
     return sum(trainer.step for trainer in trainers), None if None in totals else sum(filter(None, totals))
 
 
@@ -94,20 +92,29 @@ def _refuse_sharing(trainers: Sequence[Trainer]) -> None:
             raise ValueError(
                 f"run_all gives each Trainer one device, but trainers[{index}] has several. Call its run()."
             )
-        parts: dict[object, str] = {
-            id(layer): f"layer {describe(layer)}" for layer in layers_in(trainer.model).values()
-        }
-        parts |= {id(part): type(part).__name__ for part in (*optimizers_of(trainer), *trainer.callbacks)}
-        parts |= {id(variable): f"variable {path}" for path, variable in variables_in(trainer.model).items()}
-        for data in (trainer.train, *(valid.data for valid in validation_sets(trainer.valid))):
-            store = data.store  # made now, and not by two threads at once
-            parts |= {id(store): "stream"} if data.size is None else {}
-        paths = [one.path for one in trainer.callbacks if isinstance(one, CSVLog | JSONLinesLog | KeepBest)]
-        paths += [one.folder for one in trainer.callbacks if isinstance(one, TensorBoard)]
-        parts |= {Path(path).expanduser().resolve(): f"path {path}" for path in [*paths, trainer.checkpoint] if path}
-        for part, name in parts.items():
+        for part, name in _own_parts(trainer).items():
             if owners.setdefault(part, index) != index:
                 raise ValueError(
                     f"trainers[{owners[part]}] and trainers[{index}] share the {name}, so each would change the "
                     "other's result. Give each its own."
                 )
+
+
+def _own_parts(trainer: Trainer) -> dict[object, str]:
+    """What a run changes, and so cannot share with another: the identity of each thing, with its name."""
+    parts: dict[object, str] = {}
+    for layer in layers_in(trainer.model).values():
+        parts[id(layer)] = f"layer {describe(layer)}"
+    for part in (*trainer.optimizers, *trainer.callbacks):
+        parts[id(part)] = type(part).__name__
+    for path, variable in variables_in(trainer.model).items():
+        parts[id(variable)] = f"variable {path}"
+    for data in (trainer.train, *(valid.data for valid in validation_sets(trainer.valid))):
+        store = data.store  # made now, and not by two threads at once
+        if data.size is None:
+            parts[id(store)] = "stream"
+    files = [one.path for one in trainer.callbacks if isinstance(one, CSVLog | JSONLinesLog | KeepBest)]
+    folders = [one.folder for one in trainer.callbacks if isinstance(one, TensorBoard)]
+    for place in filter(None, [*files, *folders, trainer.checkpoint]):
+        parts[expanded(place).resolve()] = f"path {place}"
+    return parts

@@ -12,12 +12,12 @@ from framework._support.arguments import count, positive
 from framework._support.files import PathLike
 from framework.datasets import Window
 from framework.errors import NotFiniteError
-from framework.optimizers import LBFGS, Optimizer
-from framework.trainers.convergence import shuffling_seed
+from framework.optimizers import LineSearch, Optimizer
 from framework.trainers.curves import draw_rates
-from framework.trainers.functions import TrainingFunction
-from framework.trainers.interface import TrainerBase, optimizers_of
-from framework.trainers.state import Totals
+from framework.trainers.functions import Functions
+from framework.trainers.settings import Plan
+from framework.trainers.step_functions import TrainingFunction
+from framework.trainers.totals import Totals
 
 _SMOOTHING = 0.8
 
@@ -57,31 +57,39 @@ class RateCurve:
         return draw_rates(self.rates, self.costs, self.smoothed, self.suggestion, path)
 
 
-def sweep(trainer: TrainerBase, function: TrainingFunction, low: float, high: float, steps: int) -> RateCurve:
-    low, high = positive(low, "find_learning_rate: low"), positive(high, "find_learning_rate: high")
+def sweep(functions: Functions, plan: Plan, low: float, high: float, steps: int) -> RateCurve:
+    """Train at rising rates until the cost blows up, and take all of that back."""
+    low = positive(low, "find_learning_rate: low")
+    high = positive(high, "find_learning_rate: high")
+    steps = count(steps, "find_learning_rate: steps", least=2)
     if low >= high:
         raise ValueError(f"find_learning_rate: low ({low:g}) must be below high ({high:g}).")
-    optimizers = optimizers_of(trainer)
-    if len(optimizers) != 1 or isinstance(optimizer := optimizers[0], LBFGS):
-        raise ValueError("find_learning_rate needs a Trainer with one optimizer, which is not LBFGS.")
-    rates, curve = np.geomspace(low, high, count(steps, "find_learning_rate: steps", least=2)), RateCurve([], [])
+    optimizers = functions.recipe.optimizers()
+    if len(optimizers) != 1 or isinstance(optimizers[0], LineSearch):
+        raise ValueError("find_learning_rate needs a Trainer with one optimizer, which has no line search.")
+    (optimizer,) = optimizers
+    training = functions.training(plan.train)
+
+    curve = RateCurve([], [])
     with ExitStack() as stack:
-        stack.callback(function.restorer())
+        stack.callback(training.undoer())
         stack.callback(setattr, optimizer, "rate_scale", optimizer.rate_scale)
-        batches = stack.enter_context(closing(_batches(trainer, function)))
-        for rate in rates.tolist():
-            is_set, totals = _set_rate(optimizer, rate), Totals()
+        batches = stack.enter_context(closing(_batches(training, plan)))
+        for rate in np.geomspace(low, high, steps).tolist():
+            is_set = _set_rate(optimizer, rate)
+            totals = Totals()
             for window, index in itertools.islice(batches, optimizer.accumulate):
-                outcome = function.run(window, index, 1, 0, "the training data", explain=not curve.rates)
+                outcome = training.run(window, index, 1, 0, "the training data", explain=not curve.rates)
                 if isinstance(outcome.error, NotFiniteError) and curve.rates:
                     return curve
                 if outcome.error:
                     raise outcome.error
-                totals.add(function.split(outcome))
+                totals = training.added(totals, outcome)
             if is_set:
                 curve.rates.append(rate)
-                curve.costs.append(function.finish(totals, only=["cost"])["cost"])
-                if curve.smoothed[-1] > curve.costs[0] + 3 * abs(curve.costs[0]) and len(curve.costs) > steps // 4:
+                curve.costs.append(training.finish(totals, only=["cost"])["cost"])
+                has_blown_up = curve.smoothed[-1] > curve.costs[0] + 3 * abs(curve.costs[0])
+                if has_blown_up and len(curve.costs) > steps // 4:
                     break
     if not curve.rates:
         raise ValueError("find_learning_rate scales the optimizer's rate, which is 0. Give it a rate above 0.")
@@ -89,15 +97,16 @@ def sweep(trainer: TrainerBase, function: TrainingFunction, low: float, high: fl
 
 
 def _set_rate(optimizer: Optimizer, rate: float) -> bool:
-    """Through `rate_scale`, since a schedule is compiled in. False where it gives 0, as at the start of a warm-up."""
+    """Through `rate_scale`, which works on any schedule. False where it gives 0, as at the start of a warm-up."""
     optimizer.rate_scale = 1.0
     if scheduled := optimizer.current_rate():
         optimizer.rate_scale = rate / scheduled
     return bool(scheduled)
 
 
-def _batches(trainer: TrainerBase, function: TrainingFunction) -> Generator[tuple[Window, int], None, None]:
-    seed, share = shuffling_seed(trainer), (function.layout.rank, function.layout.processes)
+def _batches(training: TrainingFunction, plan: Plan) -> Generator[tuple[Window, int], None, None]:
+    """Each batch's window and its index in that, for as many epochs as are wanted."""
+    seed = plan.seed if plan.shuffle else None
     for epoch in itertools.count():
-        with closing(trainer.train.windows(trainer.batch_size, seed=seed, epoch=epoch, share=share)) as windows:
+        with closing(training.windows(plan.train, plan.batch_size, seed=seed, epoch=epoch)) as windows:
             yield from ((window, index) for window in windows for index in range(len(window.rows)))

@@ -1,14 +1,13 @@
 """How far a run has come. A checkpoint saves all of it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from framework.trainers.history import History, entries_of, replace_entries
+from framework.trainers.fingerprints import Fingerprints
+from framework.trainers.history import History
+from framework.trainers.totals import Totals
 
 
 class Stop(IntEnum):
@@ -19,47 +18,6 @@ class Stop(IntEnum):
     END = 2
 
 
-def sum_in_order(steps: np.ndarray) -> np.ndarray:
-    """The sum over the last axis but one. `np.sum` would add in pairs, and round otherwise."""
-    with np.errstate(all="ignore"):
-        return np.cumsum(steps, axis=-2)[..., -1, :]
-
-
-class Steps(NamedTuple):
-    """What some steps gave: the flattened sums of each, and the rows of all for each output that is gathered."""
-
-    sums: np.ndarray
-    shapes: Any
-    gathered: list[np.ndarray]
-
-
-@dataclass
-class Totals:
-    """The flattened outputs of steps, added in order, so that it makes no difference how they were cut into calls."""
-
-    sums: np.ndarray | None = None
-    shapes: Any = ()
-    pieces: Sequence[list[np.ndarray]] = ()  # the gathered rows of each call
-
-    def add(self, taken: Steps) -> None:
-        if len(taken.sums):
-            steps = taken.sums if self.sums is None else np.concatenate([self.sums[None], taken.sums])
-            self.sums, self.shapes = steps[0] if len(steps) == 1 else sum_in_order(steps), taken.shapes
-            if taken.gathered:
-                self.pieces = [*self.pieces, taken.gathered]
-
-    def gathered(self) -> list[np.ndarray]:
-        return [np.concatenate(rows) for rows in zip(*self.pieces, strict=True)]
-
-    def unflattened(self) -> list[np.ndarray]:
-        assert self.sums is not None
-        parts, start = [], 0
-        for shape in self.shapes:
-            parts.append(self.sums[start : start + math.prod(shape)].reshape(shape))
-            start += parts[-1].size
-        return parts
-
-
 @dataclass
 class RunState:
     step: int = 0
@@ -67,25 +25,56 @@ class RunState:
     skipped_steps: list[int] = field(default_factory=list)
     history: History = field(default_factory=History)
     stop: Stop = Stop.NO
-    # Of the present epoch:
+    # What the figures were taken with: at the start of the last `run()`, and at its end. Empty if no one needs to know.
+    fingerprints: list[Fingerprints] = field(default_factory=list)
+
+    # The rest is about the present epoch.
     step_in_epoch: int = 0
     totals: Totals = field(default_factory=Totals)
-    order: list[Any] | None = None  # its batch size, shuffle and seed
-    is_in_history: bool = False  # a run that ends within an epoch gives it an entry, until the run goes on
+    order: list[Any] | None = None  # what decided its batches: see `Plan.order`
+    has_partial_entry: bool = False  # a run that ends within it gives it an entry in the history, until the run goes on
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "fingerprints" not in state:
+            from framework._migrations.trainers import upgrade_run_state
+
+            state = upgrade_run_state(state)
+        vars(self).update(state)
+
+    def entries(self) -> tuple[int, int]:
+        """How many the history has, by epoch and by step."""
+        return len(self.history.steps), len(self.history.by_step.steps)
+
+    def add_steps(self, count: int) -> None:
+        self.step += count
+        self.step_in_epoch += count
+
+    def end_epoch(self, figures: dict[str, float]) -> None:
+        self.history.record(self.step, figures)
+        self.epoch += 1
+        self.start_epoch()
 
     def start_epoch(self) -> None:
-        self.step_in_epoch, self.totals, self.order, self.is_in_history = 0, Totals(), None, False
+        self.step_in_epoch = 0
+        self.totals = Totals()
+        self.order = None
 
-    def as_json(self, starts: Sequence[int]) -> dict[str, Any]:
-        """With the entries of the history by epoch, and of that by step, from these indices on."""
-        sums = None if self.totals.sums is None else self.totals.sums.tolist()
-        histories = [entries_of(self.history, starts[0]), entries_of(self.history.by_step, starts[1])]
-        return vars(self) | {"totals": [sums, self.totals.shapes], "history": histories}
+    def go_on(self) -> None:
+        """Take back what the end of the last `run()` did."""
+        if self.has_partial_entry:
+            self.history.truncate(len(self.history.steps) - 1)
+        self.has_partial_entry = False
+        self.stop = Stop.NO
 
-    def restore(self, saved: dict[str, Any], gathered: list[np.ndarray]) -> None:
-        """Take up what `as_json` and `totals.gathered` gave. The history stays the same object."""
-        for history, entries in zip((self.history, self.history.by_step), saved["history"], strict=True):
-            replace_entries(history, 0, entries)
-        sums, shapes = saved["totals"]
-        totals = Totals(None if sums is None else np.array(sums), shapes, [gathered] if gathered else ())
-        vars(self).update(saved, history=self.history, totals=totals, stop=Stop(saved["stop"]))
+    def take_figures_with(self, fingerprints: Fingerprints, names: Iterable[str]) -> None:
+        """At the start of a `run()`: note which of these figures no longer mean what they meant."""
+        for name in names:
+            if self.fingerprints and not any(one.has_same_figure(fingerprints, name) for one in self.fingerprints):
+                self.history.comparable_from[name] = self.step + 1
+        self.fingerprints = [fingerprints]
+
+    def become(self, other: "RunState") -> None:
+        """Take on another state. The history stays the same object, since users and callbacks hold it."""
+        for own, new in ((self.history, other.history), (self.history.by_step, other.history.by_step)):
+            vars(own).update(vars(new), by_step=own.by_step)
+        vars(self).update(vars(other), history=self.history)

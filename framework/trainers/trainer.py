@@ -1,36 +1,70 @@
 """`Trainer`: a model, its data and its optimizer, run on the compiled loop."""
 
 import copy
-import warnings
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from framework._support.arguments import count
-from framework.datasets import Dataset, Field, Window, check_schema, updated
-from framework.engine import Layout, Shared, Tensor
-from framework.layers import describe
-from framework.model import Model, fields, fit_layers, trained_method
-from framework.optimizers import LBFGS, Optimizer
-from framework.trainers.agreement import require_same_data
-from framework.trainers.checkpoints.resume import Checkpoints
-from framework.trainers.compiled import Functions
-from framework.trainers.convergence import warn_of_small_batches
-from framework.trainers.display import say
-from framework.trainers.functions import TestingFunction, TrainingFunction
+from framework._support.files import PathLike
+from framework._support.interrupts import Interrupts, of_the_group
+from framework.datasets import Dataset
+from framework.engine import Layout, Shared, Tensor, memory, processes
+from framework.layers import staleness
+from framework.model import Model
+from framework.optimizers import Adam, Optimizer
+from framework.trainers import checks
+from framework.trainers.agreement import require_same_data, require_same_run
+from framework.trainers.checkpoints.keeper import Checkpoints, Start
+from framework.trainers.checkpoints.saver import Saver
+from framework.trainers.description import Describer
+from framework.trainers.display import Display, say
+from framework.trainers.functions import Functions
 from framework.trainers.history import History
-from framework.trainers.interface import Callback, TrainerBase, has_cost, objectives_of, optimizers_of
+from framework.trainers.hooks import Callback
 from framework.trainers.objective import Objective
 from framework.trainers.rates import RateCurve, sweep
-from framework.trainers.run import Run, is_reported, skip_or_raise
-from framework.trainers.setup import BatchType, Task, build_deltas, forward_pass, gather_params, merge_updates
-from framework.trainers.state import Totals
-from framework.trainers.validation import validation_sets
+from framework.trainers.result import Result
+from framework.trainers.run import Run, Stretch, figure_directions, has_ended, take_one_step, total_steps, validate
+from framework.trainers.settings import DEFAULT_BATCH_SIZE, Plan, Recipe, default_batch_size, has_cost, validation_sets
+from framework.trainers.state import RunState, Stop
+from framework.trainers.step import (
+    BatchType,
+    Step,
+    build_deltas,
+    forward_pass,
+    gather_params,
+    given_batch,
+    merge_updates,
+    prepare,
+    step_by_updates,
+)
+from framework.trainers.step_functions import TestingFunction, TrainingFunction
 
 
-class Trainer(TrainerBase):
+def _progress(name: str, doc: str) -> Any:
+    """A property for a field of the Trainer's `RunState`."""
+
+    def read(trainer: "Trainer") -> Any:
+        if staleness.reads.get() is not None:
+            raise ValueError(
+                f"trainer.{name} is read while the model's graph is built, so its present value would hold for the "
+                "whole run. Keep the number in a variable from add_state, and set it in a callback, or by a "
+                "schedule's updates."
+            )
+        return getattr(trainer._run_state, name)
+
+    def write(trainer: "Trainer", value: Any) -> None:
+        setattr(trainer._run_state, name, value)
+
+    return property(read, write, doc=doc)
+
+
+@dataclass(eq=False, repr=False)
+class Trainer:
     """Trains a model, many steps to each call of XLA. Each argument is also an attribute, which may be changed.
 
     Args:
@@ -42,14 +76,15 @@ class Trainer(TrainerBase):
         metrics: Functions like `cost`, or `EpochMetric`s, which are only recorded.
         optimizer: Adam at 1e-3 by default.
         objectives: In place of `optimizer`: several, which take turns.
-        batch_size: The rows in a step. An epoch's last batch may be short.
+        batch_size: The rows in a step: by default 128, or all of them for a line search. The last batch may be short.
         epochs: The total of epochs that ends the run.
         max_steps: The total of steps that ends the run. With neither total, a callback must end it.
-        shuffle: Whether each epoch has the rows in a new order.
+        shuffle: Whether each epoch has the rows in a new order, as it does by default. A stream has its own.
         seed: Decides those orders. The model has its own seed.
         callbacks: Called between the steps, in this order.
         checkpoint: A folder. A run goes on, exactly, from the newest checkpoint in it.
         checkpoint_every: The steps between checkpoints. By default one is saved after each epoch.
+        accept_changes: Go on from a checkpoint even though the data, the cost or the model's maths has changed.
         devices: How many devices share each batch, or "all".
         precision: "bfloat16" rounds the operands of the layers' products and convolutions to it, in training.
         progress: Whether to show a bar and each epoch's figures.
@@ -64,47 +99,71 @@ class Trainer(TrainerBase):
     [[30.0]]
     """
 
-    # Private names are mangled here, since users' subclasses have private names of their own.
-    __given: frozenset[str] = frozenset()
+    model: Model
+    train: Dataset
+    _: KW_ONLY
+    valid: Dataset | Mapping[str, Dataset] | None = None
+    cost: Callable[..., Any] | None = None
+    metrics: Sequence[Any] = ()
+    optimizer: Optimizer | None = None
+    objectives: Sequence[Objective] | None = None
+    batch_size: int | None = None
+    epochs: int | None = None
+    max_steps: int | None = None
+    shuffle: bool | None = None
+    seed: int = 0
+    callbacks: Sequence[Callback] = ()
+    checkpoint: PathLike | None = None
+    checkpoint_every: int | None = None
+    accept_changes: bool = False
+    devices: int | Literal["all"] | None = None
+    precision: Literal["float32", "bfloat16"] | None = None
+    progress: bool = True
+    skip_nonfinite: bool = False
+    layer_stats: bool = False
 
-    def __new__(cls, *args: Any, **settings: Any) -> Self:
-        trainer = super().__new__(cls)
-        trainer.__given = frozenset(settings)  # to tell a choice from a default
-        return trainer
+    step = _progress("step", "The number of batches so far.")
+    epoch = _progress("epoch", "The number of whole epochs so far.")
+    step_in_epoch = _progress("step_in_epoch", "The number of batches since the last whole epoch.")
+    skipped_steps = _progress("skipped_steps", "The steps that `skip_nonfinite` has left out, counted from 1.")
+    history = _progress("history", "The `History` of figures so far.")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._run_state = RunState()
+        self._result = Result()
+        self._clear_caches()
+        checks.expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
+        if has_cost(self.model, self.cost) and self.optimizer is None and self.objectives is None:
+            self.optimizer = Adam()
         self._check()
-        if not has_cost(self):
+        if not has_cost(self.model, self.cost):
             self.setup()  # only a pass shows whether the model has updates, or its cost was forgotten
 
-    @cached_property
-    def __functions(self) -> Functions:
-        return Functions(self)
-
-    @cached_property
-    def __checkpoints(self) -> Checkpoints:
-        return Checkpoints(self, self._run_state, self.__functions)
-
-    @cached_property
-    def __run(self) -> Run:
-        return Run(self, self._run_state, self.__functions, self.__checkpoints)
+    def _clear_caches(self) -> None:
+        self._compiled: Functions | None = None
+        self._describer = Describer()
+        self._checkpoints: Checkpoints | None = None
+        self._is_running = False
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the settings and the progress, and makes its own functions."""
-        kept = {
-            name: value for name, value in vars(self).items() if not isinstance(value, Functions | Checkpoints | Run)
-        }
-        return kept | {"_run_state": copy.copy(self._run_state)}
+        """A copy has the arguments and the progress, and makes its own functions."""
+        caches = ("_compiled", "_describer", "_checkpoints", "_is_running")
+        state = {name: value for name, value in vars(self).items() if name not in caches}
+        return state | {"_run_state": copy.copy(self._run_state), "_result": copy.copy(self._result)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():  # in a pickle of the first release, `step` and its like are plain entries
-            setattr(self, name, value)
+        if "_result" not in state:
+            from framework._migrations.trainers import upgrade_trainer
+
+            state = upgrade_trainer(state)
+        vars(self).update(state)
+        self._clear_caches()
 
     def setup(self) -> None:
-        """Build the model, and make the training function and the testing function. The other methods call this.
+        """Build the model, and make the training function and the testing function.
 
-        It does nothing unless the model, or the cost, metrics or optimizer, has changed since the last call.
+        The other methods call this when they first need it, and again if the model, cost, metrics or optimizer has
+        changed. Otherwise it does nothing.
 
         >>> from framework import Sequential, costs, layers
         >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
@@ -112,61 +171,29 @@ class Trainer(TrainerBase):
         >>> trainer.params
         [layers.0.W, layers.0.b]
         """
-        sample_weights = self.__functions.sample_weights
-        task = Task(self.model, self.cost, tuple(self.metrics), self.layer_stats, sample_weights, self.precision)
-        settings = (task, self.devices, self.optimizer, *(self.objectives or ()))
-        if self.__functions.are_current(settings):
-            return
         self._check()
-        self.__prepare_model()
-        objectives = objectives_of(self)
-        layout = Layout(self.devices)
+        recipe = self._recipe()
+        if self._compiled is not None and self._compiled.fits(recipe):
+            return
+        layout = Layout(recipe.devices)
+        mean_weights = prepare(recipe.model, self.train)
 
         def training_function(batch: BatchType) -> TrainingFunction:
-            forward = forward_pass(task, batch, training=True)
-            params = {objective: gather_params(self.model, objective) for objective in objectives}
-            descents = [build_deltas(forward, objective, params[objective]) for objective in objectives]
-            updates = [merge_updates(forward.updates, descent) for descent in descents]
-            return TrainingFunction(forward, descents, updates, layout)
+            forward = forward_pass(recipe, batch, mean_weights, training=True)
+            steps = []
+            for objective in recipe.all_objectives():
+                params = gather_params(recipe.model, objective)
+                evaluation, change = build_deltas(forward, objective, params)
+                updates = merge_updates(forward.updates, change)
+                steps.append(Step(evaluation, change, updates, objective.turns))
+            return TrainingFunction(forward, steps or [step_by_updates(forward)], layout)
 
         def testing_function(batch: BatchType) -> TestingFunction:
-            return TestingFunction(forward_pass(task, batch, training=False), optimizers_of(self), layout)
+            return TestingFunction(forward_pass(recipe, batch, mean_weights, training=False), layout)
 
-        self.__functions.make(settings, training_function, testing_function)
-
-    @property
-    def params(self) -> list[Shared]:
-        """The params that are trained: those of the objectives, less the frozen ones."""
-        return list(self.__functions.training().params.values())
-
-    @property
-    def deltas(self) -> list[Tensor]:
-        """Beside `params`, the amount that one step adds to each, as an expression of `inputs`."""
-        return [self.__functions.training().deltas[param] for param in self.params]
-
-    @property
-    def inputs(self) -> dict[str, Tensor]:
-        """The symbolic batch of the training step, by field."""
-        return dict(self.__functions.training().inputs)
-
-    @property
-    def figure_names(self) -> list[str]:
-        """The costs, metrics and stats that each epoch adds to the history, such as "valid_cost"."""
-        sets = validation_sets(self.valid)
-        return [
-            *(f"{valid.name}_{name}" for valid in sets for name in self.__functions.testing(valid.data).figures),
-            *(f"train_{name}" for name in self.__functions.training().figures),
-        ]
-
-    def settings(self) -> dict[str, Any]:
-        """What the Trainer, its optimizers, layers and callbacks were made with, as JSON. `Comparison` shows these.
-
-        >>> from framework import Sequential, costs, layers
-        >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
-        >>> [trainer.settings()[name] for name in ("batch_size", "optimizer.0.learning_rate", "model.layers.0.units")]
-        [128, 0.001, 1]
-        """
-        return self.__checkpoints.settings()
+        functions = Functions(recipe, mean_weights, training_function, testing_function, earlier=self._compiled)
+        functions.trace(self.train, [valid.data for valid in self._plan().valid])
+        self._compiled = functions
 
     def run(self) -> History:
         """Train until `epochs` or `max_steps` is reached or a callback calls `stop`, and return the whole history.
@@ -178,14 +205,18 @@ class Trainer(TrainerBase):
         2
         """
         self._check()
-        if self.epochs is None and self.max_steps is None and not any(one.can_stop for one in self.callbacks):
-            raise ValueError(
-                "Nothing would end this run. Pass epochs=, max_steps=, or a callback such as EarlyStopping."
-            )
-        self.__functions.training()
-        self.__tell_of_ignored_settings()
-        warn_of_small_batches(self)
-        self.__run()
+        checks.check_plan(self._plan(), self.optimizers)
+        checkpoints = self._folder()
+        with processes.together(), self._running(checkpoints):
+            with ExitStack() as undo:  # a checkpoint that is refused leaves no trace
+                is_skipped = not self._start(checkpoints, undo)
+                saver = None
+                if checkpoints and not is_skipped:
+                    saver = checkpoints.saver(self._functions(), self._plan(), self._run_state, self._describer)
+                undo.pop_all()
+            if not is_skipped:
+                self._train(saver)
+                self._end(checkpoints)
         return self.history
 
     def evaluate(self, dataset: Dataset) -> dict[str, float]:
@@ -199,14 +230,54 @@ class Trainer(TrainerBase):
         >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), data, cost=costs.mse).evaluate(data)
         {'cost': 4.0}
         """
-        _expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
-        if self.__checkpoints.are_waiting():
-            warnings.warn(
-                f"This scores the model as it is now. Only run() or model.load() takes up {self.checkpoint}.",
-                stacklevel=2,
-            )
-        require_same_data(dataset)
-        return self.__functions.testing(dataset).score(dataset, self.batch_size, "the dataset") or {}
+        checks.expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
+        dataset = dataset.encoded_like(self.train.schema)
+        require_same_data({"the dataset": dataset})
+        with self.scored_weights():
+            testing = self._functions().testing(dataset)
+            with closing(testing.windows(dataset, self._plan().batch_size, seed=None)) as windows:
+                return testing.score(windows, "the dataset") or {}
+
+    def validate(self) -> dict[str, float]:
+        """The figures of all validation sets now, under the names that they have in the history."""
+        with self.scored_weights():
+            return validate(self._functions(), self._plan()) or {}
+
+    def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
+        """Take one step on one batch, and return its figures.
+
+        Args:
+            *arrays: The batch, in the order of the training data's fields.
+            **named: Its fields by name.
+
+        >>> from framework import Sequential, costs, layers
+        >>> x, y = np.ones((4, 3)), np.ones(4)
+        >>> trainer = Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse)
+        >>> trainer.training(x, y), trainer.step
+        ({'cost': 4.0}, 1)
+        """
+        batch_type, window = given_batch(self.train, arrays, named)
+        functions = self._functions()
+        if self._result.is_chosen:  # the step is taken from the weights that the user has been given
+            self._result.forget()
+        self._result.take_back(functions.recipe)
+        return take_one_step(functions.training(batch_type), window, self._run_state, self.skip_nonfinite)
+
+    def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
+        """The figures of one batch, in testing mode.
+
+        Args:
+            *arrays: As for `training`.
+            **named: As for `training`.
+
+        >>> from framework import Sequential, costs, layers
+        >>> x, y = np.ones((4, 3)), np.ones(4)
+        >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse).testing(x, y=y)
+        {'cost': 4.0}
+        """
+        batch_type, window = given_batch(self.train, arrays, named)
+        with self.scored_weights():
+            return self._functions().testing(batch_type).score([window], "the batch") or {}
 
     def find_learning_rate(self, *, low: float = 1e-6, high: float = 10.0, steps: int = 100) -> RateCurve:
         """Train at a rising rate until the cost blows up, and then put the model and the optimizer back as they were.
@@ -222,137 +293,266 @@ class Trainer(TrainerBase):
         >>> figure = curve.plot("rates.png")
         >>> trainer.optimizer.learning_rate = curve.suggestion
         """
-        return sweep(self, self.__functions.training(), low, high, steps)
+        return sweep(self._functions(), self._plan(), low, high, steps)
 
-    def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
-        """Take one step on one batch, and return its figures.
-
-        Args:
-            *arrays: The batch, in the order of the training data's fields.
-            **named: Its fields by name.
-
-        >>> from framework import Sequential, costs, layers
-        >>> x, y = np.ones((4, 3)), np.ones(4)
-        >>> trainer = Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse)
-        >>> trainer.training(x, y), trainer.step
-        ({'cost': 4.0}, 1)
-        """
-        batch_type, window = self.__as_window(arrays, named)
-        function, totals = self.__functions.training(batch_type), Totals()
-        outcome = function.run(window, 0, 1, self.step, "the batch", explain=is_reported(self))
-        if outcome.error:
-            skip_or_raise(self, outcome.error)
-        self.step += 1
-        totals.add(function.split(outcome))
-        return function.finish(totals)
-
-    def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
-        """The figures of one batch, in testing mode.
+    def stop(self, *, final: bool = True) -> None:
+        """End the run after the present hook. `Callback` has an example.
 
         Args:
-            *arrays: As for `training`.
-            **named: As for `training`.
+            final: If False, a script that is started again trains on from its checkpoint.
+        """
+        self._run_state.stop = max(self._run_state.stop, Stop.END if final else Stop.PAUSE)
+
+    def scored_weights(self) -> AbstractContextManager[None]:
+        """Inside, the model holds the weights that validation scores, and that the run would leave if it ended now.
+
+        They are the live ones, unless an optimizer keeps averages, or has batches left over from `accumulate`.
+        """
+        functions = self._functions()
+        if self.checkpoint is not None and not self._run_state.step and (checkpoints := self._folder()):
+            checkpoints.take_up_weights()
+        return self._result.scoring(functions, with_stored_gradients=self._is_running)
+
+    def snapshot(self) -> dict[str, Any]:
+        """A copy of the `scored_weights`, by path, for `end_with`. `np.asarray` fetches one that is on a GPU."""
+        variables = self.model.named_variables()
+        with self.scored_weights():
+            values = memory.snapshot(list(variables.values()))
+        for value in values:
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # so that a checkpoint need not copy it
+        return dict(zip(variables, values, strict=True))
+
+    def end_with(self, weights: Mapping[str, Any]) -> None:
+        """In `on_run_end`: leave these weights in the model. A further `run()` goes on from the live ones.
+
+        Args:
+            weights: What `snapshot` gave.
+        """
+        self._result.choose(self._recipe(), weights)
+
+    def settings(self) -> dict[str, Any]:
+        """What the Trainer, its optimizers, layers and callbacks were made with, as JSON. `Comparison` shows these.
 
         >>> from framework import Sequential, costs, layers
-        >>> x, y = np.ones((4, 3)), np.ones(4)
-        >>> Trainer(Sequential([layers.Dense(1, W=1.0)]), Dataset(x, y), cost=costs.mse).testing(x, y=y)
-        {'cost': 4.0}
+        >>> trainer = Trainer(Sequential([layers.Dense(1)]), Dataset(np.ones((4, 3)), np.ones(4)), cost=costs.mse)
+        >>> [trainer.settings()[name] for name in ("batch_size", "optimizer.0.learning_rate", "model.layers.0.units")]
+        [128, 0.001, 1]
         """
-        batch_type, window = self.__as_window(arrays, named)
-        return self.__functions.testing(batch_type).score(window, self.batch_size, "the batch") or {}
+        return self._describer.settings(self._functions(), self._plan())
 
-    def __as_window(self, arrays: Sequence[Any], named: dict[str, Any]) -> tuple[BatchType, Window]:
-        known = self.train.fields
-        unnamed = [name for name in known if name not in named]
-        if len(arrays) > len(unnamed) or not named.keys() <= known.keys() or not (arrays or named):
-            raise TypeError(f"A batch has fields {', '.join(known)}, not {len(arrays)} arrays and {list(named)}.")
-        given = dict(zip(unnamed, arrays, strict=False)) | named
-        data = {name: np.asarray(fields.as_rows(given[name], name)) for name in known if name in given}
-        window = self.train.window_of(data)
-        types = tuple((name, Field(_dtype_name(array.dtype), array.shape[1:])) for name, array in data.items())
-        return BatchType(types, tuple(self.train.static.items())), window
+    @property
+    def params(self) -> list[Shared]:
+        """The params that are trained: those of the objectives, less the frozen ones."""
+        return list(self._functions().training(self.train).params.values())
 
-    def __prepare_model(self) -> None:
-        """Give the model the data's schema, measure the sample weights, and fit its preparation layers."""
-        what = "The data for this model (set model.schema = None to allow it)"
-        check_schema(self.train.schema, self.model.schema, what)
-        self.model.schema = updated(self.model.schema, self.train.schema)
-        self.__functions.sample_weights.measure(self.train)
-        fit_layers(self.model, trained_method(self.model), self.train)
+    @property
+    def deltas(self) -> list[Tensor]:
+        """Beside `params`, the amount that one step adds to each, as an expression of `inputs`."""
+        training = self._functions().training(self.train)
+        return [training.deltas[param] for param in training.params.values()]
 
-    def __tell_of_ignored_settings(self) -> None:
-        """A stream has batches and an order of its own. A default that cannot apply is only a line of progress."""
-        is_chosen = "batch_size" in self.__given or self.batch_size != TrainerBase.batch_size
-        chosen = self.batch_size if is_chosen else None, self.shuffle and "shuffle" in self.__given
-        if notice := _ignored_options(self.train, *chosen):
-            warnings.warn(notice, stacklevel=3)
-        elif self.progress and (notice := _ignored_options(self.train, self.batch_size, self.shuffle)):
-            say(notice)
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The symbolic batch of the training step, by field."""
+        return dict(self._functions().training(self.train).forward.inputs)
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        """The optimizer, or that of each objective. Empty for a model that trains by its updates alone."""
+        return self._recipe().optimizers()
+
+    @property
+    def figure_names(self) -> list[str]:
+        """The costs, metrics and stats that each epoch adds to the history, such as "valid_cost"."""
+        return list(figure_directions(self._functions(), self._plan()))
+
+    @property
+    def total_steps(self) -> int | None:
+        """The step count at which `epochs` or `max_steps` will end the run, if that is known."""
+        return total_steps(self._run_state, self._plan())
+
+    @property
+    def is_first_process(self) -> bool:
+        """Whether this is the process that prints and writes files. Without `distribute`, it is."""
+        return processes.is_first()
+
+    # The parts of `run`.
+
+    @contextmanager
+    def _running(self, checkpoints: Checkpoints | None) -> Iterator[None]:
+        functions = self._functions()
+        require_same_run(functions, self._plan(), self._run_state)
+        with ExitStack() as stack:
+            if checkpoints:
+                stack.enter_context(checkpoints.locked())
+            self._describer.start_run(functions, self._plan())
+            stack.callback(self._describer.end_run)
+            stack.callback(setattr, self, "_is_running", False)
+            self._is_running = True
+            yield
+
+    def _start(self, checkpoints: Checkpoints | None, undo: ExitStack) -> bool:
+        """Resume, and call `on_run_start`. False if this `run()` is a phase of a script that had ended before."""
+        state = self._run_state
+        functions = self._functions()
+        plan = self._plan()
+        start = Start.IN_MEMORY
+        if checkpoints:
+            start = checkpoints.start(
+                functions, plan, state, self._describer, undo, accepts_changes=self.accept_changes
+            )
+        else:
+            self._describer.fingerprinter.forget_data()
+        if start is Start.IN_MEMORY:
+            self._result.take_back(functions.recipe)
+        self._result.forget()
+        if start is Start.SKIPPED:
+            return False
+
+        state.go_on()
+        directions = figure_directions(functions, plan)
+        state.history.higher_is_better |= {name: way for name, way in directions.items() if way is not None}
+        if checkpoints or plan.callbacks:
+            state.take_figures_with(self._describer.fingerprinter(functions, plan), directions)
+        self._call("on_run_start", self.callbacks)
+        return True
+
+    def _train(self, saver: Saver | None) -> None:
+        """Take stretch after stretch, with the hooks and the checkpoints between them."""
+        state = self._run_state
+        is_in_group = of_the_group.get() is not None  # under `run_all`, which hears the signals and shows the progress
+        interrupts = of_the_group.get() or Interrupts()
+        display = Display(self.progress and self.is_first_process and not is_in_group, state.step, self.total_steps)
+        run = Run(state, self._result, display, lambda: interrupts.received)
+        with interrupts, closing(display), closing(run):
+            stretch = Stretch()
+            try:
+                while True:
+                    signal = self._agree(interrupts.received)
+                    functions = self._functions()  # a callback may have changed anything
+                    plan = self._plan()
+                    is_last = bool(signal) or has_ended(state, plan)
+                    if saver:
+                        saver.mark(functions, plan, state, self._describer)
+                    if stretch.error:
+                        raise stretch.error
+                    if saver and (is_last or stretch.is_due(state.step, plan.checkpoint_every)):
+                        saver.save(run.last_batch, is_last=is_last)
+                    if is_last:
+                        break
+                    entries = state.entries()
+                    stretch = run.advance(functions, plan)
+                    if not stretch.error:
+                        self._call_after(stretch, entries)
+            except BaseException as error:
+                if saver:
+                    saver.save_after(error, state)
+                raise
+            run.close()
+            if state.step_in_epoch and not signal:
+                run.record_partial_epoch(functions, plan)
+        if signal := signal or interrupts.received:
+            say(f"Stopped after step {state.step}" + (f"; saved in {self.checkpoint}." if saver else "."))
+            interrupts.deliver(signal)
+
+    def _call_after(self, stretch: Stretch, entries_before: tuple[int, int]) -> None:
+        state = self._run_state
+        if stretch.steps:
+            # Those with a period come first, so that the others see what they record.
+            self._call("on_steps", [one for one in self.callbacks if one.every and state.step % one.every == 0])
+            self._call("on_steps", [one for one in self.callbacks if not one.every])
+        if stretch.epochs:
+            self._call("on_epoch_end", self.callbacks)
+        if state.entries() != entries_before:
+            self._call("on_history", self.callbacks)
+
+    def _end(self, checkpoints: Checkpoints | None) -> None:
+        """Leave the result in the model, and call `on_run_end`."""
+        state = self._run_state
+        functions = self._functions()
+        if state.fingerprints:
+            state.fingerprints = [state.fingerprints[0], self._describer.fingerprinter(functions, self._plan())]
+        if state.has_partial_entry:
+            self._call("on_history", self.callbacks)
+        self._result.leave(functions)
+        self._call("on_run_end", self.callbacks)
+        self._agree(0)
+        if checkpoints:
+            checkpoints.end(functions, state)
+
+    def _call(self, hook: str, callbacks: Sequence[Callback]) -> None:
+        for callback in callbacks:
+            getattr(callback, hook)(self)
+
+    def _agree(self, signal: int) -> int:
+        """A stop or a signal in one process holds for all. Returns the signal's number, or 0."""
+        signal, stop = processes.greatest("go on after the hooks", signal, self._run_state.stop)
+        self._run_state.stop = Stop(stop)
+        return signal
+
+    # The arguments, as the parts get them.
+
+    def _functions(self) -> Functions:
+        if self._compiled is None or not self._compiled.fits(self._recipe()):
+            self.setup()
+        assert self._compiled is not None
+        return self._compiled
+
+    def _folder(self) -> Checkpoints | None:
+        known = self._checkpoints
+        if self.checkpoint is None:
+            self._checkpoints = None
+        elif known is None or known.path != self.checkpoint or known.model is not self.model:
+            self._checkpoints = Checkpoints(self.checkpoint, self.model)
+        return self._checkpoints
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            model=self.model,
+            cost=self.cost,
+            metrics=tuple(self.metrics),
+            optimizer=self.optimizer,
+            objectives=tuple(self.objectives or ()),
+            layer_stats=self.layer_stats,
+            precision=self.precision,
+            devices=self.devices,
+        )
+
+    def _plan(self) -> Plan:
+        return Plan(
+            train=self.train,
+            valid=[one._replace(data=one.data.encoded_like(self.train.schema)) for one in validation_sets(self.valid)],
+            batch_size=self.batch_size or DEFAULT_BATCH_SIZE,
+            shuffle=bool(self.shuffle),
+            seed=self.seed,
+            epochs=self.epochs,
+            max_steps=self.max_steps,
+            skip_nonfinite=self.skip_nonfinite,
+            callbacks=tuple(self.callbacks),
+            has_checkpoints=self.checkpoint is not None,
+            checkpoint_every=self.checkpoint_every,
+        )
 
     def _check(self) -> None:
-        _expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
-        _expect(self.train, Dataset, "train", "a Dataset. Wrap arrays in Dataset(x, y)")
-        for valid in validation_sets(self.valid):
-            _expect(valid.data, Dataset, "valid", "a Dataset, or a dict of them. Wrap arrays in Dataset(x, y)")
-        if isinstance(self.valid, Mapping) and not (self.valid and all(isinstance(name, str) for name in self.valid)):
-            raise ValueError(f"Trainer: valid needs a name for each of one or more datasets, not {list(self.valid)}.")
-        _expect(self.optimizer, Optimizer | None, "optimizer", "an object such as Adam(1e-3)")
-        for name, kind in (("metrics", object), ("callbacks", Callback), ("objectives", Objective)):
-            _expect(getattr(self, name) or (), list | tuple, name, "a list")
-            for item in getattr(self, name) or ():
-                _expect(item, kind, f"each of {name}", f"an instance of {kind.__name__}")
-        for function in (self.cost, *self.metrics):
-            if not (function is None or callable(function) or hasattr(function, "sums")):
-                raise TypeError(f"A cost or metric is a function, not {function!r}. See framework.costs and .metrics.")
-        if optimizers_of(self) and not has_cost(self):
-            raise ValueError(
-                f"Pass cost=, such as framework.costs.mse, or give {describe(self.model)} a costs method. To train by "
-                "the layers' updates alone, leave out the optimizer too."
-            )
-        if self.cost is not None and trained_method(self.model) == "costs":
-            raise ValueError(f"Pass cost=, or give {describe(self.model)} a costs method, not both.")
-        if has_cost(self) and (self.optimizer is not None) == bool(self.objectives):
-            raise ValueError("Pass either optimizer= or a list of objectives=, each of which has its own optimizer.")
-        if len(set(map(id, optimizers_of(self)))) < len(optimizers_of(self)):
-            raise ValueError("Two objectives share an optimizer, and so would share its state. Give each its own.")
-        for name, least in (("batch_size", 1), ("seed", 0), ("epochs", 0), ("max_steps", 0), ("checkpoint_every", 1)):
-            if getattr(self, name) is not None or name in ("batch_size", "seed"):
+        """Refuse arguments that cannot work, and fill in the defaults that follow from the data."""
+        checks.expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
+        checks.expect(self.train, Dataset, "train", "a Dataset. Wrap arrays in Dataset(x, y)")
+        checks.check_valid(self.valid)
+        checks.expect(self.optimizer, Optimizer | None, "optimizer", "an object such as Adam(1e-3)")
+        checks.expect_list(self.metrics, object, "metrics")
+        checks.expect_list(self.callbacks, Callback, "callbacks")
+        checks.expect_list(self.objectives or (), Objective, "objectives")
+        checks.check_recipe(self._recipe())
+
+        self.seed = count(self.seed, "Trainer: seed", least=0)
+        for name, least in (("batch_size", 1), ("epochs", 0), ("max_steps", 0), ("checkpoint_every", 1)):
+            if getattr(self, name) is not None:
                 setattr(self, name, count(getattr(self, name), f"Trainer: {name}", least=least))
         if self.checkpoint_every and self.checkpoint is None:
             raise ValueError("checkpoint_every needs a folder to save in: pass checkpoint= too.")
-        _check_precision(self)
-
-
-def _check_precision(trainer: Trainer) -> None:
-    if trainer.precision not in (None, "float32", "bfloat16"):
-        raise ValueError(f"Trainer: precision is 'bfloat16', 'float32' or None, not {trainer.precision!r}.")
-    if trainer.precision and trainer.model.dtype != "float32":
-        raise ValueError(f"precision= is for a float32 model, and this one is {trainer.model.dtype}. Leave it out.")
-    if trainer.precision == "bfloat16" and any(isinstance(one, LBFGS) for one in optimizers_of(trainer)):
-        raise ValueError("The line search of LBFGS would be lost in the rounding of bfloat16. Leave out precision=.")
-
-
-@cache
-def _dtype_name(dtype: np.dtype) -> str:
-    """NumPy works it out afresh each time, in a tenth of the time of a small step."""
-    return dtype.name
-
-
-def _expect(value: Any, kind: Any, name: str, what: str) -> None:
-    if not isinstance(value, kind):
-        given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
-        raise TypeError(f"Trainer: {name} must be {what}. It was given {given}.")
-
-
-def _ignored_options(data: Dataset, batch_size: int | None, shuffle: bool) -> str | None:
-    """A warning if the rows cannot come as the Trainer was asked to give them. None asks for no batch size."""
-    rows = data.own_batch_size
-    ignored = [f"batch_size={batch_size}"] if batch_size not in (None, rows) else []
-    ignored += ["shuffle=True"] if shuffle else []
-    if rows is None or not ignored:
-        return None
-    return (
-        f"{' and '.join(ignored)} cannot apply to a stream, whose batches (the first has {rows} rows) are used as "
-        f"they come. Pass batch_size={rows} and shuffle=False to confirm that, or give single examples to "
-        "Dataset.from_rows."
-    )
+        checks.check_stream_options(self.train, self.batch_size, self.shuffle)
+        if self.batch_size is None:
+            self.batch_size = default_batch_size(self.train, self.optimizers)
+        if self.shuffle is None and self.train.own_batch_size is None:
+            self.shuffle = True

@@ -16,7 +16,7 @@ from framework.engine import Shared
 from framework.errors import DamagedFileError
 
 # The version that is written of each kind of file. All earlier ones are read.
-VERSIONS = {"weights": 2, "checkpoint": 2, "adapters": 2}
+VERSIONS = {"weights": 2, "checkpoint": 3, "adapters": 2}
 _READERS = {"weights": "Model.load", "checkpoint": "Model.load", "adapters": "load_adapters"}
 _MOST_NAMED = 20  # arrays, in an error
 

@@ -40,7 +40,7 @@ def test_accumulation_over_a_short_batch_with_a_penalty_on_an_unbuilt_layer_and_
     for _ in range(3):
         path.append(path[-1] - 0.1 * (gradient(path[-1]) + path[-1]))
     assert trainer.evaluate(data)["cost"] == pytest.approx(((X @ np.mean(path[1:], axis=0) - Y) ** 2).mean(), rel=1e-5)
-    np.testing.assert_allclose(layer.W.get_value()[:, 0], path[-1], rtol=1e-5)
+    np.testing.assert_allclose(layer.W.get_value()[:, 0], np.mean(path[1:], axis=0), rtol=1e-5)
 
 
 def test_schedules_drive_the_rate_and_a_layers_scalar():

@@ -50,8 +50,7 @@ def test_it_ends_alike_in_one_call_and_resumed(tmp_path):
     whole.run()
     logistic(epochs=7, checkpoint=tmp_path, checkpoint_every=50).run()
     resumed = logistic(checkpoint=tmp_path, checkpoint_every=50)
-    with pytest.warns(UserWarning, match="epochs was 7"):
-        resumed.run()
+    resumed.run()
     assert dict(resumed.history) == dict(whole.history)
     np.testing.assert_array_equal(weights(resumed), weights(whole))
     again = logistic(checkpoint=tmp_path, checkpoint_every=50)
@@ -195,10 +194,11 @@ def test_a_gradient_that_is_not_finite_is_reported():
         Trainer(Sequential([Dense(1, W=0.0)]), data, cost=cost, optimizer=LBFGS(), epochs=1).run()
 
 
-def test_small_batches_noise_and_a_missing_cost_are_reported():
-    with pytest.warns(UserWarning, match="batch_size=100 makes 3 batches"):
+def test_small_batches_noise_and_a_missing_cost_are_refused():
+    assert logistic(batch_size=None, epochs=2).run().steps == [1, 2]
+    with pytest.raises(ValueError, match="batch_size=100 makes 3 batches"):
         logistic(batch_size=100, epochs=0).run()
-    with pytest.warns(UserWarning, match="draws noise"):
+    with pytest.raises(ValueError, match="draws noise"):
         Trainer(Sequential([Dropout(0.5), Dense(1)]), Dataset(X, Y), cost=mse, optimizer=LBFGS()).setup()
     w = pytensor.shared(1.0)
     with pytest.raises(ValueError, match="cost=cost"):

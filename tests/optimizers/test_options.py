@@ -6,8 +6,9 @@ import pytensor.tensor as T
 import pytest
 
 from framework import function
+from framework.engine import fingerprint
 from framework.optimizers import SGD, Adam, Optimizer
-from framework.schedules import linear
+from framework.schedules import cosine, exponential, linear, step_decay
 
 W = np.array([[3.0, -0.1], [4.0, 0.0]], "float32")
 B = np.array([1.0, -2.0], "float32")
@@ -137,6 +138,18 @@ def test_schedules_start_at_step_zero(schedule):
     assert "0x" not in json.dumps(problem.optimizer.settings())
     with pytest.raises(ValueError, match="Set rate_scale"):
         problem.optimizer.learning_rate = 0.1
+
+
+def test_a_schedule_of_the_same_kind_has_the_same_graph_and_can_take_its_place():
+    def digest(schedule):
+        return fingerprint([], [value for _, value in SGD(schedule).updates([w], [w])]).digest
+
+    assert digest(cosine(0.1, 100)) == digest(cosine(0.5, 7, warmup=2, floor=0.1)) != digest(linear(0.1, 0, 100))
+    assert digest(exponential(0.1, 0.5)) == digest(step_decay(1.0, 0.9, every=3))
+    problem = Problem(SGD(cosine(1.0, 100)))
+    problem.step(1)
+    problem.optimizer.learning_rate = cosine(3.0, 9, warmup=4)
+    close(problem.step(1), START - 1 - 1.5)
 
 
 class Signum(Optimizer):

@@ -6,7 +6,7 @@ import pytest
 from framework import Dataset, Sequential, Trainer, function
 from framework.costs import cross_entropy
 from framework.layers import Dense, Embedding, Flatten
-from framework.optimizers import SGD, Adam
+from framework.optimizers import SGD, AdaGrad, Adam, RMSprop
 
 TABLE = np.random.default_rng(0).normal(size=(9, 3))
 
@@ -60,3 +60,14 @@ def test_what_cannot_be_done_by_rows_is_refused(options, is_tied, message):
             Adam(rows_only=True, **options),
             lambda table, numbers: (table[numbers] @ (table.T if is_tied else TABLE.T)).sum(),
         )
+
+
+@pytest.mark.parametrize("kind", [AdaGrad, RMSprop, Adam])
+def test_a_row_that_is_read_several_times_counts_once(kind):
+    def trained(rows_only):
+        table, step = step_of(kind(0.1, rows_only=rows_only), lambda table, numbers: T.sin(table[numbers]).sum())
+        for _ in range(3):
+            step([1, 1, 1, 2])
+        return table.get_value()
+
+    np.testing.assert_allclose(trained(True), trained(False), atol=1e-12)

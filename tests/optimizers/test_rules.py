@@ -128,12 +128,12 @@ def assert_matches(found, expected):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
-def test_every_optimizer_has_a_case():
-    assert {kind.__name__ for kind, _, _ in CASES} == set(optimizers.__all__) - {
-        "Optimizer",
-        "Options",
-        "LBFGS",
-    }  # which has a file of its own
+def test_every_rule_has_a_case():
+    public = [getattr(optimizers, name) for name in optimizers.__all__]
+    with_rules = {
+        kind for kind in public if getattr(kind, "rule", optimizers.Optimizer.rule) is not optimizers.Optimizer.rule
+    }
+    assert {kind for kind, _, _ in CASES} == with_rules
 
 
 def test_each_step_follows_the_formula(bank):

@@ -64,7 +64,7 @@ def test_a_forgotten_cost_is_an_error(layers, options):
 
 
 def test_a_param_that_nothing_trains_is_named():
-    with pytest.warns(UserWarning, match="nothing trains layers.1.W"):
+    with pytest.raises(ValueError, match=r"nothing would train layers\.1\.W"):
         Trainer(Sequential([RBM(2), Dense(1)]), Dataset(BITS))
 
 
@@ -131,7 +131,6 @@ def test_a_gaussian_rbm_reaches_the_likelihood_of_the_datas_source():
     np.testing.assert_allclose(Sequential([model.rbm.as_dense()]).predict(x), model.predict(x), atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:Since step-")
 def test_an_rbm_resumes_exactly_and_checks_its_input(tmp_path):
     def run(data=BITS, **options):
         model = Machine(chains=5, momentum=0.5)

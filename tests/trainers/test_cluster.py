@@ -39,7 +39,7 @@ def test_differences_and_errors_reach_every_process(cluster):
     for name in ("exception, resumed", "sigterm, resumed"):
         assert first[name] == second[name] == first["whole"], name
     assert first["halting stream"] == second["halting stream"] == first["in order"]
-    assert outputs[0].count("step 12, after 1 whole epochs") == 2
+    assert outputs[0].count("Resuming from") == outputs[0].count("step 12, after") == 2
     for name, words in {
         "stores": "the number of rows in the store is [72, 72] in process 0 and [6, 6] in process 1",
         "windows": "the same mem_size= in every process",
@@ -66,7 +66,7 @@ def test_a_death_ends_the_others_in_a_run_and_outside_one(cluster):
 
     codes, outputs = cluster("resumed", 3)
     resumed, whole = printed(outputs[0])
-    assert resumed == whole and "step 12, after 1 whole epochs" in outputs[0]
+    assert resumed == whole and "step 12, after" in outputs[0]
     assert codes[2] == -signal.SIGTERM and all(codes) and "Process 2 has died" in outputs[0] + outputs[1]
 
 

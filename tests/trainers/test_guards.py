@@ -4,7 +4,9 @@ import pytest
 
 from framework import Dataset, Sequential, Trainer
 from framework.costs import cross_entropy
+from framework.errors import HousekeepingWarning
 from framework.layers import BatchNorm, Dense, Embedding, Flatten
+from framework.metrics import error_rate
 from framework.optimizers import SGD
 from framework.trainers import NotFiniteError
 
@@ -66,7 +68,7 @@ def test_a_gradient_that_is_not_finite_under_a_finite_cost():
 
 def test_skipping_leaves_out_whole_steps():
     one = trainer(spoilt(X, [9, 41], np.nan), skip_nonfinite=True)
-    with pytest.warns(UserWarning, match="step 3.*row 9"):
+    with pytest.warns(HousekeepingWarning, match="step 3.*row 9"):
         history = one.run()
     kept = np.delete(np.arange(64), [8, 9, 10, 11, 40, 41, 42, 43])
     clean = trainer(X[kept], Y[kept])
@@ -78,3 +80,28 @@ def test_a_last_batch_of_one_row_with_batch_norm():
     one = trainer(X[:5], Y[:5], [Dense(3), BatchNorm()], optimizer=SGD(0.1))
     one.run()
     assert all(np.isfinite(variable.get_value()).all() for variable in one.model.named_variables().values())
+
+
+def test_scored_data_that_is_not_finite_is_named_and_the_steps_are_saved(tmp_path):
+    one = trainer(valid=Dataset(spoilt(X, 7, np.nan), Y), checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="'x' holds nan in row 7 of the validation data"):
+        one.run()
+    mended = trainer(valid=Dataset(X, Y), checkpoint=tmp_path)
+    assert (tmp_path / "step-000000016.safetensors").exists()
+    assert mended.run() == trainer(valid=Dataset(X, Y)).run()
+
+
+def test_a_cost_with_no_gradient_is_refused():
+    with pytest.raises(ValueError, match=r"no gradient for layers\.0\.W"):
+        trainer(cost=error_rate).setup()
+
+
+def test_a_weight_below_zero_is_refused():
+    weights = spoilt(np.ones(64), 5, -3.0)
+    one = trainer()
+    one.train = Dataset({"x": X, "y": Y, "weights": weights})
+    with pytest.raises(ValueError, match="'weights' holds -3 in row 5"):
+        one.run()
+    one.train = Dataset({"x": X, "y": Y, "weights": abs(weights)})
+    with pytest.raises(ValueError, match="weight below 0"):
+        one.training(X, Y, weights)

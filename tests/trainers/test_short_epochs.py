@@ -10,7 +10,6 @@ import pytest
 
 from framework import Dataset, Model, Objective, Trainer
 from framework.costs import cross_entropy
-from framework.engine.run.loop import Loop
 from framework.layers import BatchNorm, Dense, Dropout
 from framework.metrics import f1
 from framework.optimizers import SGD, Adam
@@ -39,7 +38,7 @@ class Looks(Callback):
 
 
 def trainer(*callbacks, model=None, rows=19, **options):
-    defaults = {"optimizer": Adam(cosine(0.01, 900), accumulate=2), "batch_size": 8, "epochs": 520, "progress": False}
+    defaults = {"optimizer": Adam(cosine(0.01, 900), accumulate=3), "batch_size": 8, "epochs": 520, "progress": False}
     data = Dataset(X[:rows], Y[:rows])
     return Trainer(model or Net(), data, cost=cross_entropy, callbacks=callbacks, **defaults | options)
 
@@ -49,51 +48,51 @@ def outcome(one):
     return one.step, one.epoch, one.history.rows(), one.history.by_step.rows(), values
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    monkeypatch.setattr(pacing, "_SECONDS", 1000)  # so that any machine finds these epochs short
-    made, real = [], Loop.run
-    monkeypatch.setattr(Loop, "run", lambda *arguments: made.append(1) or real(*arguments))
-    return made
+@pytest.fixture(autouse=True)
+def any_epoch_is_short(monkeypatch):
+    monkeypatch.setattr(pacing, "_SECONDS", 1000)
 
 
-def test_with_validation_short_batches_logs_and_checkpoints(calls, tmp_path):
+class CountsCalls(Callback):
+    calls = 0
+
+    def on_steps(self, trainer):
+        self.calls += 1
+
+
+def test_with_validation_short_batches_logs_and_checkpoints(tmp_path):
     def run(name, *callbacks):
         options = {"valid": Dataset(X[19:], Y[19:]), "metrics": [f1], "max_steps": 1550, "checkpoint_every": 700}
-        one = trainer(
-            ValidateEvery(500), CSVLog(tmp_path / f"{name}.csv"), *callbacks, checkpoint=tmp_path / name, **options
-        )
+        log = CSVLog(tmp_path / f"{name}.csv")
+        one = trainer(ValidateEvery(500), log, *callbacks, checkpoint=tmp_path / name, **options)
         one.run()
         return outcome(one), (tmp_path / f"{name}.csv").read_text(), sorted(os.listdir(tmp_path / name))
 
-    together = run("together")
-    assert len(calls) < 200
-    assert together == run("apart", Looks())
-    assert len(calls) > 2000
+    together, apart = CountsCalls(), CountsCalls()
+    assert run("together", together) == run("apart", apart, Looks())
+    assert together.calls < 100 and apart.calls > 1000
 
 
-def test_many_short_runs_come_to_share_the_program(calls, monkeypatch):
+def test_many_short_runs_come_to_share_the_program(monkeypatch):
     monkeypatch.setattr(short_epochs, "_WORTH_COMPILING", 25)
     monkeypatch.setattr(short_epochs, "_taken_singly", Counter())
-    runs, counts = [trainer(epochs=20) for _ in range(4)], []
+    counters = [CountsCalls() for _ in range(4)]
+    runs = [trainer(counter, epochs=20) for counter in counters]
     for one in runs:
-        calls.clear()
         one.run()
-        counts.append(len(calls))
-    assert counts[0] == counts[1] > 4 * counts[3]
+    assert counters[0].calls == counters[1].calls > 4 * counters[3].calls
     assert outcome(runs[0]) == outcome(runs[3])
 
 
-def test_objectives_keep_their_turns(calls):
+def test_objectives_keep_their_turns():
     def run(*callbacks):
         objectives = [Objective("cost", "out", SGD(0.1), turns=2), Objective("cost", "hidden|norm", SGD(0.01))]
         one = trainer(*callbacks, rows=8, optimizer=None, objectives=objectives)
         one.run()
         return outcome(one)
 
-    together = run()
-    assert not calls
-    assert together == run(Looks())
+    assert run(together := CountsCalls()) == run(Looks())
+    assert together.calls < 20
 
 
 def test_a_failure_is_found_at_its_step_and_the_epochs_before_it_stand():
@@ -108,9 +107,9 @@ def test_a_failure_is_found_at_its_step_and_the_epochs_before_it_stand():
 
 def test_ctrl_c_is_heard_and_the_run_goes_on_exactly(tmp_path):
     class CtrlC(Callback):
-        can_wait = armed = True
+        armed = True
 
-        def on_epoch_end(self, trainer):
+        def on_history(self, trainer):
             if CtrlC.armed:
                 CtrlC.armed = False
                 os.kill(os.getpid(), signal.SIGINT)
@@ -125,7 +124,3 @@ def test_ctrl_c_is_heard_and_the_run_goes_on_exactly(tmp_path):
     again.run(), unbroken.run()
     assert first.epoch < 520
     assert outcome(again) == outcome(unbroken)
-
-
-def test_new_hooks_do_not_inherit_the_promise_to_wait():
-    assert CSVLog.can_wait and not type("Mine", (CSVLog,), {"on_epoch_end": lambda self, trainer: None}).can_wait

@@ -1,5 +1,8 @@
 import copy
+import gc
+import inspect
 import pickle
+import weakref
 
 import numpy as np
 import pytensor
@@ -13,6 +16,7 @@ from framework.engine.lowerings import foreign
 from framework.layers import BatchNorm, Dense, Dropout
 from framework.metrics import error_rate, f1
 from framework.optimizers import SGD, Adam
+from framework.trainers import EarlyStopping
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(21, 4)).astype("float32")
@@ -220,6 +224,7 @@ def built():
         (lambda: trainer(Unreached()), "does not depend on idle.W, idle.b"),
         (lambda: trainer(Unreached(built())), "layers.0.W, of a layer that Unreached does not hold"),
         (lambda: trainer(Sequential([Dense(3)]).freeze("nope")), "'nope' picks no param"),
+        (lambda: trainer(cost=error_rate), r"no gradient for layers\.0\.W"),
         (lambda: trainer(epochs=None), "Nothing would end this run"),
         (lambda: trainer(cost=None), "Pass cost="),
         (lambda: trainer(optimizer=Adam), "the class Adam"),
@@ -247,13 +252,72 @@ def test_a_copy_goes_on_by_itself_as_the_original_does():
         np.testing.assert_equal(weights(twin.model), weights(one.model))
 
 
-def test_a_subclass_may_use_any_private_name():
+def test_a_subclass_extends_setup_once_and_has_the_real_signature():
     class Mine(Trainer):
-        def __init__(self):
-            self.step, self._state, self._functions = 0, "mine", "mine"
-            super().__init__(Sequential([Dense(3)]), Dataset(X, LABELS), cost=cross_entropy, epochs=2, progress=False)
+        setups = 0
 
-        def _run(self):
-            return super().run()
+        def setup(self):
+            super().setup()
+            self.setups += 1
 
-    assert Mine()._run().steps == [1, 2]
+    one = Mine(Sequential([Dense(3)]), Dataset(X, LABELS), valid=Dataset(X, LABELS), cost=cross_entropy, epochs=2)
+    one.run(), one.evaluate(one.train), one.training(X, LABELS)
+    assert one.setups == 1
+    assert list(inspect.signature(Mine).parameters)[:3] == ["model", "train", "valid"]
+
+
+def test_no_part_holds_its_trainer(tmp_path):
+    one = trainer(valid=Dataset(X, LABELS), checkpoint=tmp_path, callbacks=[EarlyStopping()])
+    one.run()
+    gone = weakref.ref(one)
+    gc.disable()  # so that a cycle would keep it
+    try:
+        del one
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("name", ["step", "epoch", "history"])
+def test_a_graph_may_not_read_the_runs_progress(name):
+    def cost(y, y_pred):
+        return cross_entropy(y, y_pred) * (2 if getattr(one, name) else 1)
+
+    one = trainer(cost=cost)
+    with pytest.raises(ValueError, match=f"trainer.{name} is read.*add_state"):
+        one.run()
+
+
+@pytest.mark.parametrize("chosen", [{"batch_size": 4}, {"shuffle": True}])
+def test_a_setting_that_a_stream_would_ignore_is_refused(chosen):
+    options = {"cost": cross_entropy, "epochs": 1, "progress": False}
+    model, stream = Sequential([Dense(3)]), Dataset.from_stream([(X, LABELS)])
+    with pytest.raises(ValueError, match=f"{next(iter(chosen))}=.* cannot apply"):
+        Trainer(model, stream, **options, **chosen)
+    for fitting in ({}, {"batch_size": 21, "shuffle": False}):
+        assert Trainer(model, stream, **options, **fitting).run().steps == [1]
+
+
+def test_a_frozen_model_is_scored_but_not_trained():
+    one = trainer(Sequential([Dense(1, W=0.5)]).freeze(), Dataset(X, TARGETS), cost=mse)
+    assert one.evaluate(one.train)["cost"] == pytest.approx(np.mean((X.sum(axis=1) / 2 - TARGETS[:, 0]) ** 2))
+    with pytest.raises(ValueError, match="all frozen"):
+        one.run()
+
+
+def test_progress_leaves_the_start_method_of_processes_open(start):
+    script = """
+import multiprocessing
+from framework.trainers.display import say
+say("a line")
+multiprocessing.set_start_method("spawn")
+"""
+    assert start("-c", script).communicate()[0] == "a line\n"
+
+
+def test_a_whole_table_is_scored_with_the_features_of_its_training_part():
+    whole = Dataset.from_frame({"size": [1, 3, None, 20], "y": [0.0] * 4}, target="y", missing="mean")
+    train, _ = whole.split(1, seed=None)
+    one = Trainer(Sequential([Dense(1, W=1.0)]), train, valid=whole, cost=mse, progress=False)
+    expected = pytest.approx((1 + 3**2 + 2**2 + 20**2) / 4)
+    assert one.evaluate(whole)["cost"] == expected and one.validate()["valid_cost"] == expected

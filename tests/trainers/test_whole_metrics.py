@@ -81,7 +81,6 @@ def trainer(**options):
     return Trainer(Sequential([Dense(1)]), Dataset(Z, SEVERAL[:, 0]), valid=SETS, **options)
 
 
-@pytest.mark.filterwarnings("ignore:Since step-")
 def test_named_validation_sets_in_one_call_and_resumed_within_an_epoch(tmp_path):
     whole = trainer(epochs=500)
     history = whole.run()

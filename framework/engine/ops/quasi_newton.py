@@ -37,7 +37,7 @@ class Memory(NamedTuple):
     pairs: Any  # how many have been stored since the ring was last emptied
     scales: Any  # the diagonal of the inverse curvature that the pairs correct, but for a factor
     point: Any  # where the last search ended
-    is_known: Any  # whether the next three may stand for an evaluation there
+    is_known: Any  # whether there has been a search, so that the next three were measured there
     cost: Any
     gradient: Any
     extras: Any
@@ -47,24 +47,25 @@ class Memory(NamedTuple):
     converged: Any
 
     @classmethod
-    def empty(cls, history: int, size: int, extras: int, dtype: str) -> "Memory":
-        most, zero = np.array(np.finfo(dtype).max), np.array(0, "int64")
+    def declared(cls, history: int, size: int, extras: int, dtype: str) -> "Memory":
+        """For each part, its shape, the number that fills it at first, and its dtype."""
+        most = float(np.finfo(dtype).max)
         return cls(
-            moves=np.zeros((history, size), dtype),
-            changes=np.zeros((history, size), dtype),
-            curvatures=np.ones(history, dtype),
-            inverse=np.zeros((history, history), dtype),
-            pairs=zero,
-            scales=np.ones(size, dtype),
-            point=np.zeros(size, dtype),
-            is_known=np.array(False),
-            cost=most,
-            gradient=np.zeros(size, dtype),
-            extras=np.zeros(extras, dtype),
-            least_cost=most,
-            least_gradient=most,
-            stalls=zero,
-            converged=np.array(False),
+            moves=((history, size), 0, dtype),
+            changes=((history, size), 0, dtype),
+            curvatures=((history,), 1, dtype),
+            inverse=((history, history), 0, dtype),
+            pairs=((), 0, "int64"),
+            scales=((size,), 1, dtype),
+            point=((size,), 0, dtype),
+            is_known=((), False, "bool"),
+            cost=((), most, dtype),
+            gradient=((size,), 0, dtype),
+            extras=((extras,), 0, dtype),
+            least_cost=((), most, dtype),
+            least_gradient=((), most, dtype),
+            stalls=((), 0, "int64"),
+            converged=((), False, "bool"),
         )
 
 
@@ -95,7 +96,7 @@ def iteration(
 ) -> tuple[list[Tensor], Tensor, Memory]:
     """What to add to each param, the value of the vector `extras` before that, and the new memory.
 
-    `is_repeated` says that all that the graph reads, besides the params, stays the same from step to step.
+    `is_repeated` says that all that the graph reads, besides the params, is as it was in the last iteration.
     """
     outputs = [cost, extras, *grads]
     sources = list(dict.fromkeys([*params, *(x for x in graph_inputs(outputs) if not isinstance(x, Constant))]))
@@ -147,7 +148,7 @@ class LimitedMemoryStep(XlaOp):
 
         memory = memory._replace(is_known=memory.is_known & is_repeated)
         move, extras, memory = _iterate(evaluate, joined(params), rate.astype(dtype), memory, self.tolerance)
-        return [extras, *apart(move), *memory._replace(is_known=is_repeated)]
+        return [extras, *apart(move), *memory._replace(is_known=jnp.array(True))]
 
 
 def _iterate(

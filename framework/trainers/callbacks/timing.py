@@ -3,8 +3,8 @@
 import time
 
 from framework._support.arguments import count, positive
-from framework.trainers.interface import Callback, TrainerBase
-from framework.trainers.validation import validation_sets
+from framework.trainers.hooks import Callback
+from framework.trainers.trainer import Trainer
 
 
 class TimeLimit(Callback):
@@ -17,15 +17,13 @@ class TimeLimit(Callback):
     28800.0
     """
 
-    can_wait = True
-
     def __init__(self, seconds: float) -> None:
         self.seconds = positive(seconds, "TimeLimit: seconds")
 
-    def on_run_start(self, trainer: TrainerBase) -> None:
+    def on_run_start(self, trainer: Trainer) -> None:
         self._deadline = time.monotonic() + self.seconds
 
-    def on_steps(self, trainer: TrainerBase) -> None:
+    def on_steps(self, trainer: Trainer) -> None:
         if time.monotonic() >= self._deadline:
             trainer.stop(final=False)
 
@@ -45,10 +43,9 @@ class ValidateEvery(Callback):
     def __init__(self, steps: int) -> None:
         self.every = count(steps, "ValidateEvery: steps")
 
-    def on_run_start(self, trainer: TrainerBase) -> None:
+    def on_run_start(self, trainer: Trainer) -> None:
         if trainer.valid is None:
             raise ValueError("ValidateEvery needs validation data. Pass valid= to the Trainer.")
 
-    def on_steps(self, trainer: TrainerBase) -> None:
-        for valid in validation_sets(trainer.valid):
-            trainer.history.by_step.record(trainer.step, valid.named(trainer.evaluate(valid.data)))
+    def on_steps(self, trainer: Trainer) -> None:
+        trainer.history.by_step.record(trainer.step, trainer.validate())

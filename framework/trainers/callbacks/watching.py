@@ -2,21 +2,16 @@
 
 import math
 import sys
-import warnings
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, NoReturn, TypedDict, Unpack
 
 import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
-from framework._support.files import PathLike, check_writable, set_aside
-from framework.engine import Shared, memory
+from framework._support.files import PathLike, check_writable, expanded, set_aside
 from framework.trainers.callbacks.timing import ValidateEvery
-from framework.trainers.history import History, better_direction
-from framework.trainers.interface import Callback, TrainerBase, averaged, optimizers_of
-
-_FAR_WORSE = 0.5  # as a share of the best figure
-
-_Values = dict[str, Any]  # by path, as `memory.snapshot` gives them
+from framework.trainers.history import History
+from framework.trainers.hooks import Callback
+from framework.trainers.trainer import Trainer
 
 
 class Watching(TypedDict, total=False):
@@ -29,12 +24,12 @@ class Watching(TypedDict, total=False):
 class Watcher(Callback):
     """An entry improves on the best if it beats it by more than `min_delta`, a fraction of the best if `relative`.
 
-    `mode` says whether lower ("min") or higher ("max") is better, where the name does not. With `by_step`, the entries
-    are those of `ValidateEvery`, not the epochs. NaN is never an improvement.
+    `mode` says whether lower ("min") or higher ("max") is better, where the metric does not. With `by_step`, the
+    entries are those of `ValidateEvery`, not the epochs. NaN is never an improvement.
     """
 
     can_stop = False
-    _forgets_other_runs = True
+    _since = 0  # the history's `comparable_from` for the figure, when `best` was found
 
     def __init__(
         self,
@@ -47,21 +42,51 @@ class Watcher(Callback):
     ) -> None:
         if mode not in ("min", "max", None):
             raise ValueError(f"{type(self).__name__}: mode is 'min' or 'max', not {mode!r}.")
-        self.monitor, self.mode, self.relative, self.by_step = monitor, mode, relative, by_step
+        self.monitor = monitor
+        self.mode = mode
         self.min_delta = real(min_delta, f"{type(self).__name__}: min_delta", least=0)
+        self.relative = relative
+        self.by_step = by_step
         self._history: History | None = None
         self._forget()
 
-    def _forget(self) -> None:
-        self.best: float | None = None
-        self.best_step: int | None = None
-        self.waited = self.seen = 0
+    def on_run_start(self, trainer: Trainer) -> None:
+        self._check(trainer)
+        higher_is_better = trainer.history.higher_is_better.get(self.monitor)
+        if self.mode is None and higher_is_better is None:
+            raise ValueError(
+                f"{type(self).__name__} cannot tell whether {self.monitor!r} should rise or fall. Pass mode='max' or "
+                "'min', or set higher_is_better on the metric."
+            )
+        self._wants_higher = higher_is_better if self.mode is None else self.mode == "max"
 
-    def on_run_start(self, trainer: TrainerBase) -> None:
-        # Another Trainer's best is not this one's, unless it has just come from this one's checkpoint.
-        if self._history is not None and self._history is not trainer.history and self._forgets_other_runs:
+        since = trainer.history.comparable_from.get(self.monitor, 0)
+        if self._history is not None and self._history is not trainer.history:
+            self._meet_another_trainer()
+        elif since != self._since:  # the validation data or the metric has changed
             self._forget()
         self._history = trainer.history
+        self._since = since
+
+    def on_steps(self, trainer: Trainer) -> None:
+        by_step = trainer.history.by_step
+        if self.by_step and by_step.steps[-1:] == [trainer.step] and self.seen != trainer.step:
+            self._look(trainer, self._figure(trainer, by_step))
+
+    def on_epoch_end(self, trainer: Trainer) -> None:
+        if not self.by_step:
+            self._look(trainer, self._figure(trainer, trainer.history))
+
+    def state(self) -> dict[str, Any]:
+        counts = {name: getattr(self, name) for name in ("best", "best_step", "waited", "seen", "_since")}
+        return counts | {"of": self.monitor}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        if state.pop("of") == self.monitor:  # the best of another figure means nothing here
+            super().load_state(state)
+            self._history = None
+
+    def _check(self, trainer: Trainer) -> None:
         title = type(self).__name__
         if self.by_step and not any(isinstance(callback, ValidateEvery) for callback in trainer.callbacks):
             raise ValueError(f"{title}(by_step=True) watches what ValidateEvery records. Add that callback.")
@@ -70,94 +95,118 @@ class Watcher(Callback):
         if self.monitor not in names:
             hint = " For valid_ figures, pass valid= to the Trainer." if trainer.valid is None else ""
             raise ValueError(f"{title} watches {self.monitor!r}, but the figures are: {', '.join(names)}.{hint}")
-        mode = self.mode or better_direction(self.monitor)
-        if mode is None:
-            raise ValueError(
-                f"{title} cannot tell whether {self.monitor!r} should rise or fall. Pass mode='max' or 'min'."
-            )
-        self._sign = 1 if mode == "min" else -1
 
-    def on_steps(self, trainer: TrainerBase) -> None:
-        if self.by_step and trainer.history.by_step.steps[-1:] == [trainer.step] and self.seen != trainer.step:
-            self._look(trainer, self._latest(trainer.history.by_step))
+    def _forget(self) -> None:
+        self.best: float | None = None
+        self.best_step: int | None = None
+        self.waited = 0  # entries since the best
+        self.seen = 0  # the step of the last entry
 
-    def on_epoch_end(self, trainer: TrainerBase) -> None:
-        if not self.by_step:
-            self._look(trainer, self._latest(trainer.history))
+    def _meet_another_trainer(self) -> None:
+        self._forget()
 
-    def _latest(self, history: History) -> float:
+    def _figure(self, trainer: Trainer, history: History) -> float:
+        """The figure of the weights as they are now."""
         (row,) = history.rows(start=-1)
         return row[self.monitor] if self.monitor in row else history[self.monitor][-1]
 
-    def _look(self, trainer: TrainerBase, value: float) -> None:
+    def _look(self, trainer: Trainer, value: float) -> None:
         self.seen = trainer.step
         if self._improves(value):
-            self.best, self.best_step, self.waited = value, trainer.step, 0
-            self._improved(trainer)
+            self.best = value
+            self.best_step = trainer.step
+            self.waited = 0
+            self._on_improvement(trainer)
         else:
             self.waited += 1
-            self._stalled(trainer)
+            self._on_no_improvement(trainer)
 
     def _improves(self, value: float) -> bool:
-        if not math.isfinite(value) or self.best is None:
-            return math.isfinite(value)
-        return self._sign * (self.best - value) > self.min_delta * (abs(self.best) if self.relative else 1)
+        if not math.isfinite(value):
+            return False
+        if self.best is None:
+            return True
+        gain = value - self.best if self._wants_higher else self.best - value
+        return gain > self.min_delta * (abs(self.best) if self.relative else 1)
 
-    def on_run_end(self, trainer: TrainerBase) -> None:
-        # All watchers see the live weights, before an EarlyStopping among them puts others in their place.
-        watchers = [callback for callback in trainer.callbacks if isinstance(callback, Watcher)] or [self]
-        for watcher in watchers if self is watchers[0] else ():
-            watcher.see_last_weights(trainer)
+    def _on_improvement(self, trainer: Trainer) -> None:
+        pass
 
-    def see_last_weights(self, trainer: TrainerBase) -> None:
-        """At the end of a run, while the model still holds the weights of its last step.
+    def _on_no_improvement(self, trainer: Trainer) -> None:
+        pass
 
-        Args:
-            trainer: The Trainer.
-        """
 
-    def _warn_if_not_earned(self, history: History) -> None:
-        """A training figure is taken while the weights move, so the next entry shows what the kept ones do."""
-        if not self.monitor.startswith("train_") or self.best is None or self.best_step not in history.steps[:-1]:
-            return
-        following = history[self.monitor][history.steps.index(self.best_step) + 1]
-        if not self._sign * (following - self.best) <= _FAR_WORSE * abs(self.best):
-            warnings.warn(
-                f"{type(self).__name__} kept the weights from the end of the epoch whose {self.monitor} was "
-                f"{self.best:.4g}, but in the next epoch it was {following:.4g}, so they may be far worse. A training "
-                "figure is taken while the weights move: pass valid=, and watch a valid_ figure.",
-                stacklevel=2,
-            )
+class _Keeper(Watcher):
+    """A watcher that may keep weights, which must have the figure that chose them.
 
-    def _ends_on_its_best(self, trainer: TrainerBase) -> bool:
-        """Whether the run ended within an epoch, and better than before. That changes no state, since it may go on."""
+    A run that ends within an epoch has an entry for that. If it is the best, its weights are the run's result. But the
+    run may go on as if it had not ended, so the best of the whole epochs is what checkpoints keep.
+    """
+
+    _whole_best: tuple[float | None, int | None] | None = None  # the figure and step, while a partial epoch's stand
+
+    def _keeps_weights(self) -> bool:
+        return True
+
+    def on_run_start(self, trainer: Trainer) -> None:
+        if self._whole_best is not None and self._history is trainer.history:
+            self.best, self.best_step = self._whole_best
+        self._whole_best = None
+        super().on_run_start(trainer)
+        self._scores_again = self._keeps_weights() and self.monitor.startswith("train_")
+        self._scores_again &= self.monitor in trainer.figure_names
+        if self._scores_again and trainer.train.size is None:
+            self._refuse("a stream cannot be scored again")
+
+    def on_history(self, trainer: Trainer) -> None:
         history = trainer.history
-        return trainer.step_in_epoch > 0 and self.monitor in history and self._improves(self._latest(history))
-
-    def _improved(self, trainer: TrainerBase) -> None:
-        pass
-
-    def _stalled(self, trainer: TrainerBase) -> None:
-        pass
+        is_partial = trainer.step_in_epoch > 0 and history.steps[-1:] == [trainer.step]
+        if is_partial and self.monitor in history and self._keeps_weights():
+            value = self._figure(trainer, history)
+            if self._improves(value):
+                self._on_partial_best(trainer)
+                self._whole_best = self._whole_best or (self.best, self.best_step)
+                self.best = value
+                self.best_step = trainer.step
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("best", "best_step", "waited", "seen")} | {"of": self.monitor}
+        state = super().state()
+        if self._whole_best is not None:
+            state["best"], state["best_step"] = self._whole_best
+        return state
 
     def load_state(self, state: dict[str, Any]) -> None:
-        if state.pop("of") == self.monitor:  # the best of another figure means nothing here
-            super().load_state(state)
-            self._history = None
+        self._whole_best = None
+        super().load_state(state)
+
+    def _figure(self, trainer: Trainer, history: History) -> float:
+        if not self._scores_again:
+            return super()._figure(trainer, history)
+        # The history's training figures are taken while the weights move, so no weights have them.
+        figure = trainer.evaluate(trainer.train).get(self.monitor.removeprefix("train_"))
+        if figure is None:
+            self._refuse("the model reports that figure only in training")
+        return figure
+
+    def _on_partial_best(self, trainer: Trainer) -> None:
+        pass
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise ValueError(
+            f"{type(self).__name__} cannot keep weights by {self.monitor!r}, which is taken while they move, and "
+            f"{reason}. Pass valid= and watch a valid_ figure, or give EarlyStopping restore=False."
+        )
 
 
-class EarlyStopping(Watcher):
+class EarlyStopping(_Keeper):
     """End the run after `patience` entries in a row without improvement.
 
     Args:
-        monitor: The key of the history to watch.
+        monitor: The key of the history to watch. To restore by a `train_` figure, each epoch scores the data again.
         patience: How many entries to wait.
         restore: Whether the model ends with the weights and state of the best entry, whatever ended the run.
-            Checkpoints keep the live ones, and a further `run()` goes on from those.
-        **options: `mode` is "min" or "max", where the name does not tell. An entry must beat the best by more than
+            A further `run()` goes on from the live ones.
+        **options: `mode` is "min" or "max", where the metric does not say. An entry must beat the best by more than
             `min_delta`, which with `relative` is a fraction of the best. `by_step` watches `ValidateEvery`'s entries.
 
     >>> from framework import Sequential, Trainer, costs, datasets, layers
@@ -173,43 +222,19 @@ class EarlyStopping(Watcher):
         self, monitor: str = "valid_cost", *, patience: int = 5, restore: bool = True, **options: Unpack[Watching]
     ) -> None:
         super().__init__(monitor, **options)
-        self.patience, self.restore = count(patience, "EarlyStopping: patience"), restore
+        self.patience = count(patience, "EarlyStopping: patience")
+        self.restore = restore
 
-    def _forget(self) -> None:
-        super()._forget()
-        self._weights: _Values = {}
-        self._live: _Values = {}
-
-    def on_run_start(self, trainer: TrainerBase) -> None:
+    def on_run_start(self, trainer: Trainer) -> None:
         super().on_run_start(trainer)
-        now = _copy(trainer) if self._live else {}
-        # Unless the user has changed the weights since they were restored.
-        if self._live and all(
-            np.array_equal(now.get(name, ()), best, equal_nan=True) for name, best in self._weights.items()
-        ):
-            _set(trainer, self._live)
-        self._live = {}
-        self._stalled(trainer)
+        self._on_no_improvement(trainer)  # a run that it has ended stays so
 
-    def _improved(self, trainer: TrainerBase) -> None:
-        if self.restore:
-            with averaged(optimizers_of(trainer)):
-                self._weights = _copy(trainer)
-
-    def _stalled(self, trainer: TrainerBase) -> None:
+    def on_run_end(self, trainer: Trainer) -> None:
+        notes = []
         if self.waited >= self.patience:
-            trainer.stop()
-
-    def see_last_weights(self, trainer: TrainerBase) -> None:
-        if self._weights and self.restore and not self._ends_on_its_best(trainer):
-            self._live = _copy(trainer)
-
-    def on_run_end(self, trainer: TrainerBase) -> None:
-        super().on_run_end(trainer)
-        notes = [f"{self.monitor} has stopped improving."] if self.waited >= self.patience else []
-        if self._live:
-            _set(trainer, self._weights)
-            self._warn_if_not_earned(trainer.history)
+            notes.append(f"{self.monitor} has stopped improving.")
+        if self.restore and self._weights and self._whole_best is None:
+            trainer.end_with(self._weights)
             notes.append(
                 f"The model holds its best weights, from step {self.best_step}: {self.monitor} {self.best:.4g}."
             )
@@ -217,64 +242,75 @@ class EarlyStopping(Watcher):
             print(*notes, file=sys.stderr)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"_weights": {name: np.asarray(value) for name, value in self._weights.items()}}
+        return super().state() | {"_weights": {path: np.asarray(value) for path, value in self._weights.items()}}
+
+    def _keeps_weights(self) -> bool:
+        return self.restore
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._weights: dict[str, Any] = {}
+
+    def _on_improvement(self, trainer: Trainer) -> None:
+        if self.restore:
+            self._weights = trainer.snapshot()
+
+    def _on_no_improvement(self, trainer: Trainer) -> None:
+        if self.waited >= self.patience:
+            trainer.stop()
 
 
-def _variables(trainer: TrainerBase) -> dict[str, Shared]:
-    """The model's, and any averages of them, which `evaluate` scores in their place."""
-    state = {name: variable for one in optimizers_of(trainer) for name, variable in one.named_state().items()}
-    return trainer.model.named_variables() | {name: state[name] for name in state if name.endswith(".averaged")}
-
-
-def _copy(trainer: TrainerBase) -> _Values:
-    variables = _variables(trainer)
-    return dict(zip(variables, memory.snapshot(list(variables.values())), strict=True))
-
-
-def _set(trainer: TrainerBase, values: _Values) -> None:
-    for name, variable in _variables(trainer).items():
-        if isinstance(values.get(name), memory.Source):  # which stays on its device
-            memory.write([variable], [values[name]])
-        elif name in values:
-            variable.set_value(values[name])
-
-
-class KeepBest(Watcher):
+class KeepBest(_Keeper):
     """Save the model's weights at each improvement.
 
     Args:
         path: The weights file. One from an earlier run is moved aside.
-        monitor: The key of the history to watch.
+        monitor: The key of the history to watch. For a `train_` figure, each epoch scores the data again.
         **options: `mode`, `min_delta`, `relative` and `by_step`, as for `EarlyStopping`.
 
     >>> callbacks = [KeepBest("best.safetensors", "valid_accuracy")]
     """
 
-    _forgets_other_runs = False  # another Trainer must beat what the file holds
+    _owns_file = False
 
     def __init__(self, path: PathLike, monitor: str = "valid_cost", **options: Unpack[Watching]) -> None:
         super().__init__(monitor, **options)
-        self.path, self._owns_file = path, False
+        self.path = path
 
-    def on_run_start(self, trainer: TrainerBase) -> None:
+    def on_run_start(self, trainer: Trainer) -> None:
+        self._file = expanded(self.path).absolute()  # the working folder may change during the run
+        # The best of the whole epochs waits here while that of a partial one has its place.
+        self._displaced = self._file.with_name(f".{self._file.name}.whole")
+        is_same_run = self._history is None or self._history is trainer.history
         super().on_run_start(trainer)
-        if trainer.is_first_process:
-            check_writable(self.path)
+        if not trainer.is_first_process:
+            return
+        check_writable(self._file)
         self._owns_file |= self.best is not None  # which came from a checkpoint
+        if is_same_run and self.best is not None and self._displaced.exists():
+            self._displaced.replace(self._file)
+        self._displaced.unlink(missing_ok=True)
 
-    def _improved(self, trainer: TrainerBase) -> None:
-        if trainer.is_first_process:
-            if not self._owns_file:
-                set_aside(self.path, "the best weights")
-            self._owns_file = True
-            with averaged(optimizers_of(trainer)):
-                trainer.model.save(self.path)
+    def _forget(self) -> None:
+        super()._forget()
+        self._owns_file = False
 
-    def see_last_weights(self, trainer: TrainerBase) -> None:
-        if self._ends_on_its_best(trainer):
-            self._improved(trainer)
-        else:
-            self._warn_if_not_earned(trainer.history)
+    def _meet_another_trainer(self) -> None:
+        """It must beat what the file holds."""
+
+    def _on_improvement(self, trainer: Trainer) -> None:
+        if not trainer.is_first_process:
+            return
+        if not self._owns_file:
+            set_aside(self._file, "the best weights")
+        self._owns_file = True
+        with trainer.scored_weights():
+            trainer.model.save(self._file)
+
+    def _on_partial_best(self, trainer: Trainer) -> None:
+        if trainer.is_first_process and self.best is not None and self._file.is_file():
+            self._file.replace(self._displaced)
+        self._on_improvement(trainer)
 
 
 class ReduceOnPlateau(Watcher):
@@ -304,14 +340,14 @@ class ReduceOnPlateau(Watcher):
         self.factor = positive(fraction(factor, "ReduceOnPlateau: factor"), "ReduceOnPlateau: factor")
         self.min_rate = real(min_rate, "ReduceOnPlateau: min_rate", least=0)
 
-    def on_run_start(self, trainer: TrainerBase) -> None:
-        if not optimizers_of(trainer):
+    def on_run_start(self, trainer: Trainer) -> None:
+        if not trainer.optimizers:
             raise ValueError("ReduceOnPlateau lowers an optimizer's rate, and a Trainer with no cost has no optimizer.")
         super().on_run_start(trainer)
 
-    def _stalled(self, trainer: TrainerBase) -> None:
+    def _on_no_improvement(self, trainer: Trainer) -> None:
         if self.waited >= self.patience:
             self.waited = 0
-            for optimizer in optimizers_of(trainer):
+            for optimizer in trainer.optimizers:
                 if (rate := optimizer.current_rate()) > self.min_rate:
                     optimizer.rate_scale *= max(self.factor, self.min_rate / rate)

@@ -1,1 +1,1 @@
-"""Saving a run, and going on with it."""
+"""Saving a run, and going on with it. Start at `keeper.py`. The format is described in docs/checkpoints.md."""

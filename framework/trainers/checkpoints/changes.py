@@ -1,52 +1,81 @@
-"""How a script differs from the one that saved a checkpoint, in words."""
+"""How one `run()` differs from another, in words."""
 
-import warnings
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
+from framework.trainers.description import Record
+from framework.trainers.fingerprints import Fingerprints
 
-from framework.model import Model
-from framework.trainers.checkpoints.folder import Checkpoint
-from framework.weights import values_of
-
-_WHAT_DIFFERS = {
-    "data": "rows of the training data have changed",
-    "valid": "rows of the validation data have changed",
-    "cost": "the graph of the cost has changed: the model's maths, the cost function or cost_weights",
-    "step": "the graph of a step has changed: a schedule of the learning rate, an optimizer, an update or a metric",
-    "scoring": "the graph of validation has changed",
-}
-# Each of these graphs holds the one before it, so only the first that differs says anything.
-_GRAPHS = ("cost", "step", "scoring")
+# These settings are part of what is learned, as the data and the maths are.
+_OF_THE_PROBLEM = re.compile(r"model\.seed|optimizer\.\d+\.(l1|l2|cost)")
+# These decide how it is learned, and so which weights a run arrives at.
+_OF_THE_METHOD = re.compile(r"batch_size|shuffle|seed|precision|frozen|optimizer\..*")
+# These only give a name to a change of the maths, which the fingerprints find.
+_OF_THE_MATHS = re.compile(r"cost|model\..*")
+_LIMITS = ("epochs", "max_steps")
 
 
-def differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    return [name for name in {**before, **now} if before.get(name) != now.get(name)]
+class Changes(NamedTuple):
+    """Each is a list of sentences."""
+
+    problem: list[str]  # the data, the cost or the model's maths. With these it is another run.
+    method: list[str]  # the optimizer, its rate, the batches. These can take effect from the next step on.
+    limits: list[str]  # epochs and max_steps
+    other: list[str]  # callbacks, metrics, validation data, devices
+
+    def all(self) -> list[str]:
+        return [*self.problem, *self.method, *self.limits, *self.other]
 
 
-def described(
-    header: Mapping[str, Any], settings: Mapping[str, Any], fingerprints: Mapping[str, str]
-) -> dict[str, str]:
-    """A sentence for each setting and each fingerprint that differs. The first format has no fingerprints."""
-    before, saved = header["settings"], header["fingerprints"]
-    parts = [part for part in _WHAT_DIFFERS if part in saved and fingerprints.get(part, saved[part]) != saved[part]]
-    graphs = [part for part in parts if part in _GRAPHS]
-    names = differing(before, settings)
-    if saved and not graphs:  # so no attribute of a layer can matter
-        names = [name for name in names if name == "model.seed" or not name.startswith("model.")]
-    changes = {name: f"{name} was {before.get(name)!r} and is now {settings.get(name)!r}" for name in names}
-    return changes | {f"fingerprint {part}": _WHAT_DIFFERS[part] for part in parts if part not in graphs[1:]}
+def compare(before: Record, now: Record, has_same_numbers: Callable[[], bool | None] = lambda: None) -> Changes:
+    """`has_same_numbers` is asked only where the hashes cannot tell whether the maths is the same. It may not know."""
+    changes = Changes([], [], [], [])
+    named_maths = []
+    # A setting that only one of the two has is new in a release, or belongs to a part that has been added or removed.
+    for name in filter(now.settings.__contains__, before.settings):
+        if before.settings[name] == now.settings[name]:
+            continue
+        sentence = f"{name} was {before.settings[name]!r} and is now {now.settings[name]!r}"
+        if _OF_THE_PROBLEM.fullmatch(name):
+            changes.problem.append(sentence)
+        elif _OF_THE_METHOD.fullmatch(name):
+            changes.method.append(sentence)
+        elif _OF_THE_MATHS.fullmatch(name):
+            named_maths.append(sentence)
+        elif name in _LIMITS:
+            changes.limits.append(sentence)
+        else:
+            changes.other.append(sentence)
+
+    old, new = before.fingerprints, now.fingerprints
+    if old.data["train"] != new.data["train"]:
+        changes.problem.append("the rows of the training data have changed")
+    if not _has_same_maths(old, new, has_same_numbers, is_named=bool(named_maths)):
+        causes = named_maths or [one for one in changes.method if one.startswith("frozen")]
+        changes.problem.append(_changed_maths(old, new, causes))
+    elif old.release == new.release and old.optimizers != new.optimizers and not changes.method:
+        changes.method.append("the code of the optimizer's rule or of its schedule has changed")
+    if any(old.data.get(name) != new.data.get(name) for name in {*old.data, *new.data} - {"train"}):
+        changes.other.append("the validation data has changed")
+    return changes
 
 
-def warn_of_lost_edits(model: Model, checkpoint: Checkpoint) -> None:
-    """For a model that itself ended the run that saved the checkpoint, so that any difference was made on purpose."""
-    now = values_of(model.named_variables())
-    edited = [name for name in now if not np.array_equal(now[name], checkpoint.arrays.get(f"model/{name}", ()))]
-    if edited:
-        warnings.warn(
-            f"Since {checkpoint.path.name} was saved, {', '.join(edited[:4])} changed, by your code or by "
-            "EarlyStopping. The checkpoint's values replace them. To go on from the model as it is, give this "
-            "Trainer a folder of its own.",
-            stacklevel=7,
-        )
+def _has_same_maths(
+    old: Fingerprints, new: Fingerprints, has_same_numbers: Callable[[], bool | None], *, is_named: bool
+) -> bool:
+    """The best evidence that there is. `is_named` says that the cost's name or an attribute of a layer differs."""
+    if old.maths == new.maths:
+        return True
+    if old.release == new.release:  # the library has built both graphs alike, so the difference is the user's
+        return False
+    verdict = has_same_numbers()
+    return not is_named if verdict is None else verdict
+
+
+def _changed_maths(old: Fingerprints, new: Fingerprints, causes: list[str]) -> str:
+    if causes:
+        return f"the cost or the model's maths has changed ({'; '.join(causes[:6])})"
+    places = "in a forward or costs method, the cost function, cost_weights, or a shared variable that they read"
+    upgrade = "" if old.release == new.release else f", or by the upgrade from {old.release}"
+    return f"the cost or the model's maths has changed ({places}{upgrade})"

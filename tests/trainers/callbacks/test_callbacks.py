@@ -1,12 +1,14 @@
 import csv
 import json
 import math
+import os
 import struct
 
 import numpy as np
 import pytest
 
 from framework import Dataset, Layer, Sequential, Trainer
+from framework.errors import HousekeepingWarning
 from framework.optimizers import SGD
 from framework.trainers import (
     Callback,
@@ -167,3 +169,69 @@ def test_a_log_follows_later_callbacks_and_keeps_a_formula_as_text(tmp_path):
     trainer(CSVLog(tmp_path / "log.csv"), Recorder(), epochs=4).run()
     table = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
     assert [(row["epoch"], row["'=1+1"]) for row in table] == [(f"{epoch}", f"{epoch}.0") for epoch in (1, 2, 3, 4)]
+
+
+def test_a_log_that_cannot_be_written_costs_no_step_and_catches_up(tmp_path, monkeypatch):
+    class Meddles(Callback):
+        def on_epoch_end(self, trainer):
+            os.chdir(tmp_path.parent)
+            if trainer.epoch == 2:
+                (tmp_path / "logs").rename(tmp_path / "away")
+            elif trainer.epoch == 4:
+                (tmp_path / "away").rename(tmp_path / "logs")
+
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(HousekeepingWarning, match="could not be written") as heard:
+        trainer(Meddles(), CSVLog("logs/log.csv"), epochs=5).run()
+    table = csv.DictReader((tmp_path / "logs/log.csv").read_text().splitlines())
+    assert [row["epoch"] for row in table] == list("12345") and len(heard) == 1
+
+
+def test_a_hook_of_another_library_is_refused():
+    with pytest.raises(TypeError, match="on_train_end would never be called"):
+        type("Late", (Callback,), {"on_train_end": lambda self, trainer: None})
+
+
+def test_the_best_weights_of_an_earlier_run_are_moved_aside(tmp_path):
+    trainer(KeepBest(tmp_path / "best"), epochs=2).run()
+    first = (tmp_path / "best").read_bytes()
+    with pytest.warns(HousekeepingWarning, match=r"now best\.1"):
+        trainer(KeepBest(tmp_path / "best"), epochs=1).run()
+    assert (tmp_path / "best.1").read_bytes() == first != (tmp_path / "best").read_bytes()
+
+
+def test_early_stopping_starts_afresh_in_another_trainer():
+    stopping = EarlyStopping(patience=1)
+    trainer(stopping, scores=[1, 2]).run()
+    assert trainer(stopping, scores=[5, 4, 6]).run()["valid_cost"] == [5, 4, 6] and stopping.best == 4
+
+
+def test_a_partial_epoch_that_was_best_gives_way_when_the_run_goes_on(tmp_path):
+    one = trainer(EarlyStopping(), KeepBest(tmp_path / "best"), scores=[5, 1, 7], batch_size=1, max_steps=5)
+    one.model.layers[0].scores = np.array([0, 9, 3, 1, 7], "float32")  # after 0, 2, 4, 6 and 8 steps
+    for one.max_steps, kept, best in ((6, 6, 1), (8, 4, 3)):
+        one.run()
+        assert held(one.model) == held(Sequential([Scripted([0] * 4)]).load(tmp_path / "best")) == (-kept, kept)
+        assert [callback.best for callback in one.callbacks] == [best, best]
+    assert os.listdir(tmp_path) == ["best"]
+
+
+def test_a_metric_says_which_way_is_better():
+    def score(y, y_pred):
+        return y_pred
+
+    with pytest.raises(ValueError, match="should rise or fall"):
+        trainer(EarlyStopping("valid_score"), metrics=[score]).run()
+    score.higher_is_better = True
+    one = trainer(EarlyStopping("valid_score", patience=1), metrics=[score], scores=[1, 3, 2])
+    assert one.run().higher_is_better["valid_score"] and held(one.model) == (-4, 4)
+
+
+def test_weights_are_kept_by_a_training_figure_only_where_it_can_be_taken_again():
+    stream = Dataset.from_stream([(np.zeros(2), np.zeros(2))])
+    with pytest.raises(ValueError, match="a stream cannot be scored again"):
+        Trainer(
+            Sequential([Scripted()]), stream, cost=lambda y, y_pred: y_pred, callbacks=[EarlyStopping("train_cost")]
+        ).run()
+    with pytest.raises(ValueError, match="only in training"):
+        trainer(EarlyStopping("train_layers.0.w.rms", mode="min"), layer_stats=True).run()
