@@ -13,13 +13,14 @@ from framework.costs import cross_entropy, mse
 from framework.estimators.networks import TableModel
 from framework.estimators.rows import Rows, fold_weights
 from framework.optimizers import AdamW
+from framework.schedules import cosine
 from framework.trainers import Callback, EarlyStopping
 
 _PREPARED_ROWS = 8192  # At a time.
 _LEAST_FOLDS = 5
 _LEAST_BATCHES = 8  # In an epoch. A smaller table is repeated.
-_WARMUP = 0.05  # Of the epochs.
-_PATIENCE = 0.25  # Likewise.
+_WARMUP = 0.05  # Of the steps.
+_PATIENCE = 0.25  # Of the epochs.
 _OVERFITTED = 1.1  # A held-out error this many times its best will not come back.
 
 
@@ -56,15 +57,17 @@ def train_own(model: TableModel, rows: Rows, settings: Settings) -> None:
 
 def _run(model: Model, train: Dataset, settings: Settings, keeper: Callback, valid: Dataset | None = None) -> None:
     decay = {r"\.W$": settings.weight_decay} if isinstance(model, _Bagging) else settings.weight_decay
+    steps = settings.epochs * len(train) // settings.batch_size
+    rate = cosine(settings.learning_rate, steps, warmup=int(_WARMUP * steps))
     Trainer(
         model,
         train,
         valid=valid,
-        optimizer=AdamW(settings.learning_rate, beta2=0.95, weight_decay=decay),
+        optimizer=AdamW(rate, beta2=0.95, weight_decay=decay),
         batch_size=settings.batch_size,
         epochs=settings.epochs,
         seed=settings.seed,
-        callbacks=[_Cosine(), keeper],
+        callbacks=[keeper],
         progress=False,
     ).run()
 
@@ -135,16 +138,3 @@ class _KeepEachBest(Callback):
     def on_run_end(self, trainer: Any) -> None:
         for kept, param in zip(self._kept, trainer.params, strict=True):
             param.set_value(kept)
-
-
-class _Cosine(Callback):
-    """Warms the rate up and lets it fall, by epochs. Unlike a schedule, it leaves the program the same for any size."""
-
-    can_stop = False
-
-    def on_run_start(self, trainer: Any) -> None:
-        self.on_epoch_end(trainer)
-
-    def on_epoch_end(self, trainer: Any) -> None:
-        done = (trainer.epoch + 0.5) / trainer.epochs
-        trainer.optimizer.rate_scale = min(done / _WARMUP, 1) * (1 + math.cos(math.pi * done)) / 2
