@@ -244,7 +244,7 @@ def test_raw_columns_are_prepared_inside_the_file(path):
     assert labels.tolist() == expected[0].tolist()
     np.testing.assert_allclose(probabilities, expected[1], atol=1e-5)
     assert json.loads(onnx.load(path).metadata_props[0].value) == model.schema
-    with pytest.raises(Failure, match="Column 'shop' has a category that the training data lacked"):
+    with pytest.raises(Failure, match="Column 'shop' has a gap, or a category that the training data lacked"):
         serve(path, **columns | {"shop": columns["colour"]})
     with pytest.raises(Failure, match=r"Column 'size \(m\)' has a gap or an infinity"):
         serve(path, **columns | {"size (m)": np.full(3, np.inf)})
