@@ -324,4 +324,5 @@ def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
         raise ValueError(f"sample_weight is negative in row {(weights < 0).argmax()}. Weights are 0 or more.")
     if not weights.any():
         raise ValueError("Every sample_weight is zero, so there is nothing to learn from.")
-    return weights
+    # Folds are dealt a unit of weight at a time, so shares that add up to 1 have to become counts.
+    return weights / min(weights[weights > 0].mean(), 1)

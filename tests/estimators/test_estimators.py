@@ -132,6 +132,12 @@ def test_weights_decide_between_rows_that_disagree():
     np.testing.assert_allclose(net.predict([[0], [1]]), [0.1, 0.7], atol=0.03)
 
 
+def test_equal_weights_that_add_up_to_one_are_no_weights():
+    x, y = np.repeat([[0.0], [1]], 32, axis=0), np.repeat([0.0, 1], 32)
+    net = NetRegressor(hidden=(), epochs=4, random_state=0)
+    assert np.array_equal(net.fit(x, y, np.full(64, 1 / 64)).predict(x), net.fit(x, y).predict(x))
+
+
 def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
     x, y = np.arange(400.0).repeat(3)[:, None], np.arange(400).repeat(3) < 40
     rows = merged(x, np.column_stack([y, ~y]), np.ones(1200))
