@@ -51,6 +51,7 @@ class Records:
                     spool.write(records.tobytes())
             self._records = spool.array(dtype, ())
         self._vocabularies = {name: pa.concat_arrays(parts) for name, parts in vocabularies.items()}
+        pa.default_memory_pool().release_unused()  # Arrow would keep what the chunks took.
 
     def __len__(self) -> int:
         return len(self._records)

@@ -98,7 +98,8 @@ def without_units(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         text = pa.array([cell.translate(_FULL_WIDTH) for cell in text.to_pylist()], pa.string())
     if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).as_py():
         text = pc.replace_substring_regex(text, _NEGATIVE, r"-\1\2")
-    if matches(text, rf"^[-+\d.,eE{_SPACES}]*$").all():
+    # Compiling the pattern of units takes milliseconds, so plain numbers and plain words are found out first.
+    if matches(text, rf"^[-+\d.,eE{_SPACES}]*$").all() or not matches(text, r"^[^a-z]*\d").any():
         return text, None
     parts = pc.extract_regex(text, _WITH_UNIT)
     sign, before, digits, after = parts.flatten()
