@@ -20,7 +20,6 @@ def program(page):
     return "\n".join(lines)
 
 
-@pytest.mark.filterwarnings("ignore:Since step-")  # the page on checkpoints changes a setting
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page).strip()], ids=lambda page: page.name)
 def test_examples_run(page, run_script, tmp_path):
     script = tmp_path / f"{page.stem}_md.py"

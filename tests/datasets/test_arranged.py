@@ -46,7 +46,6 @@ def test_each_step_has_a_batch_of_each_dataset(options):
     assert trainer.testing(X, Y, MORE)["pull"] == pytest.approx(np.mean((MORE @ w) ** 2))
 
 
-@pytest.mark.filterwarnings("ignore:Since step-")
 def test_an_epoch_has_every_row_and_resumes_exactly(tmp_path):
     first, second = (list(pulled().train.windows(2, seed=0, epoch=epoch)) for epoch in (0, 1))
     assert sorted(row for window in first for row in window.source_rows[:, 2:].ravel()) == list(range(11))

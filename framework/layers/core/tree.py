@@ -4,7 +4,6 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from framework.engine import ShapesSeen, Shared, mark_as_key
@@ -44,8 +43,6 @@ class Traces:
     snapshot: Snapshot | None = None
     reads: dict[int, Any] = field(default_factory=dict)
     kept: defaultdict[Any, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))  # see `kept_for`
-    runs_ended: int = 0  # with checkpoints, in this process: the number of the script's present phase
-    ended_in: Path | None = None  # the last one's checkpoint
     shapes_seen: ShapesSeen = field(default_factory=ShapesSeen)
     updating: Any = field(default_factory=threading.RLock)  # held by a program that changes the model's variables
 
