@@ -1,7 +1,6 @@
 """`Model`, `Sequential` and `Ensemble`: layers that can build, predict, save and load."""
 
 from framework.model import fields as fields
-from framework.model import saving as saving
 from framework.model.arguments import Arguments as Arguments
 from framework.model.blueprints import blueprint_of, differences
 from framework.model.ensemble import Ensemble

@@ -1,6 +1,5 @@
 """Weights in files: this library's own, and those of older ones."""
 
-from framework.weights import format as format
 from framework.weights.assignment import LoadReport, assign
 from framework.weights.assignment import compare as compare
 from framework.weights.assignment import load_together as load_together
