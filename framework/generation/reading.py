@@ -17,7 +17,6 @@ from framework.layers import (
     Layer,
     PassResult,
     State,
-    applying,
     checked_state,
     describe,
     layers_in,
@@ -26,6 +25,7 @@ from framework.layers import (
     reach,
     takes_cache,
     takes_mask,
+    trace_method,
 )
 from framework.model import Sequential
 
@@ -109,7 +109,7 @@ def build_without_mask(model: Layer, named: dict[str, Any]) -> None:
     """If the first pass were one with the loop's mask, `predict` would ask for a mask ever after."""
     mask = inspect.signature(model.forward).parameters.get("mask")
     if mask is not None and mask.default is not mask.empty and any(map(needs_build, layers_in(model).values())):
-        applying.trace(model, "forward", (T.lmatrix("tokens"),), named, training=False, learning=False)
+        trace_method(model, "forward", (T.lmatrix("tokens"),), named, training=False, learning=False)
 
 
 def cached_reader(model: Layer, named: dict[str, Any], width: Tensor) -> Caching | None:
@@ -161,7 +161,7 @@ class _LoopCache(Cache):
 
 def _pass(model: Layer, tokens: Tensor, mask: Tensor, named: dict[str, Any]) -> PassResult:
     given = named | {"mask": mask} if takes_mask(model) else named
-    result = applying.trace(model, "forward", (tokens,), given, training=False, learning=False)
+    result = trace_method(model, "forward", (tokens,), given, training=False, learning=False)
     if result.updates:
         changed = ", ".join(str(variable) for variable, _ in result.updates)
         raise ValueError(

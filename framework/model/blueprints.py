@@ -19,7 +19,17 @@ import pytensor
 import framework
 from framework.engine import BUILDING
 from framework.errors import DamagedFileError
-from framework.layers import Layer, Traced, attributes, core_of, kept_for, layers_in, settings
+from framework.layers import (
+    OPAQUE,
+    Layer,
+    Traced,
+    attributes,
+    core_of,
+    is_built_in,
+    kept_for,
+    layers_in,
+    public_settings,
+)
 from framework.model.own_maths import OwnMaths, digest, own_maths
 
 
@@ -112,7 +122,7 @@ def _records(model: Layer, *inputs: Mapping[str, Any]) -> dict[str, _Record]:
         record = _Record(
             kind=type(layer).__name__,
             arguments=core_of(layer).arguments,
-            attributes=settings.public_settings(layer) if settings.is_built_in(type(layer)) else {},
+            attributes=public_settings(layer) if is_built_in(type(layer)) else {},
             source=None,
             maths=maths.get(path),
         )
@@ -135,21 +145,21 @@ def _parsed(record: Mapping[str, Any]) -> _Record:
 
 def _has_opaque(value: Any) -> bool:
     if isinstance(value, dict):
-        return value == settings.OPAQUE or _has_opaque(list(value.values()))
+        return value == OPAQUE or _has_opaque(list(value.values()))
     return isinstance(value, list) and any(map(_has_opaque, value))
 
 
 def _source_digest(layer: Layer) -> str | None:
     """Of the user's code that a layer has, and of its plain attributes. None where Python has not kept the source."""
-    if settings.is_built_in(type(layer)) and core_of(layer).arguments is None:
+    if is_built_in(type(layer)) and core_of(layer).arguments is None:
         return None  # It comes from an old pickle, so not all of its settings are known.
     members = list(attributes(layer).values())
     for kind in type(layer).__mro__:
         members += vars(kind).values()
-    functions = [member for member in members if inspect.isfunction(member) and not settings.is_built_in(member)]
+    functions = [member for member in members if inspect.isfunction(member) and not is_built_in(member)]
     try:
         sources = list(map(inspect.getsource, functions))
-        return digest(sources, core_of(layer).arguments, settings.public_settings(layer))
+        return digest(sources, core_of(layer).arguments, public_settings(layer))
     except Exception:
         # The source may be gone, or have been edited into anything since. That must not stop a model being saved.
         return None
@@ -194,7 +204,7 @@ def _changed_settings(saved: _Record, now: _Record, is_upgraded: bool) -> Iterat
 
 
 def _shown(value: Any) -> str:
-    if value == settings.OPAQUE:
+    if value == OPAQUE:
         return "a value of your own"
     if isinstance(value, dict) and len(value) == 1:
         [content] = value.values()

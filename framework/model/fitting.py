@@ -13,13 +13,13 @@ from framework.layers import (
     Layer,
     Moments,
     applications,
-    applying,
     dataset_batches,
     describe,
     layers_in,
     needs_build,
     refuse_if_rounded_away,
     rows_per_batch,
+    trace_method,
 )
 from framework.model import fields
 
@@ -36,7 +36,7 @@ def fit_layers(model: Layer, method: str, data: Dataset, *, refit: bool = False,
     token = applications.set(seen)
     try:
         given = fields.chosen(getattr(model, method), inputs | data.static)
-        applying.trace(model, method, (), given, training=False, learning=False)
+        trace_method(model, method, (), given, training=False, learning=False)
     finally:
         applications.reset(token)
     pending = {layer for layer, _, _ in seen if refit or not layer.fitted}

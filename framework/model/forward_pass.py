@@ -11,7 +11,6 @@ from framework.datasets import Field
 from framework.engine import Block, Shared, Tensor, before_grad, recomputing, rounding_only_weights, rows
 from framework.layers import (
     PassResult,
-    applying,
     describe,
     join,
     map_tensors,
@@ -19,6 +18,7 @@ from framework.layers import (
     refuse_missing_mask,
     refuse_values_read,
     tensors,
+    trace_method,
 )
 from framework.model import figures
 from framework.model.batch_weights import BatchWeights
@@ -130,7 +130,7 @@ class ForwardPass:
         given = chosen(getattr(self.model, method), self._fields)
         if not training:  # training is what decides whether the model needs a mask
             refuse_missing_mask(self.model, method, (), given)
-        result = applying.trace(self.model, method, (), given, training=training, learning=training)
+        result = trace_method(self.model, method, (), given, training=training, learning=training)
         layer_outputs = _layer_outputs(result, result.output if method == "forward" else None)
         return self._batch.in_statistics(self.model, result, layer_outputs)
 

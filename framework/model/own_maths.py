@@ -11,7 +11,17 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 
 from framework.engine import Shared, fingerprint
-from framework.layers import Call, Layer, applying, building, core_of, layers_in, tensors, variables_in
+from framework.layers import (
+    Call,
+    Layer,
+    apply_layer,
+    core_of,
+    decode_argument,
+    layers_in,
+    run_pass,
+    tensors,
+    variables_in,
+)
 
 
 @dataclass
@@ -62,11 +72,11 @@ def _maths_below(model: Layer, layer: Layer, candidates: list[Any]) -> dict[str,
 
 
 def _call(model: Layer, layer: Layer, inputs: Mapping[str, Any]) -> list[Call]:
-    args = tuple(building.decode(inputs["args"]))
-    kwargs = {name: building.decode(value) for name, value in inputs["kwargs"].items()}
-    result = applying.run_pass(
+    args = tuple(decode_argument(inputs["args"]))
+    kwargs = {name: decode_argument(value) for name, value in inputs["kwargs"].items()}
+    result = run_pass(
         model,
-        lambda active: applying.apply(active, layer, "forward", args, kwargs),
+        lambda active: apply_layer(active, layer, "forward", args, kwargs),
         (args, kwargs),
         training=False,
         learning=False,

@@ -18,7 +18,6 @@ from framework.layers import (
     Layer,
     PassResult,
     Traced,
-    applying,
     core_of,
     dataset_batches,
     describe,
@@ -27,6 +26,7 @@ from framework.layers import (
     map_tensors,
     refuse_missing_mask,
     tensors,
+    trace_method,
     variables_in,
 )
 from framework.model import classes, tables
@@ -136,7 +136,7 @@ class Predictor:
         with self.traced.tracing(is_first=is_first):
             args, kwargs = arguments.symbolic()
             refuse_missing_mask(model, request.method, args, kwargs)
-            result = applying.trace(model, request.method, args, kwargs, training=request.training, learning=False)
+            result = trace_method(model, request.method, args, kwargs, training=request.training, learning=False)
             self._nest = result.output if request.layer is None else _output_of(model, result, request.layer)
             if request.probabilities:
                 self._nest = classes.probabilities(model, self._nest)

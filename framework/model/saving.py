@@ -17,14 +17,16 @@ from framework.layers import (
     Layer,
     Pass,
     adopt,
-    applying,
-    building,
     core_of,
+    decode_argument,
     describe,
+    ensure_built,
     layers_in,
     needs_build,
     own_dtype,
+    run_pass,
     shapes_only,
+    trace_method,
     variables_in,
 )
 from framework.model.blueprints import blueprint_of, differences
@@ -167,8 +169,8 @@ def _build(model: Layer, saved: _Saved) -> None:
 
     def arguments(path: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         inputs = saved.inputs[path]
-        named = {name: building.decode(value) for name, value in inputs["kwargs"].items()}
-        return tuple(building.decode(inputs["args"])), named
+        named = {name: decode_argument(value) for name, value in inputs["kwargs"].items()}
+        return tuple(decode_argument(inputs["args"])), named
 
     def build_the_rest(active: Pass) -> None:
         layers = adopt(model)
@@ -178,9 +180,9 @@ def _build(model: Layer, saved: _Saved) -> None:
                 layers = adopt(model)
                 has_grown = False
             if path in layers and core_of(layers[path]).built_at is None:
-                building.ensure_built(layers[path], *arguments(path), for_forward=inputs.get("forward", False))
+                ensure_built(layers[path], *arguments(path), for_forward=inputs.get("forward", False))
                 has_grown = True
 
     if saved.inputs.get("", {}).get("forward") and core_of(model).built_at is None:
-        applying.trace(model, "forward", *arguments(""), training=False, learning=False)
-    applying.run_pass(model, build_the_rest, (), training=False, learning=False)
+        trace_method(model, "forward", *arguments(""), training=False, learning=False)
+    run_pass(model, build_the_rest, (), training=False, learning=False)

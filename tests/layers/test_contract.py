@@ -185,7 +185,7 @@ def test_what_a_layer_says_of_its_steps_is_true(case):
     rng, model = np.random.default_rng(0), Host(case)
     given = case.given if len(case.given) > 1 or case.tokens else STEPS
     x = example(case._replace(given=given), "float32", rng)
-    changed = T.set_subtensor(x[:, 2], x[::-1, 2])
+    changed = T.set_subtensor(x[:, 2], (3 * x[:, 2] + 1) % 7)
     outputs = model.trace(x, changed, method="twice").output
     disturb(model, rng)
     before, after = function([], outputs)()

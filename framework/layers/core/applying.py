@@ -13,7 +13,7 @@ from framework.layers.core.passes import Pass, PassResult, current, loop_error
 from framework.layers.core.tree import Node, Origin, core_of, describe, layers_in, needs_build, own_dtype, variables_in
 
 
-def apply(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply_layer(active: Pass, layer: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """One call of a layer's method within a pass. The layer is built first if need be."""
     is_held, is_forward = active.path(layer) is not None, method == "forward"
     if not is_held:
@@ -56,12 +56,12 @@ def _with_sizes(active: Pass, x: Tensor) -> Tensor:
     return x if sizes == x.type.shape else T.specify_shape(x, sizes)
 
 
-def trace(
+def trace_method(
     root: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, training: bool, learning: bool
 ) -> PassResult:
     """A pass through one method of `root`."""
     result = run_pass(
-        root, lambda active: apply(active, root, method, args, kwargs), (args, kwargs), training, learning
+        root, lambda active: apply_layer(active, root, method, args, kwargs), (args, kwargs), training, learning
     )
     if learning and method == "forward":  # what a model was trained on says more than what it was first shown
         building.note_arguments(root, args, kwargs, for_forward=True)

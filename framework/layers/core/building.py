@@ -56,8 +56,8 @@ def ensure_built(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, 
 
 def note_arguments(layer: Node, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_forward: bool) -> None:
     """Keep the types of a call's arguments, from which a weights file can build the layer again."""
-    named = {name: encode(value) for name, value in kwargs.items()}
-    core_of(layer).built_for = {"args": encode(args), "kwargs": named, "forward": for_forward}
+    named = {name: encode_argument(value) for name, value in kwargs.items()}
+    core_of(layer).built_for = {"args": encode_argument(args), "kwargs": named, "forward": for_forward}
 
 
 def refuse_early_updates(layer: Node, where: str) -> None:
@@ -133,19 +133,20 @@ def stand_ins(layer: Node, method: Callable[..., Any]) -> dict[str, Any]:
         return {}
     positional = inspect.signature(layer.forward).parameters if built_for["forward"] else ()
     known = dict(zip(positional, built_for["args"], strict=False)) | built_for["kwargs"]
-    return {name: decode(known[name]) for name in inspect.signature(method).parameters if name in known}
+    return {name: decode_argument(known[name]) for name in inspect.signature(method).parameters if name in known}
 
 
-def encode(value: Any) -> Any:
+def encode_argument(value: Any) -> Any:
     """An argument as JSON: enough to build the layer again."""
     if isinstance(value, Tensor):
         return {"dtype": value.type.dtype, "shape": list(value.type.shape)}
     if isinstance(value, list | tuple):
-        return [encode(item) for item in value]
+        return [encode_argument(item) for item in value]
     return value if isinstance(value, bool | int | float | str) else None
 
 
-def decode(value: Any) -> Any:
+def decode_argument(value: Any) -> Any:
+    """A symbolic argument like the one that was encoded."""
     if isinstance(value, dict):
         return T.tensor(dtype=value["dtype"], shape=tuple(value["shape"]))
-    return [decode(item) for item in value] if isinstance(value, list) else value
+    return [decode_argument(item) for item in value] if isinstance(value, list) else value

@@ -184,7 +184,7 @@ class Layer(Node, metaclass=_Assembled):
         args = tuple(T.as_tensor(value) if isinstance(value, np.ndarray) else value for value in args)
 
         def body(active: Pass) -> Any:
-            return applying.apply(active, self, "forward", args, kwargs)
+            return applying.apply_layer(active, self, "forward", args, kwargs)
 
         if (active := passes.current.get()) is not None:
             return body(active)
@@ -216,7 +216,7 @@ class Layer(Node, metaclass=_Assembled):
         staleness.outdate(self)
         if not inputs and not named:
             named = building.stand_ins(self, getattr(self, method))
-        return applying.trace(self, method, inputs, named, training=training, learning=training)
+        return applying.trace_method(self, method, inputs, named, training=training, learning=training)
 
     def print(self, *items: Any, when: Any = True) -> None:
         """In `forward`: print a line each time that the compiled graph runs, with the values of any tensors.
@@ -259,8 +259,8 @@ class Layer(Node, metaclass=_Assembled):
             share = real(share, "copy_weights: share", least=0, most=1)
         is_new = active is None and core_of(self).built_at is None
         if is_new and (first := core_of(source).built_for) and first["forward"]:
-            named = {name: building.decode(value) for name, value in first["kwargs"].items()}
-            self.trace(*building.decode(first["args"]), **named)
+            named = {name: building.decode_argument(value) for name, value in first["kwargs"].items()}
+            self.trace(*building.decode_argument(first["args"]), **named)
         source._require_built()
         self._require_built()
         pairs = copying.paired(self, source)

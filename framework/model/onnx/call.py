@@ -10,7 +10,7 @@ import pytensor.tensor as T
 
 from framework.datasets import in_training_order
 from framework.engine import Shared, Tensor
-from framework.layers import Layer, PassResult, applying, building, core_of, describe
+from framework.layers import Layer, PassResult, core_of, decode_argument, describe, trace_method
 from framework.model import fields, prediction
 from framework.model.arguments import Arguments
 
@@ -70,9 +70,7 @@ class Call:
     def trace(self, shapes: Shapes) -> tuple[dict[str, Tensor], PassResult]:
         """The inputs and the pass in testing mode, for inputs of these shapes."""
         inputs = {name: T.tensor(name, dtype=self.arrays[name].dtype.name, shape=shapes[name]) for name in self.arrays}
-        return inputs, applying.trace(
-            self.model, self.method, *self.with_inputs(inputs), training=False, learning=False
-        )
+        return inputs, trace_method(self.model, self.method, *self.with_inputs(inputs), training=False, learning=False)
 
 
 def _names(function: Callable[..., Any], positional: Mapping[str, Any]) -> list[str]:
@@ -109,4 +107,4 @@ def _made_up(model: Layer, function: Callable[..., Any], named: dict[str, Any]) 
         is_whole = not value.dtype.startswith("float") or "mask" in name
         return (numbers < 0.7 if is_whole else numbers).astype(value.dtype)
 
-    return {name: values(building.decode(known[name]), name) for name in fields.named_by(function, known)}
+    return {name: values(decode_argument(known[name]), name) for name in fields.named_by(function, known)}
