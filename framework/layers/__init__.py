@@ -80,10 +80,9 @@ from framework.layers.core.passes import current as current
 
 # isort: split
 # Knowing when what was traced is out of date.
-from framework.layers.core import staleness as staleness
 from framework.layers.core.staleness import Traced as Traced
+from framework.layers.core.staleness import is_tracing as is_tracing
 from framework.layers.core.staleness import note_read as note_read
-from framework.layers.core.staleness import refuse_values_read as refuse_values_read
 
 # isort: split
 # Describing a model in a file, and building it again from that.

@@ -1,9 +1,9 @@
 """`Model`, `Sequential` and `Ensemble`: layers that can build, predict, save and load."""
 
-from framework.model import fields as fields
 from framework.model.arguments import Arguments as Arguments
 from framework.model.blueprints import blueprint_of, differences
 from framework.model.ensemble import Ensemble
+from framework.model.fields import as_rows as as_rows
 from framework.model.figures import Figure as Figure
 from framework.model.fitting import fit_layers as fit_layers
 from framework.model.forward_pass import ForwardPass as ForwardPass

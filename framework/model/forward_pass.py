@@ -16,7 +16,6 @@ from framework.layers import (
     map_tensors,
     params_in,
     refuse_missing_mask,
-    refuse_values_read,
     tensors,
     trace_method,
 )
@@ -109,7 +108,6 @@ class ForwardPass:
         for name, value in stats.items():
             self._add(name, Figure.mean(value * self._batch.total, self._batch.total))
         _refuse_misnamed_fields(model, self._fields, self.inputs, [cost, *metrics])
-        refuse_values_read(self.updates)  # by the cost or a metric
         self.written = {name: list(figure.sums.values()) for name, figure in self.figures.items()}
         self.written_updates = dict(self.updates)
 

@@ -16,7 +16,7 @@ from framework.datasets import Dataset, Field, Window, check_schema, updated
 from framework.engine import Shared, Tensor, fingerprint, in_float32, resident, shared_in
 from framework.errors import HousekeepingWarning
 from framework.layers import BatchNorm, describe, frozen_variables, is_param, layers_in, needs_build, variables_in
-from framework.model import Figure, ForwardPass, MeanWeights, Model, fields, fit_layers, trained_method
+from framework.model import Figure, ForwardPass, MeanWeights, Model, as_rows, fit_layers, trained_method
 from framework.optimizers import Change, Evaluation, Term
 from framework.trainers.objective import Objective, cost_names
 from framework.trainers.settings import Recipe
@@ -40,7 +40,7 @@ def given_batch(train: Dataset, arrays: Sequence[Any], named: Mapping[str, Any])
     if len(arrays) > len(unnamed) or not named.keys() <= known.keys() or not (arrays or named):
         raise TypeError(f"A batch has fields {', '.join(known)}, not {len(arrays)} arrays and {list(named)}.")
     given = {**dict(zip(unnamed, arrays, strict=False)), **named}
-    data = {name: np.asarray(fields.as_rows(given[name], name)) for name in known if name in given}
+    data = {name: np.asarray(as_rows(given[name], name)) for name in known if name in given}
     types = tuple((name, Field(_dtype_name(array.dtype), array.shape[1:])) for name, array in data.items())
     return BatchType(types, tuple(train.static.items())), train.window_of(data)
 

@@ -13,7 +13,7 @@ from framework._support.files import PathLike
 from framework._support.interrupts import Interrupts, of_the_group
 from framework.datasets import Dataset
 from framework.engine import Layout, Shared, Tensor, memory, processes
-from framework.layers import staleness
+from framework.layers import is_tracing
 from framework.model import Model
 from framework.optimizers import Adam, Optimizer
 from framework.trainers import checks
@@ -49,7 +49,7 @@ def _progress(name: str, doc: str) -> Any:
     """A property for a field of the Trainer's `RunState`."""
 
     def read(trainer: "Trainer") -> Any:
-        if staleness.reads.get() is not None:
+        if is_tracing():
             raise ValueError(
                 f"trainer.{name} is read while the model's graph is built, so its present value would hold for the "
                 "whole run. Keep the number in a variable from add_state, and set it in a callback, or by a "

@@ -65,7 +65,8 @@ def trace_method(
     )
     if learning and method == "forward":  # what a model was trained on says more than what it was first shown
         building.note_arguments(root, args, kwargs, for_forward=True)
-    staleness.refuse_values_read(dict(result.updates))
+    if learning or not training:  # `predict(training=True)` drops the updates
+        staleness.note_updates(dict(result.updates))
     given = free_inputs(tensors([args, kwargs, result.output]))
     for name, value in [*result.updates, *result.stats.items()]:
         if not free_inputs([value]) <= given:

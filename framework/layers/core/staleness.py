@@ -5,7 +5,7 @@ traced the model for the first time. Programs are found by their graph's fingerp
 nothing is compiled.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -19,7 +19,12 @@ from framework.layers.core.tree import CONTAINERS, Node, attributes, contents, c
 
 # While a model is traced: each layer whose attributes are read, and each value that is read, by id.
 reads: ContextVar[dict[int, Any] | None] = ContextVar("reads", default=None)
-_model: ContextVar[Node] = ContextVar("traced_model")
+_traced: ContextVar["Traced"] = ContextVar("traced")
+
+
+def is_tracing() -> bool:
+    """Whether a model's code is running now to make a program, into which any number that it reads is compiled."""
+    return reads.get() is not None
 
 
 def note_read(value: Any) -> None:
@@ -40,19 +45,20 @@ def not_following() -> Iterator[None]:
 
 def value_read(variable: Shared, value: Any) -> Any:
     """What `variable.get_value()` gives a user's code, which is about to compile it in."""
-    if reads.get() is None:
+    if not is_tracing():
         return value
-    if variable in params_in(_model.get()).values() and variable not in frozen_variables(_model.get()):
+    traced = _traced.get()
+    if variable in params_in(traced.model).values() and variable not in frozen_variables(traced.model):
         return _ShapeOnly(variable, value)
+    traced.values_read.add(variable)
     note_read(_ValueOf(variable))
     return value
 
 
-def refuse_values_read(updated: Collection[Shared]) -> None:
-    """A variable that changes at each step cannot be followed, since one call of a program makes many steps."""
-    for value in list((reads.get() or {}).values()):  # looking at a layer is one more read
-        if isinstance(value, _ValueOf) and value.variable in updated:
-            raise TypeError(_would_be_stale(value.variable))
+def note_updates(variables: Iterable[Shared]) -> None:
+    """Say that the program which is being traced changes these variables, so their values must not be compiled in."""
+    if is_tracing():
+        _traced.get().updated.update(variables)
 
 
 def _would_be_stale(variable: Shared) -> str:
@@ -93,7 +99,10 @@ class Traced:
     """Knows whether something that is made inside `tracing` still stands for the model."""
 
     def __init__(self, model: Node) -> None:
-        self._model, self._traces = model, core_of(model).traces
+        self.model = model
+        self.values_read: set[Shared] = set()  # by a user's `get_value()`
+        self.updated: set[Shared] = set()
+        self._traces = core_of(model).traces
         self._revision: int | None = None
 
     def is_current(self) -> bool:
@@ -112,18 +121,21 @@ class Traced:
         are repeated after it.
         """
         traces = self._traces
-        with float_type(core_of(self._model).origin.dtype):
+        with float_type(core_of(self.model).origin.dtype):
             self.is_current()  # takes note of any edit so far
             if is_first:
-                outdate(self._model)
+                outdate(self.model)
             values_read = traces.reads
-            reads_token, model_token = reads.set(values_read), _model.set(self._model)
+            reads_token, traced_token = reads.set(values_read), _traced.set(self)
             try:
                 yield
             finally:
                 reads.reset(reads_token)
-                _model.reset(model_token)
-            traces.reads, traces.snapshot = values_read, _snapshot(self._model, list(values_read.values()))
+                _traced.reset(traced_token)
+            # One call of a program makes many steps, between which nothing can be traced again.
+            for variable in self.values_read & self.updated:
+                raise TypeError(_would_be_stale(variable))
+            traces.reads, traces.snapshot = values_read, _snapshot(self.model, list(values_read.values()))
             self._revision = traces.revision
 
 

@@ -232,6 +232,7 @@ class Peeking(Layer):
         lambda self, x: x * self.W.get_value().max(),
         lambda self, x: x * np.linalg.norm(self.W.get_value()),
         lambda self, x: x * self.count.get_value(),
+        lambda self, x: x if self.training else x * self.count.get_value(),
     ],
 )
 def test_the_value_of_a_variable_that_training_changes_is_refused(use):
