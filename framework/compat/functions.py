@@ -14,10 +14,10 @@ from pytensor.graph.fg import FunctionGraph
 
 from framework.compat.config import config
 from framework.compat.graphs import as_pairs, clone
-from framework.compat.host.runner import TheanoRunner
 from framework.compat.modes import NanGuardMode, get_mode
 from framework.compat.monitoring import MonitoredRunner, MonitorMode
 from framework.compat.profiling import profile_of
+from framework.compat.runner import TheanoRunner
 from framework.engine import Shared, shared_in
 from framework.engine.run import function as engine
 

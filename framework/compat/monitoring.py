@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 
-from framework.compat.host.kernels import kernel
-from framework.compat.host.program import compute
-from framework.compat.host.runner import HostGraph, owned
 from framework.compat.modes import Mode
-from framework.engine import Shared, apply_updates
+from framework.engine import Graph, Shared, apply_updates, compute, kernel, owned
 
 Hook = Callable[[int, Apply, Any], None]
 
@@ -35,12 +32,12 @@ class MonitoredRunner:
         updates: Mapping[Shared, Variable],
     ) -> None:
         self._mode, self._output_count, self._updated = mode, len(outputs), list(updates)
-        self._graph = HostGraph(inputs, [*outputs, *updates.values()])
+        self._graph = Graph(inputs, [*outputs, *updates.values()])
         self._name = name
         self._kernels: dict[Apply, Callable[..., Any]] = {}
 
     def __call__(self, values: list[Any]) -> list[Any]:
-        graph, positions = self._graph.for_numpy, count()
+        graph, positions = self._graph.for_host, count()
         stored = [variable.container.storage[0] for variable in self._graph.shared]
         known = dict(zip(graph.inputs, [*values, *stored], strict=True))
         with np.errstate(all="ignore"):

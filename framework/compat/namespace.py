@@ -118,7 +118,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof.type": (_TYPES, _GENERIC),
     "theano.gof.utils": (_ERRORS, _HASHTYPE, "pytensor.graph.utils: scratchpad=Scratchpad"),
     "theano.gradient": (f"{_HERE}.gradient", "pytensor.gradient: consider_constant=zero_grad", "pytensor.gradient"),
-    "theano.ifelse": ("pytensor: ifelse", "framework.engine.compile.lazy: IfElse"),
+    "theano.ifelse": ("pytensor: ifelse", "framework.engine: IfElse"),
     "theano.printing": (f"{_HERE}.functions: debugprint", "pytensor.printing: _TagGenerator", "pytensor.printing"),
     "theano.misc": (),
     "theano.misc.pkl_utils": (f"{_HERE}.saving",),

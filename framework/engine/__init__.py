@@ -1,8 +1,8 @@
 """Runs PyTensor graphs on XLA. The only package that imports JAX. Its names are for the library, not for users."""
 
 from framework.engine import internals, lowerings
+from framework.engine.authors import Author, author_of, origin
 from framework.engine.compile import rows
-from framework.engine.compile.authors import Author, author_of
 from framework.engine.compile.fingerprint import fingerprint
 from framework.engine.compile.graph import (
     BUILDING,
@@ -13,14 +13,15 @@ from framework.engine.compile.graph import (
     with_default_updates,
     with_known,
 )
-from framework.engine.compile.lazy import IfElse, LazyTrace, branches
 from framework.engine.compile.patterns import added_rows, elementwise
 from framework.engine.compile.program import on_device, running_time
-from framework.engine.compile.rewrites import before_grad, corrected, simplified
+from framework.engine.compile.rewrites.order import before_grad, simplified
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.shapes_seen import ShapesSeen
-from framework.engine.compile.tracing import Trace, Untraceable, origin, perform
-from framework.engine.lowerings.control import conditionals
+from framework.engine.compile.tracing import Trace, Untraceable
+from framework.engine.host.kernels import kernel, perform
+from framework.engine.host.program import always_needed, branches, compute, owned
+from framework.engine.internals import IfElse, conditionals
 from framework.engine.ops import fused, noise
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
@@ -61,8 +62,8 @@ from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.run.memory import place, read_all, resident
 from framework.engine.run.printing import TOKEN, printed
 from framework.engine.run.processes import distribute
-from framework.engine.run.runner import Runner, apply_updates, is_dense_array
-from framework.engine.types import Shared, Tensor, Value
+from framework.engine.run.runner import Runner, apply_updates
+from framework.engine.types import Shared, Tensor, Value, is_dense_array
 from framework.engine.windows import Ints, Padding, PerAxis, Sliding, Windows, channels_last, per_axis
 
 __all__ = [
@@ -83,7 +84,6 @@ __all__ = [
     "Ints",
     "KernelGradient",
     "Layout",
-    "LazyTrace",
     "Loop",
     "MaxPool",
     "Memory",
@@ -109,6 +109,7 @@ __all__ = [
     "Zeros",
     "added_rows",
     "advance",
+    "always_needed",
     "apply_updates",
     "author_of",
     "average_pool",
@@ -116,11 +117,11 @@ __all__ = [
     "branches",
     "channels_last",
     "check_indices",
+    "compute",
     "conditionals",
     "convolution",
     "convolve",
     "convolve_transposed",
-    "corrected",
     "dependents",
     "devices",
     "distribute",
@@ -139,6 +140,7 @@ __all__ = [
     "is_key",
     "item_of",
     "iteration",
+    "kernel",
     "kernel_gradient",
     "lowerings",
     "lstm_step",
@@ -149,6 +151,7 @@ __all__ = [
     "noise",
     "on_device",
     "origin",
+    "owned",
     "per_axis",
     "perform",
     "place",

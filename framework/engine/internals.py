@@ -1,22 +1,78 @@
 """Every use of a private name of JAX or PyTensor. Each has a test, so a release that moves one fails there first."""
 
+import importlib
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import clusters, distributed, xla_bridge
 from jax._src.lib import _jax
 from pytensor.compile import sharedvalue
-from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.basic import Apply
+from pytensor.compile.ops import FromFunctionOp, ViewOp
+from pytensor.gradient import GradClip
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import subtensor
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
 # Each raises ValueError where an axis of size 1 would be broadcast although its type does not allow that.
 check_elemwise_broadcast = Elemwise._check_runtime_broadcast
 check_alloc_broadcast = Alloc._check_runtime_broadcast
+
+
+# PyTensor moved its conditionals, and added a lazy one, after 3.0.
+try:
+    conditionals = importlib.import_module("pytensor.conditional.op")
+except ModuleNotFoundError:
+    conditionals = importlib.import_module("pytensor.ifelse")
+IfElse: Any = conditionals.IfElse
+LazyIfElse: Any = getattr(conditionals, "LazyIfElse", None)
+
+
+def _indexing_ops(name: str) -> tuple[type, ...]:
+    """PyTensor 3.0 has a second class, whose name ends in 1, for indexing the first axis."""
+    return tuple(vars(subtensor)[each] for each in (name, f"{name}1") if each in vars(subtensor))
+
+
+GATHERS = _indexing_ops("AdvancedSubtensor")
+SCATTERS = _indexing_ops("AdvancedIncSubtensor")
+
+
+def tell_gradient_markers_apart() -> None:
+    """Mend PyTensor, for which all `grad_scale` Ops are equal whatever their factors, and so are all `grad_clip`.
+
+    Wherever it copies a graph, as `scan` and `OpFromGraph` do, it would put the first such Op in the place of the rest.
+    """
+    ViewOp.__eq__ = GradClip.__eq__ = _is_same_marker
+
+
+def _is_same_marker(one: ViewOp, other: object) -> bool:
+    if type(one) is not type(other):
+        return False
+    mine, theirs = marker_settings(one), marker_settings(other)
+    return mine.keys() == theirs.keys() and all(_is_same_setting(mine[name], theirs[name]) for name in mine)
+
+
+def marker_settings(marker: ViewOp) -> dict[str, Any]:
+    """The bounds of a `grad_clip`, the factor of a `grad_scale`, or the attributes of a user's own such Op."""
+    return {name: value for name, value in vars(marker).items() if not name.startswith("_")}
+
+
+def _is_same_setting(one: Any, other: Any) -> bool:
+    is_number = isinstance(one, int | float | np.generic | np.ndarray) and type(one) is type(other)
+    return one is other or (is_number and np.array_equal(one, other))
+
+
+def inner_graph(op: Any) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and outputs of the graph in a `Scan` or an `OpFromGraph`, with nodes that can be run.
+
+    Later versions of PyTensor freeze those nodes.
+    """
+    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    return list(graph.inputs), list(graph.outputs)
 
 
 def xla_has_started() -> bool:

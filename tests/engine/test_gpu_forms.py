@@ -17,7 +17,7 @@ from framework.costs import cross_entropy
 from framework.engine import backend
 from framework.engine.compile import program
 from framework.engine.compile.graph import Graph
-from framework.engine.compile.rewrites import before_grad
+from framework.engine.compile.rewrites.order import before_grad
 from framework.engine.compile.tracing import Trace
 from framework.engine.ops.fused import attention_cudnn
 

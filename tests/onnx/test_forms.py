@@ -12,7 +12,7 @@ from pytensor import scalar
 from scipy import special
 
 from framework import function
-from framework.engine.lowerings.control import conditionals
+from framework.engine.internals import conditionals
 from framework.engine.ops.windowed.convolution import convolve, convolve_transposed
 from framework.engine.ops.windowed.pooling import average_pool, max_pool, sum_pool
 from framework.onnx.builder import Builder

@@ -31,7 +31,7 @@ from pytensor.tensor.pad import Pad
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from framework.engine import internals
-from framework.engine.compile.authors import Author, author_of_class
+from framework.engine.authors import Author, author_of_class
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -73,7 +73,7 @@ def settings(op: Op) -> dict[str, Any]:
 @settings.register(ViewOp)
 def _gradient_marker_settings(op: ViewOp) -> dict[str, Any]:
     """PyTensor leaves the bounds of `grad_clip` and the factor of `grad_scale` out of `__props__`."""
-    return {name: value for name, value in vars(op).items() if not name.startswith("_")}
+    return internals.marker_settings(op)
 
 
 @settings.register(CheckAndRaise)

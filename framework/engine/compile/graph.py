@@ -7,19 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import pytensor
-from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs, toposort
-from pytensor.link.vm import VMLinker
 
 from framework._support.garbage import collector_paused
 from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.rewrites import corrected, rewritten
+from framework.engine.compile.rewrites.order import FOR_HOST, FOR_XLA, Rewritten, rewritten
 from framework.engine.compile.tracing import Trace
-from framework.engine.compile.update_rules import rewritten_before_rule
+from framework.engine.host.program import HostProgram
 from framework.engine.types import Shared, Tensor, Value
 
 # PyTensor's settings belong to the whole process, so threads take turns to build and compile graphs.
@@ -63,15 +58,11 @@ def with_known(outputs: list[Tensor], known: Mapping[Tensor, Tensor]) -> list[Te
 
 
 class Graph:
-    """Computes `outputs` from the values of `inputs` followed by those of `shared`, the shared variables it reads.
+    """Computes `outputs` from the values of `inputs` followed by those of `shared`, the shared variables it reads."""
 
-    In a training step, `gradients` are what the optimizer is given.
-    """
-
-    def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], gradients: Sequence[Variable] = ()
-    ) -> None:
-        self.inputs, self.outputs, self._gradients = list(inputs), list(outputs), list(gradients)
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
         self.shared = shared_in(self.outputs)
         self.sources = [*self.inputs, *self.shared]
         with BUILDING:
@@ -80,29 +71,30 @@ class Graph:
     @cached_property
     def identity(self) -> tuple[Any, ...] | None:
         """Equal for two graphs only if they compute the same. None where that cannot be known."""
-        found = fingerprint(self.sources, [*self.outputs, *self._gradients])
-        return (found.digest, len(self.inputs), len(self.outputs), self._float) if found.is_exact else None
+        found = fingerprint(self.sources, self.outputs)
+        return (found.digest, len(self.inputs), self._float) if found.is_exact else None
 
     @cached_property
-    def optimised(self) -> FunctionGraph:
+    def optimised(self) -> Rewritten:
+        """The graph that XLA is given."""
         with float_type(self._float):
-            if self._gradients:
-                return rewritten_before_rule(self.sources, self.outputs, self._gradients)
-            return rewritten(self.sources, self.outputs)
+            return rewritten(FOR_XLA, self.sources, self.outputs)
+
+    @cached_property
+    def for_host(self) -> Rewritten:
+        """The graph that NumPy is given."""
+        with float_type(self._float):
+            return rewritten(FOR_HOST, self.sources, self.outputs)
+
+    @cached_property
+    def host_program(self) -> HostProgram:
+        with float_type(self._float):
+            return HostProgram(*self.for_host)
 
     def trace(self, trace: Trace, values: Sequence[Value]) -> tuple[list[Value], Value]:
         """The outputs, and whether every run-time check held."""
-        return trace.checked(trace.run, self.optimised.inputs, self.optimised.outputs, values)
+        return trace.checked(trace.run, *self.optimised, values)
 
     def on_host(self, values: Sequence[Any]) -> list[Any]:
-        """The outputs, from PyTensor's Python linker: slow, but it runs any graph and raises each Op's own errors."""
-        return list(self._host_function(*values, *(variable.container.value for variable in self.shared)))
-
-    @cached_property
-    def _host_function(self) -> Any:
-        plain = [source.type(source.name) for source in self.sources]
-        outputs = clone_replace(self.outputs, dict(zip(self.sources, plain, strict=True)))
-        query = RewriteDatabaseQuery(["fast_run"], exclude=["cxx_only", "fusion", "inplace", "BlasOpt"])
-        with float_type(self._float), pytensor.config.change_flags(cxx=""):
-            mode = corrected(Mode(VMLinker(use_cloop=False, c_thunks=False), query))
-            return pytensor.function(plain, outputs, mode=mode, on_unused_input="ignore", accept_inplace=True)
+        """The outputs, from NumPy, which runs any graph and raises each Op's own errors."""
+        return self.host_program(*values, *(variable.container.value for variable in self.shared))

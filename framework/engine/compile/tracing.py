@@ -16,10 +16,11 @@ from jax.sharding import Mesh
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
-from pytensor.graph.utils import get_variable_trace_string
 
 from framework.engine import backend
-from framework.engine.compile.authors import Author, author_of
+from framework.engine.authors import Author, author_of, origin
+from framework.engine.host.kernels import perform
+from framework.engine.internals import IfElse
 from framework.engine.types import Value
 
 _NARROWER = {"float64": "float32", "complex128": "complex64"}
@@ -50,14 +51,6 @@ def static(value: Value) -> np.ndarray:
 def lower(op: Op, node: Apply, trace: "Trace", *inputs: Value) -> Any:
     """The value of a node, or a list of them. `lower.register(OpClass)` adds an Op."""
     raise Untraceable(f"{op} has no lowering")
-
-
-def perform(node: Apply, inputs: Sequence[Any]) -> list[Any]:
-    """Run one node's Python implementation."""
-    node.op.prepare_node(node, None, None, "py")
-    cells: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, list(inputs), cells)
-    return [cell[0] for cell in cells]
 
 
 class Trace:
@@ -119,6 +112,18 @@ class Trace:
         self.require(ok)
         return carry, ys
 
+    def branch(self, condition: Value, yes: Callable[[], list[Value]], no: Callable[[], list[Value]]) -> list[Value]:
+        """The results of one of two functions, which may call `require`. The program computes only that one."""
+
+        def with_checks(function: Callable[[], list[Value]]) -> Callable[[], Any]:
+            return lambda: jax.tree.map(jnp.asarray, self.checked(function))
+
+        if is_static(condition):
+            return yes() if condition else no()
+        values, ok = jax.lax.cond(condition != 0, with_checks(yes), with_checks(no))
+        self.require(ok)
+        return list(values)
+
     def run(self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[Value]) -> list[Value]:
         """The values of `outputs`, given those of `inputs`."""
         known = self.all_values(inputs, outputs, values)
@@ -130,13 +135,13 @@ class Trace:
         """The values of `inputs`, of `outputs`, and of every variable between them."""
         known = {variable: self._cast(variable, value) for variable, value in zip(inputs, values, strict=True)}
         self.extend(known, outputs)
-        return known | {variable: self._value(known, variable) for variable in outputs}
+        return known | {variable: self.value(known, variable) for variable in outputs}
 
     def extend(self, known: dict[Variable, Value], outputs: Sequence[Variable]) -> None:
         """Add to `known` every variable between it and `outputs`."""
         for node in toposort(outputs, blockers=known):
             try:
-                results = self._apply(node, [self._value(known, variable) for variable in node.inputs])
+                results = self._results(node, known)
             except Untraceable as error:
                 error.node = node
                 raise
@@ -145,6 +150,17 @@ class Trace:
                 raise
             for variable, result in zip(node.outputs, results, strict=True):
                 known[variable] = self._cast(variable, result)
+
+    def _results(self, node: Apply, known: dict[Variable, Value]) -> Sequence[Value]:
+        inputs = [self.value(known, variable) for variable in node.inputs]
+        try:
+            return self._apply(node, inputs)
+        except Untraceable:
+            # An operand may follow from shapes and constants, and have been left to XLA only for its size.
+            on_host = [_from_static(variable, known) for variable in node.inputs]
+            if not any(new is not None and not is_static(old) for old, new in zip(inputs, on_host, strict=True)):
+                raise
+        return self._apply(node, [old if new is None else new for old, new in zip(inputs, on_host, strict=True)])
 
     def _apply(self, node: Apply, inputs: list[Value]) -> Sequence[Value]:
         if all(map(is_static, inputs)) and is_light(node):
@@ -157,7 +173,7 @@ class Trace:
             raise OperandError(str(error)) from error
         return result if isinstance(result, list | tuple) else [result]
 
-    def _value(self, known: dict[Variable, Value], variable: Variable) -> Value:
+    def value(self, known: dict[Variable, Value], variable: Variable) -> Value:
         return self._cast(variable, variable.data) if isinstance(variable, Constant) else known[variable]
 
     def _cast(self, variable: Variable, value: Value) -> Value:
@@ -169,18 +185,25 @@ class Trace:
         return value if value.dtype == dtype and not value.weak_type else jax.lax.convert_element_type(value, dtype)
 
 
-def origin(node: Apply) -> str:
-    """The line of the user's program that made `node`, where PyTensor has kept it."""
-    lines = get_variable_trace_string(node.outputs[0]).strip().splitlines()
-    return "It was made at:\n" + "\n".join(lines[-2:]) if lines else ""
-
-
 def is_light(node: Apply) -> bool:
     """Whether to compute a node while tracing: true of arithmetic on shapes, but not of filling a matrix."""
     op = node.op
-    own = author_of(op) is Author.PYTENSOR and not isinstance(op, HasInnerGraph)
+    own = author_of(op) is Author.PYTENSOR and not isinstance(op, HasInnerGraph | IfElse)
     small = (getattr(out.type, "ndim", 2) <= 1 or getattr(out.type, "dtype", "") == "int64" for out in node.outputs)
-    return own and not hasattr(op, "n_outs") and all(small)
+    return own and all(small)
+
+
+def _from_static(variable: Variable, known: dict[Variable, Value]) -> Value | None:
+    """The variable's value, computed now, if it follows from values that are known while tracing."""
+    values = {x: value for x, value in known.items() if is_static(value)}
+    for node in toposort([variable], blockers=values):
+        values.update({x: x.data for x in node.inputs if isinstance(x, Constant)})
+        is_plain = author_of(node.op) is Author.PYTENSOR and not isinstance(node.op, HasInnerGraph | IfElse)
+        if not is_plain or not all(x in values for x in node.inputs):
+            return None
+        results = perform(node, [_as_declared(x, values[x]) for x in node.inputs])
+        values.update(zip(node.outputs, results, strict=True))
+    return values.get(variable)
 
 
 def _as_declared(variable: Variable, value: Value) -> Any:

@@ -1,6 +1,5 @@
 """Element-wise maths, reductions and products, in the dtypes that the graph declares."""
 
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from math import prod
@@ -18,7 +17,8 @@ from pytensor.tensor.math import Argmax, Dot, Max, ProdWithoutZeros
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, is_light, is_static, lower, origin
+from framework.engine.compile.patterns import elementwise, view_of
+from framework.engine.compile.tracing import Trace, is_light, is_static, lower
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.lowerings.scalars import FUNCTIONS
 from framework.engine.native import library, products
@@ -68,6 +68,8 @@ def _scalar_op(op: Any, node: Apply, trace: Trace, *inputs: Value) -> Any:
     ):
         common = np.dtype("float32")
     operands = [value.astype(common) for value in inputs]
+    if isinstance(op, scalar.Add | scalar.Sub) and common.kind == "f" and any(map(is_static, operands)):
+        operands = list(map(_kept_apart, node.inputs, operands))
     if type(op) in _FOLDS:
         return reduce(_FOLDS[type(op)][0], operands)
     if isinstance(op, scalar.Sub) and _subtracts_a_maximum(node):
@@ -76,6 +78,17 @@ def _scalar_op(op: Any, node: Apply, trace: Trace, *inputs: Value) -> Any:
         trace.require(operands[1] >= 0)  # NumPy refuses a negative power of an integer
     function = FUNCTIONS.get(type(op))
     return function(*operands) if function else lower_foreign(node.op, node, trace, *inputs)
+
+
+def _kept_apart(variable: Tensor, value: Value) -> Value:
+    """A term to which a constant is added. If it is a sum itself, XLA would first add the two constants.
+
+    That makes log(1 - p + eps) infinite at p = 1. XLA does not look through a rounding, even one that changes nothing.
+    """
+    if is_static(value) or not isinstance(elementwise(view_of(variable).base)[0], scalar.Add | scalar.Sub):
+        return value
+    bits = jnp.finfo(value.dtype)
+    return jax.lax.reduce_precision(value, exponent_bits=bits.nexp, mantissa_bits=bits.nmant)
 
 
 def _subtracts_a_maximum(node: Apply) -> bool:
@@ -117,12 +130,6 @@ def _reduce(op: CAReduce, node: Apply, trace: Trace, x: Value) -> Any:
 
 @lower.register(CumOp)
 def _cumulative(op: CumOp, node: Apply, trace: Trace, x: Value) -> Value:
-    if x.dtype.kind in "biu" and x.dtype.itemsize < 4:
-        warnings.warn(
-            f"{op} keeps the dtype {x.dtype}, which NumPy would widen, so it can overflow. Cast its input first, as "
-            f"in x.astype('int64'). {origin(node)}".strip(),
-            stacklevel=2,
-        )
     accumulate = jnp.cumsum if op.mode == "add" else jnp.cumprod
     return accumulate(x, axis=op.axis)
 
@@ -160,6 +167,11 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
         raise ValueError(f"Shape mismatch: cannot multiply {x.shape} by {y.shape}, as {x.shape[-1]} is not {inner}.")
     dtype = trace.dtype(node.outputs[0])
     x, y = trace.factor(x.astype(dtype)), trace.factor(y.astype(dtype))
+    if x.ndim > 2 and prod(y.shape[:-2]) == 1 < prod(x.shape[:-2]):  # a stack of matrices times one matrix
+        rows = products.Operand.of(x.reshape(-1, inner))
+        matrix = products.Operand.of(y.reshape(y.shape[-2:]))
+        if products.covers(trace, rows, matrix):
+            return products.multiply(rows, matrix).reshape(*x.shape[:-1], y.shape[-1])
     operands = _untransposed(node.inputs[0], x), _untransposed(node.inputs[1], y)
     if products.covers(trace, *operands):
         return products.multiply(*operands)

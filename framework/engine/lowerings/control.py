@@ -1,6 +1,5 @@
 """Assertions, branches, inner graphs and `scan`."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +11,10 @@ from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 
-from framework.engine.compile.rewrites import rewritten
+from framework.engine import internals
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
 from framework.engine.ops.precision import InFloat32
 from framework.engine.types import Value
-
-# PyTensor moved its conditionals, and added a lazy one, after 3.0.
-try:
-    conditionals = importlib.import_module("pytensor.conditional.op")
-except ModuleNotFoundError:
-    conditionals = importlib.import_module("pytensor.ifelse")
 
 
 @lower.register(CheckAndRaise)
@@ -42,7 +35,7 @@ def _choose(condition: Value, yes: Sequence[Value], no: Sequence[Value]) -> list
     return [jnp.where(condition, a, b) for a, b in zip(yes, no, strict=True)]
 
 
-@lower.register(conditionals.IfElse)
+@lower.register(internals.IfElse)
 def _ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: Value) -> list[Value]:
     return _choose(condition, values[: op.n_outs], values[op.n_outs :])
 
@@ -55,21 +48,15 @@ def _lazy_ifelse(op: Any, node: Apply, trace: Trace, condition: Value, *values: 
     return _choose(condition, yes, no)
 
 
-if hasattr(conditionals, "LazyIfElse"):
-    lower.register(conditionals.LazyIfElse, _lazy_ifelse)
-
-
-def _inner_graph(op: Any) -> Any:
-    # Later versions of PyTensor rewrite and freeze inner graphs along with the outer one.
-    return op.fgraph if hasattr(op.fgraph, "unfreeze") else rewritten(op.inner_inputs, op.inner_outputs)
+if internals.LazyIfElse:
+    lower.register(internals.LazyIfElse, _lazy_ifelse)
 
 
 @lower.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
-    graph = _inner_graph(op)
     outer, trace.inside_an_op = trace.inside_an_op, True
     try:
-        return trace.run(graph.inputs, graph.outputs, inputs)
+        return trace.run(*internals.inner_graph(op), inputs)
     finally:
         trace.inside_an_op = outer
 
@@ -89,7 +76,7 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     info, outer = op.info, list(inputs)
     if info.as_while:
         raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
-    steps, graph = int(static(outer[0])), _inner_graph(op)
+    steps, graph = int(static(outer[0])), internals.inner_graph(op)
     # Theano refused a scan of no steps, but PyTensor's own Ops use them, as `pad` does for a width of 0.
     if steps < (0 if trace.inside_an_op else 1):
         raise ValueError(f"A scan needs at least one step, not {steps}. Is one of its sequences empty?")
@@ -110,7 +97,7 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
             *untraced,
             *op.outer_non_seqs(outer),
         ]
-        results = [jnp.asarray(result) for result in trace.run(graph.inputs, graph.outputs, arguments)]
+        results = [jnp.asarray(result) for result in trace.run(*graph, arguments)]
         written = []
         for buffer, offsets, rows in zip(
             whole, info.normalized_mit_mot_out_slices, op.inner_mitmot_outs_grouped(results), strict=True

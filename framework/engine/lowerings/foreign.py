@@ -19,8 +19,9 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
 
-from framework.engine.compile.authors import Author, author_of_class
-from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, perform, static
+from framework.engine.authors import Author, author_of_class
+from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.host.kernels import perform
 from framework.engine.types import Value
 from framework.errors import SlowPathWarning
 

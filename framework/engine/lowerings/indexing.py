@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 
+from framework.engine import internals
 from framework.engine.compile.tracing import Trace, is_static, lower, static
 from framework.engine.native import tables
 from framework.engine.types import Value
@@ -62,11 +63,7 @@ def _put(op: Any, node: Apply, trace: Trace, x: Value, y: Value, *parts: Value) 
     return place.set(place.get() + y) if getattr(op, "ignore_duplicates", False) else place.add(y)
 
 
-# The two that end in 1 are gone from later versions of PyTensor.
-for _lowering, _names in (
-    (_take, ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")),
-    (_put, ("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")),
-):
-    for _name in _names:
-        if _name in vars(subtensor):
-            lower.register(vars(subtensor)[_name], _lowering)
+for _gather in (subtensor.Subtensor, *internals.GATHERS):
+    lower.register(_gather, _take)
+for _scatter in (subtensor.IncSubtensor, *internals.SCATTERS):
+    lower.register(_scatter, _put)

@@ -16,10 +16,12 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
+from scipy.special import erfinv
 
 from framework.engine.compile import rows
 from framework.engine.compile.shapes import sizes_and_known
 from framework.engine.compile.tracing import Trace, static
+from framework.engine.host.kernels import Kernel, kernel
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Shared, Tensor, Value
 
@@ -88,6 +90,16 @@ class Noise(XlaOp):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [DisconnectedType()() for _ in inputs]
+
+
+@kernel.register(Noise)
+def _noise_on_host(op: Noise, node: Apply) -> Kernel:
+    def draw(key: np.ndarray, *sizes: Any) -> np.ndarray:
+        shape = tuple(map(int, sizes))  # In their own dtype, which may be int8, their product would overflow.
+        unit = unit_numbers(key, np.arange(math.prod(shape), dtype="uint64").reshape(shape), op.dtype)
+        return np.asarray(unit if op.distribution == "uniform" else math.sqrt(2) * erfinv(2 * unit - 1), op.dtype)
+
+    return Kernel(draw, True)
 
 
 @rows.rule.register(Noise)

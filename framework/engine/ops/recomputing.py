@@ -12,6 +12,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
 from framework.engine.compile.graph import with_known
+from framework.engine.compile.patterns import PassesOn
 from framework.engine.compile.tracing import Trace, is_static, lower
 from framework.engine.types import Tensor, Value
 
@@ -24,7 +25,7 @@ class Block(NamedTuple):
 
 
 class Mark(Op):
-    """Passes on its first `count` inputs. No rewrite looks through it."""
+    """Passes on its first `count` inputs."""
 
     stable_name = "mark"
     __props__ = ("count",)
@@ -58,7 +59,7 @@ class Barrier(Mark):
     stable_name = "barrier"
 
 
-class Recomputed(Mark):
+class Recomputed(Mark, PassesOn):
     """The inputs after a block's outputs are all that the block reads. Gradients go straight to them."""
 
     stable_name = "recomputed"

@@ -23,8 +23,8 @@ from framework.engine.native.updates import in_one_pass
 from framework.engine.run import memory, processes
 from framework.engine.run.devices import Layout
 from framework.engine.run.finite import is_spoilt, stayed_finite
-from framework.engine.run.runner import apply_updates, is_dense_array
-from framework.engine.types import Shared, Tensor, Value
+from framework.engine.run.runner import apply_updates
+from framework.engine.types import Shared, Tensor, Value, is_dense_array
 
 # A call's plan of row numbers, and its results, have a fixed size, so that any number of steps runs one program.
 _MOST_STEPS, _MOST_PLANNED_ROWS, _MOST_RESULTS = 1024, 1 << 16, 1 << 20
@@ -124,7 +124,7 @@ class Loop:
     ) -> None:
         self._branches, self._layout, self._narrow, self._finite = branches, layout, narrow, finite
         self._is_bfloat16 = is_bfloat16
-        self._graphs = [Graph(inputs, [*outputs, *updates.values()], grads) for outputs, updates, grads in branches]
+        self._graphs = [Graph(inputs, [*branch.outputs, *branch.updates.values()]) for branch in branches]
         self.state = list(dict.fromkeys(variable for branch in branches for variable in branch.updates))
         read = [variable for graph in self._graphs for variable in graph.shared]
         self.variables = list(dict.fromkeys([*self.state, *read]))

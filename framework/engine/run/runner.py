@@ -15,14 +15,14 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
-from framework.engine.compile.authors import Author, author_of
+from framework.engine.authors import Author, author_of
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.program import Program
 from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, lower
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.run import memory
-from framework.engine.types import Shared, Value
+from framework.engine.types import Shared, Value, is_dense_array
 from framework.errors import SlowPathWarning
 
 _CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, MakeVector, Reshape, SpecifyShape)
@@ -123,10 +123,6 @@ class Runner:
         if not more:
             self._on_xla = False
             warnings.warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning, stacklevel=5)
-
-
-def is_dense_array(variable: Variable) -> bool:
-    return hasattr(variable.type, "broadcastable") and not hasattr(variable.type, "format")
 
 
 def _is_count(variable: Variable) -> bool:

@@ -9,7 +9,7 @@ import theano
 import theano.tensor as T
 from theano.ifelse import ifelse
 
-from framework.compat.host import runner
+from framework.compat import runner
 from framework.engine.run.runner import Runner
 from tests.effort import if_thorough
 

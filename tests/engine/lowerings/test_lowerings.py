@@ -16,6 +16,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import DeepCopyOp
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import Assert
 from pytensor.tensor import extra_ops, special
 from pytensor.tensor.blas import BatchedDot
@@ -307,11 +308,6 @@ def test_integers_are_widened_inside_a_scan_too():
     np.testing.assert_array_equal(function([], [moved_out, inside])(), [[9, 256, 40000], [9, 9, 256]])
 
 
-def test_a_running_sum_that_keeps_a_small_dtype_warns():
-    with pytest.warns(UserWarning, match="keeps the dtype bool"):
-        function([], T.cumsum(integers("bool")))()
-
-
 def test_a_float32_model_adds_up_in_float32():
     x = T.fvector()
     graph = Graph([x], [x.sum(), x.mean()])
@@ -334,7 +330,7 @@ def test_a_scan_whose_last_state_alone_is_read_keeps_no_other():
     x, w = T.dmatrix(), T.dmatrix()
     states = pytensor.scan(lambda row, h: T.tanh(h @ w + row), x, x[0], return_updates=False)
     graph = Graph([x, w], [states[-1]]).optimised
-    assert [node.op.info.n_untraced_sit_sot for node in graph.apply_nodes if hasattr(node.op, "info")] == [1]
+    assert [node.op.info.n_untraced_sit_sot for node in toposort(graph.outputs) if hasattr(node.op, "info")] == [1]
 
 
 def test_training_through_a_norm_along_an_axis():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from framework import function
 from framework.engine.compile import program
-from framework.engine.compile.rewrites import before_grad
+from framework.engine.compile.rewrites.order import before_grad
 from framework.engine.native import library
 
 BUILDS = library.builds()

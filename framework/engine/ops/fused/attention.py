@@ -10,14 +10,12 @@ import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.special import Softmax
 
-from framework.engine.compile import rewrites
-from framework.engine.compile.patterns import elementwise, is_learned, is_like, made_by, number, readers, scaled
+from framework.engine.compile.patterns import elementwise, is_learned, is_like, made_by, number, scaled
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import attention as native
 from framework.engine.ops.base import Shares, XlaOp
@@ -105,14 +103,10 @@ class AttentionGradient(_AttentionOp):
         return jax.vjp(output, *operands[:3])[1](d_output)
 
 
-@rewrites.register_fusion
-@node_rewriter([Blockwise])
-def fuse_attention(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(Blockwise)
+def fuse_attention(node: Apply, rewriter: Rewriter) -> Replacement:
     """Goes from the product with the values back to that of the queries, through values that nothing else needs."""
-
-    def is_private(y: Tensor) -> bool:
-        return len(readers(graph, y)) == 1
-
+    is_private = rewriter.is_private
     output = node.outputs[0]
     if not _is_product(output) or output.ndim not in (3, 4):
         return None
@@ -140,7 +134,7 @@ def fuse_attention(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
     inputs = [T.mul(queries, *factors), keys.mT, values, *(x for x in (visible, bias) if x is not None)]
     op = Attention(hidden, bias is not None)
     result = op(*inputs) if output.ndim == 4 else op(*(x[:, None] for x in inputs)).squeeze(1)
-    return [copy_stack_trace(output, result if row_factor is None else result * row_factor)]
+    return result if row_factor is None else result * row_factor
 
 
 def _is_product(y: Tensor) -> bool:

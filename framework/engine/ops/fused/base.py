@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
 
-from framework.engine.compile import rewrites
-from framework.engine.compile.patterns import is_like, is_zeros, made_by, readers, scaled
+from framework.engine.compile.patterns import is_like, is_zeros, made_by, scaled
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import XlaOp
@@ -54,29 +53,23 @@ def vector_type(x: Tensor) -> Tensor:
     return T.tensor(dtype="float32", shape=x.type.shape[-1:])
 
 
-def can_grow(graph: FunctionGraph, y: Tensor, kind: type = ScaledAndShifted, uses: int = 1) -> bool:
-    return made_by(y, kind) and not y.owner.op.is_rectified and len(readers(graph, y)) == uses
+def can_grow(rewriter: Rewriter, y: Tensor, kind: type = ScaledAndShifted, uses: int = 1) -> bool:
+    return made_by(y, kind) and not y.owner.op.is_rectified and len(rewriter.readers(y)) == uses
 
 
-def replaced(node: Apply, by: Tensor) -> list[Tensor]:
-    return [copy_stack_trace(node.outputs[0], by)]
-
-
-@rewrites.register_fusion
-@node_rewriter([T.mul, T.true_div])
-def take_in_scale(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Mul, S.TrueDiv)
+def take_in_scale(node: Apply, rewriter: Rewriter) -> Replacement:
     found = scaled(node.outputs[0], ROWS)
-    if not found or not can_grow(graph, y := found.x) or not is_zeros(y.owner.inputs[-1]):
+    if not found or not can_grow(rewriter, y := found.x) or not is_zeros(y.owner.inputs[-1]):
         return None
     *first, scale, shift = y.owner.inputs
-    return replaced(node, y.owner.op(*first, scale * as_vector(found.factor(), first[0]), shift))
+    return y.owner.op(*first, scale * as_vector(found.factor(), first[0]), shift)
 
 
-@rewrites.register_fusion
-@node_rewriter([T.add])
-def take_in_shift(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Add)
+def take_in_shift(node: Apply, rewriter: Rewriter) -> Replacement:
     for y, term in [node.inputs, node.inputs[::-1]] if len(node.inputs) == 2 else []:
-        if can_grow(graph, y) and is_like(y, node.outputs[0]) and is_row(term):
+        if can_grow(rewriter, y) and is_like(y, node.outputs[0]) and is_row(term):
             *first, shift = y.owner.inputs
-            return replaced(node, y.owner.op(*first, shift + as_vector(term, first[0])))
+            return y.owner.op(*first, shift + as_vector(term, first[0]))
     return None

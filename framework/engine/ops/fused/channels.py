@@ -11,12 +11,10 @@ import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
 from pytensor.tensor.math import Sum
 
-from framework.engine.compile import rewrites
-from framework.engine.compile.patterns import elementwise, is_like, made_by, number, readers, scaled, squared
+from framework.engine.compile.patterns import elementwise, is_like, made_by, number, scaled, squared
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
@@ -28,7 +26,6 @@ from framework.engine.ops.fused.base import (
     checked,
     is_native,
     is_row,
-    replaced,
     vector_type,
 )
 from framework.engine.types import Tensor, Value
@@ -147,56 +144,63 @@ class InputGradient(_AffineOp):
         return dx + _affine(x, coefficients[3:]) if coefficients[3:] else dx
 
 
-@rewrites.register_before_grad
-@node_rewriter([Sum])
-def share_moments(graph: FunctionGraph, node: Apply) -> dict[Tensor, Tensor] | None:
+@rule(Sum)
+def share_moments(node: Apply, rewriter: Rewriter) -> Replacement:
     """Σ (x - centre)² and Σ x, over all rows, both follow from one pass over x."""
-    distance = squared(node.inputs[0]) if _sums_rows(node) else None
-    if distance is None or not (found := _centred(distance)):
+    if not _sums_rows(node):
         return None
-    x, centre = found
-    earlier = [reader.outputs for reader in readers(graph, x) if isinstance(reader.op, Moments)]
-    total, squares = earlier[0] if earlier else Moments()(x)
-    count = _count(x)
-    replacements = {node.outputs[0]: squares + count * T.square(total / count - centre)}
-    replacements |= {reader.outputs[0]: total for reader in readers(graph, x) if _sums_rows(reader)}
-    return {old: copy_stack_trace(old, new) for old, new in replacements.items()}
+    (summed,) = node.inputs
+    distance = squared(summed)
+    if distance is not None and (found := _centred(distance)):
+        x, centre = found
+        total, squares = Moments()(x)
+        count = _count(x)
+        return squares + count * T.square(total / count - centre)
+    return Moments()(summed)[0] if _has_variance(summed, rewriter) else None
 
 
-@rewrites.register_fusion
-@node_rewriter([T.mul, T.true_div])
-def fuse_affine(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+def _has_variance(x: Tensor, rewriter: Rewriter) -> bool:
+    """Whether Σ (x - centre)² comes later in the graph."""
+
+    def results_from(y: Tensor) -> list[Tensor]:
+        return [reader.outputs[0] for reader in rewriter.readers(y) if reader is not None]
+
+    distances = [y for y in results_from(x) if _centred(y)]
+    squares = [y for distance in distances for y in results_from(distance) if squared(y) is distance]
+    return any(_sums_rows(y.owner) for square in squares for y in results_from(square))
+
+
+@rule(S.Mul, S.TrueDiv)
+def fuse_affine(node: Apply, rewriter: Rewriter) -> Replacement:
     found = scaled(node.outputs[0], ROWS)
     if not found or not _is_per_channel(found.by) or not (centring := _centred(found.x)):
         return None
     x, centre = centring
-    return replaced(node, Affine(False)(x, centre, as_vector(found.factor(), x), as_vector(0.0, x)))
+    return Affine(False)(x, centre, as_vector(found.factor(), x), as_vector(0.0, x))
 
 
-@rewrites.register_fusion
-@node_rewriter([T.switch])
-def fuse_rectifier(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Switch)
+def fuse_rectifier(node: Apply, rewriter: Rewriter) -> Replacement:
     """Only switch(y <= 0, 0, y). The other spellings differ from it in their slope at zero, or at NaN."""
     test, below, y = node.inputs
     op, compared = elementwise(test)
     is_rectifier = isinstance(op, S.LE) and compared[0] is y and number(compared[1]) == number(below) == 0
-    if is_rectifier and is_like(y, node.outputs[0]) and can_grow(graph, y, Affine, uses=2):
-        return replaced(node, Affine(True)(*y.owner.inputs))
+    if is_rectifier and is_like(y, node.outputs[0]) and can_grow(rewriter, y, Affine, uses=2):
+        return Affine(True)(*y.owner.inputs)
     return None
 
 
-@rewrites.register
-@node_rewriter([T.add])
-def join_input_gradients(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Add)
+def join_input_gradients(node: Apply, rewriter: Rewriter) -> Replacement:
     """The gradient of x through the map, and that through the moments, are made in one pass."""
     for first in node.inputs:
-        if not made_by(first, InputGradient) or len(first.owner.inputs) > 5 or len(readers(graph, first)) > 1:
+        if not made_by(first, InputGradient) or len(first.owner.inputs) > 5 or len(rewriter.readers(first)) > 1:
             continue
         for second in node.inputs:
-            if can_grow(graph, second, Affine) and second.owner.inputs[0] is first.owner.inputs[1]:
+            if can_grow(rewriter, second, Affine) and second.owner.inputs[0] is first.owner.inputs[1]:
                 both = first.owner.op(*first.owner.inputs, *second.owner.inputs[1:])
                 others = [term for term in node.inputs if term is not first and term is not second]
-                return replaced(node, T.add(both, *others) if others else both)
+                return T.add(both, *others) if others else both
     return None
 
 

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 
 import jax
 import pytensor.scalar as S
-import pytensor.tensor as T
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import node_rewriter
 
-from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, factors, is_like, number
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
-from framework.engine.ops.fused.base import as_vector, checked, is_native, is_row, replaced
+from framework.engine.ops.fused.base import as_vector, checked, is_native, is_row
 from framework.engine.types import Tensor, Value
 
 
@@ -59,9 +56,8 @@ class GeluGradient(XlaOp):
         return jax.vjp(_formula, x + bias)[1](dy)[0]
 
 
-@rewrites.register_fusion
-@node_rewriter([T.mul, T.true_div])
-def fuse_gelu(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Mul, S.TrueDiv)
+def fuse_gelu(node: Apply, rewriter: Rewriter) -> Replacement:
     """x (1 + erf(x / √2)) / 2, with its factors in any order."""
     y = node.outputs[0]
     if y.dtype != "float32" or y.ndim < 2:
@@ -69,7 +65,7 @@ def fuse_gelu(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
     pair = _multiplied(y, 0.5)
     for x, other in [pair, pair[::-1]] if len(pair) == 2 else []:
         if is_like(x, y) and _is_one_plus_erf(other, x):
-            return replaced(node, Gelu()(*_with_bias(x)))
+            return Gelu()(*_with_bias(x))
     return None
 
 

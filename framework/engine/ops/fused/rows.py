@@ -5,21 +5,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.gradient import grad_not_implemented
-from pytensor.graph.basic import Apply, equal_computations
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
-from framework.engine.compile import rewrites
 from framework.engine.compile.patterns import elementwise, factors, is_learned, is_like, made_by, squared
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
-from framework.engine.ops.fused.base import ScaledAndShifted, as_vector, checked, is_native, is_row, replaced
+from framework.engine.ops.fused.base import ScaledAndShifted, as_vector, checked, is_native, is_row
 from framework.engine.types import Tensor, Value
 
 
@@ -81,9 +80,8 @@ class NormalizeRowsGradient(_RowsOp):
         return [dx, *coefficients]
 
 
-@rewrites.register_fusion
-@node_rewriter([T.mul, T.true_div])
-def fuse_normalization(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(S.Mul, S.TrueDiv)
+def fuse_normalization(node: Apply, rewriter: Rewriter) -> Replacement:
     """A product of distances, one over the root of their mean square plus eps, and any vectors."""
     y = node.outputs[0]
     if y.dtype != "float32" or y.ndim < 2 or y.type.broadcastable[-1]:
@@ -98,7 +96,7 @@ def fuse_normalization(graph: FunctionGraph, node: Apply) -> list[Tensor] | None
     variance, eps = terms[::-1] if _is_setting(terms[0]) else terms
     squares, variance_divisor = _mean_of_rows(variance)
     other = None if squares is None else squared(squares)
-    if other is None or not _is_setting(eps) or not equal_computations([other], [distance]):
+    if other is None or not _is_setting(eps) or other is not distance:
         return None
     op, terms = elementwise(distance)
     summed, mean_divisor = _mean_of_rows(terms[1]) if isinstance(op, S.Sub) else (None, None)
@@ -108,9 +106,10 @@ def fuse_normalization(graph: FunctionGraph, node: Apply) -> list[Tensor] | None
     scale = as_vector(1.0, x)
     for part in parts:
         if is_row(part.base):
-            scale = scale * as_vector(part.base, x) ** T.constant(part.power, dtype="float32")
+            vector = as_vector(part.base, x)
+            scale *= vector if part.power == 1 else vector ** np.float32(part.power)
     stacked = T.stack([setting.squeeze().astype("float32") for setting in settings])
-    return replaced(node, NormalizeRows(is_centred)(x, stacked, scale, as_vector(0.0, x)))
+    return NormalizeRows(is_centred)(x, stacked, scale, as_vector(0.0, x))
 
 
 def _is_setting(y: Tensor) -> bool:

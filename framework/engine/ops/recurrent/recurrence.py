@@ -12,12 +12,11 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType, disconnected_type, grad
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors
 
 from framework.engine.compile import rows
-from framework.engine.compile.rewrites import register
+from framework.engine.compile.rewrites.order import FOR_STEP, rewrite
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.recurrent import steps
@@ -87,14 +86,16 @@ class Recurrence(XlaOp):
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list[Any]:
         step, count = self.step, len(self.step.state)
         length, sequences, _, constants = self.split(inputs)
+        # The backward loop reads stored values, which would hide log(sigmoid(x)) and its kind from later rewrites.
+        stable = rewrite(FOR_STEP, step.inputs, step.outputs)
         # All that the backward loop may read at a step, by its variable in the forward step.
-        stacks = dict(zip([*step.emitted, *step.items], [*outputs[count:], *sequences], strict=True))
+        stacks = dict(zip([*stable[count:], *step.items], [*outputs[count:], *sequences], strict=True))
         read = {value: value.type() for value in stacks}
         fed = {read[value]: stack for value, stack in stacks.items()}
 
         # `known_grads` would override the gradient of an output that the step also uses, hence the copies.
         known, carried = {}, {}
-        for index, (value, cotangent) in enumerate(zip(step.outputs, cotangents, strict=True)):
+        for index, (value, cotangent) in enumerate(zip(stable, cotangents, strict=True)):
             given = not isinstance(cotangent.type, DisconnectedType)
             if is_float(value) and index < count:
                 known[value.copy()] = part = step.state[index].type()
@@ -104,7 +105,11 @@ class Recurrence(XlaOp):
                 fed[item] = cotangent.astype(value.dtype)
         floats = [variable for variable in step.inputs if is_float(variable)]
         found = grad(None, floats, known_grads=known, disconnected_inputs="ignore")
-        found = steps.substitute(found, steps.repeats(found, step))
+        # Merging finds the stored values in the gradient, which builds `tanh(x)` anew for the slope of `tanh(x)`.
+        slopes = list(known.values())
+        merged = rewrite(FOR_STEP, [*step.inputs, *slopes], [*read, *found], gradients=slopes)
+        found = merged[len(read) :]
+        read = dict(zip(merged, read.values(), strict=False))
         outer = dict(zip(step.constants, constants, strict=True))
         gradients = dict(zip(floats, steps.substitute(found, read | outer), strict=True))
 
@@ -172,7 +177,6 @@ def loop(
     used = set(ancestors(outputs))
     items = [item for item in extended if item in used]
     outputs, constants = steps.capture(outputs, [*items, *state])
-    outputs = steps.stabilised(outputs, [*items, *state, *constants])
     wanted = outputs[len(state) :]
     kept = list(dict.fromkeys([*wanted, *state, *steps.worth_keeping(outputs, [*items, *state])]))
 
@@ -220,16 +224,15 @@ def where_real(mask: Tensor, value: Tensor, other: Tensor | int) -> Tensor:
     return T.switch(T.shape_padright(mask, value.ndim - mask.ndim), value, other).astype(value.dtype)
 
 
-@register
-@node_rewriter([Recurrence])
-def drop_unread_stacks(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
+@rule(Recurrence)
+def drop_unread_stacks(node: Apply, rewriter: Rewriter) -> Replacement:
     """A step offers every activation to its gradient; stack only those that something reads."""
     step, count = node.op.step, len(node.op.step.state)
-    read = {
-        stack: value for stack, value in zip(node.outputs[count:], step.emitted, strict=True) if fgraph.clients[stack]
-    }
+    stacks = zip(node.outputs[count:], step.emitted, strict=True)
+    read = {stack: value for stack, value in stacks if rewriter.readers(stack, shapes_too=True)}
     if len(read) == len(step.emitted):
         return None
     lean = Step(step.items, step.state, step.constants, step.new_state, list(read.values()))
-    results = Recurrence(lean, node.op.reverse)(*node.inputs, return_list=True)
-    return dict(zip([*node.outputs[:count], *read], results, strict=True))
+    results = rewriter.finished(Recurrence(lean, node.op.reverse).make_node(*node.inputs))
+    replacements = dict(zip([*node.outputs[:count], *read], results, strict=True))
+    return [replacements.get(output) for output in node.outputs]

@@ -8,8 +8,6 @@ from typing import Any
 import pytensor.scalar as ps
 import pytensor.tensor as T
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Join
 from pytensor.tensor.blockwise import Blockwise
@@ -139,16 +137,6 @@ def capture(outputs: Sequence[Tensor], placeholders: Sequence[Tensor]) -> tuple[
     return substitute(outputs, inner), {placeholder: outer for outer, placeholder in inner.items()}
 
 
-def stabilised(outputs: Sequence[Tensor], inputs: Sequence[Variable]) -> list[Tensor]:
-    """Rewrite `log(sigmoid(x))` and its kind now: the backward step reads stored values, which hides the pattern."""
-    scalar_ops = [node.op.scalar_op for node in toposort(outputs) if isinstance(node.op, Elemwise)]
-    if not any(isinstance(op, ps.Log | ps.Log1p) for op in scalar_ops):
-        return list(outputs)
-    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-    rewrite_graph(graph, include=("canonicalize", "stabilize"))
-    return substitute(graph.outputs, dict(zip(graph.inputs, inputs, strict=True)))
-
-
 def worth_keeping(outputs: Sequence[Tensor], placeholders: Sequence[Tensor]) -> list[Tensor]:
     """The values of a step that the backward pass should read back rather than compute again."""
     varying = dependents(outputs, placeholders)
@@ -160,14 +148,3 @@ def worth_keeping(outputs: Sequence[Tensor], placeholders: Sequence[Tensor]) -> 
         for variable in node.outputs
         if variable in varying and is_float(variable)
     ]
-
-
-def repeats(outputs: Sequence[Tensor], step: Step) -> dict[Variable, Variable]:
-    """Values in `outputs` that the step has already: PyTensor's gradient of `tanh(x)` builds `tanh(x)` anew."""
-    known = {(node.op, *node.inputs): node for node in toposort(step.outputs)}
-    found: dict[Variable, Variable] = {}
-    for node in toposort(outputs):
-        twin = known.get((node.op, *(found.get(variable, variable) for variable in node.inputs)), node)
-        if twin is not node:
-            found.update(zip(node.outputs, twin.outputs, strict=True))
-    return found

@@ -119,7 +119,7 @@ class Bilinear(XlaOp):
         dtype = upcast(*([dtype for dtype in dtypes if dtype not in discrete_dtypes] or dtypes))
         return [operand.astype(dtype) for operand in operands]
 
-    def _check(self, x: Sizes, kernel: Sizes, y: Sizes | None = None) -> Sizes:
+    def check(self, x: Sizes, kernel: Sizes, y: Sizes | None = None) -> Sizes:
         """The output's shape, after checking as much of the three as is known."""
         if x[-1] is not None and kernel[-2] is not None and x[-1] != kernel[-2] * self.groups:
             raise ValueError(
@@ -134,7 +134,7 @@ class Bilinear(XlaOp):
         return shape
 
     def _lowering(self, trace: Trace, dtype: Any, x: Ints, kernel: Ints, y: Ints | None = None) -> Any:
-        self._check(x, kernel, y)
+        self.check(x, kernel, y)
         windows = self.sliding.over(x[1:-1], kernel[:-2], trace.devices)
         problem = Problem(windows, x[0], x[-1], kernel[-1], self.groups, dtype.name)
         if native.covers(problem, trace):
@@ -156,7 +156,7 @@ class Convolution(Bilinear):
 
     def make_node(self, x: Tensor, kernel: Tensor) -> Apply:
         x, kernel = self._operands(x, kernel)
-        return Apply(self, [x, kernel], [T.tensor(dtype=x.dtype, shape=self._check(x.type.shape, kernel.type.shape))])
+        return Apply(self, [x, kernel], [T.tensor(dtype=x.dtype, shape=self.check(x.type.shape, kernel.type.shape))])
 
     def shares(self, node: Apply) -> Shares:
         return Shares([0])
@@ -178,7 +178,7 @@ class InputGradient(Bilinear):
         scalars, known = size_inputs(sizes, self.sliding.rank)
         per_group = kernel.type.shape[-2]
         shape = (y.type.shape[0], *known, per_group and per_group * self.groups)
-        self._check(shape, kernel.type.shape, y.type.shape)
+        self.check(shape, kernel.type.shape, y.type.shape)
         return Apply(self, [y, kernel, *scalars], [T.tensor(dtype=y.dtype, shape=shape)])
 
     def shares(self, node: Apply) -> Shares:
@@ -202,7 +202,7 @@ class KernelGradient(Bilinear):
         scalars, known = size_inputs(sizes, self.sliding.rank)
         channels = x.type.shape[-1]
         shape = (*known, channels and channels // self.groups, y.type.shape[-1])
-        self._check(x.type.shape, shape, y.type.shape)
+        self.check(x.type.shape, shape, y.type.shape)
         return Apply(self, [x, y, *scalars], [T.tensor(dtype=x.dtype, shape=shape)])
 
     def shares(self, node: Apply) -> Shares:

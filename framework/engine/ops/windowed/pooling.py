@@ -1,6 +1,7 @@
 """Max, average and sum pooling, channels-last, over any number of spatial axes, with gradients of any order."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from types import ModuleType
 from typing import Literal
 
@@ -8,11 +9,9 @@ import jax.numpy as jnp
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.type import discrete_dtypes
 
-from framework.engine.compile import rewrites
+from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import pooling as native
 from framework.engine.ops.base import Shares, XlaOp
@@ -194,19 +193,27 @@ class Spread(_Pooling):
         return [self._sibling(SumPool)(cotangents[0]), *(DisconnectedType()() for _ in inputs[1:])]
 
 
-@rewrites.register
-@rewrites.register_before_grad
-@node_rewriter([MaxPool])
-def pool_before_activation(graph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+@rule(MaxPool)
+def pool_before_activation(node: Apply, rewriter: Rewriter) -> Replacement:
     """max(f(x)) = f(max(x)) where f never decreases, so activation and bias, and their gradients, see fewer values."""
     (y,) = node.inputs
     # With ties="all", the ties that f makes would each have drawn a gradient.
-    if node.op.mode != "first" or len(graph.clients[y]) > 1 or _same_everywhere(y):
+    if node.op.mode != "first":
         return None
-    x = monotonic.increasing_argument(y, _same_everywhere)
-    if x is None or x.type != y.type:
+    chain, uses = [y], 1
+    # Anything else that read a value on the way would have it computed at full size after all.
+    while len(rewriter.readers(last := chain[-1])) <= uses and not _same_everywhere(last):
+        argument = monotonic.increasing_argument(last, _same_everywhere)
+        if argument is None or argument.type != y.type:
+            break
+        chain.append(argument)
+        uses = monotonic.uses(last, argument, _same_everywhere)
+    if len(chain) == 1:
         return None
-    return [monotonic.applied(y, x, node.op(x), _same_everywhere)]
+    (result,) = rewriter.finished(node.op.make_node(chain[-1]))
+    for argument, value in pairwise(reversed(chain)):
+        result = monotonic.applied(value, argument, result, _same_everywhere)
+    return result
 
 
 def _same_everywhere(x: Tensor) -> bool:

@@ -70,7 +70,7 @@ def test_each_loop_keeps_only_the_product_that_depends_on_the_step_before():
 
     gradients = pytensor.grad(recur(step, xs, None, [h])[1].sum(), [W, U])
     graph = Graph([xs, h, W, U], gradients).optimised
-    forward, backward = (node.op.step for node in graph.toposort() if isinstance(node.op, Recurrence))
+    forward, backward = (node.op.step for node in toposort(graph.outputs) if isinstance(node.op, Recurrence))
     assert [sum(map(is_product, toposort(step.outputs))) for step in (forward, backward)] == [1, 1]
     assert not any("Tanh" in str(node.op) for node in toposort(backward.outputs))
 

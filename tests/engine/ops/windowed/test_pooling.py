@@ -3,7 +3,7 @@ import pytensor.tensor as T
 import pytest
 from pytensor.graph.traversal import toposort
 
-from framework.engine.compile.rewrites import before_grad
+from framework.engine.compile.rewrites.order import before_grad
 from framework.engine.compile.tracing import Trace
 from framework.engine.ops.windowed.pooling import MaxPool, average_pool, max_pool, sum_pool
 from framework.engine.run.function import function
@@ -99,8 +99,9 @@ def test_bad_arguments(size, options, message):
 
 def test_pooling_moves_before_just_those_functions_that_never_decrease():
     x, b, image = T.dtensor3(), T.dvector(), T.dmatrix()
-    rising = [f(x + b) for f in (relu, leaky_relu, elu, T.tanh, T.sigmoid, T.softplus)] + [T.maximum(x + b, 0)]
+    rising = [f(x + b) for f in (relu, leaky_relu, elu, T.tanh, T.sigmoid, T.softplus)]
     others = [silu(x), leaky_relu(x, -0.5), x * b, x + image, T.switch(x > 1, x, 0), T.switch(x > 0, 2 - x, x)]
+    others += [T.maximum(x, 0), T.switch(x > 0, x, 0)]  # one has a slope at its kink, and the other clears NaN
     pooled = [max_pool(y, 2) for y in rising + others]
     moved = before_grad(pooled)
     pools = [next(node for node in toposort([y]) if isinstance(node.op, MaxPool)) for y in moved]

@@ -3,22 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import pytensor
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from framework.engine.compile.tracing import Trace, Untraceable, is_static
-from framework.engine.types import Value
-
-# Its module differs between versions of PyTensor.
-IfElse: Any = pytensor.ifelse.__globals__["IfElse"]
-
-
-def branches(node: Apply) -> tuple[list[Variable], list[Variable]]:
-    """What an `ifelse` gives if its condition holds, and if it does not."""
-    return node.inputs[1 : 1 + node.op.n_outs], node.inputs[1 + node.op.n_outs :]
+from framework.engine import IfElse, Trace, Untraceable, Value, branches
 
 
 def _outside_branches(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Apply]:
@@ -53,19 +41,13 @@ class LazyTrace(Trace):
         def compute(variables: list[Variable]) -> list[Value]:
             local = dict(known)
             self.extend(local, variables)
-            return [self._value(local, variable) for variable in variables]
+            return [self.value(local, variable) for variable in variables]
 
-        def branch(variables: list[Variable]) -> Any:
-            return lambda: jax.tree.map(jnp.asarray, self.checked(compute, variables))
-
-        condition, (yes, no) = self._value(known, node.inputs[0]), branches(node)
-        if is_static(condition):
-            return compute(yes if condition else no)
+        condition = self.value(known, node.inputs[0])
+        yes, no = branches(node)
         try:
-            values, ok = jax.lax.cond(condition != 0, branch(yes), branch(no))
+            return self.branch(condition, lambda: compute(yes), lambda: compute(no))
         except (TypeError, ValueError, IndexError) as error:
             failure = Untraceable("the branches of an ifelse do not both fit these shapes, or give different ones")
             failure.node = node
             raise failure from error
-        self.require(ok)
-        return list(values)

@@ -9,18 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.printing import Print
 from pytensor.scan.op import Scan
 
-from framework.compat.host import loops
-from framework.compat.host import windows as windows
-from framework.compat.host.kernels import kernel
-from framework.compat.host.program import Program, always_needed
+from framework.compat.lazy import LazyTrace
 from framework.engine import (
     Author,
     Convolution,
@@ -28,15 +23,15 @@ from framework.engine import (
     IfElse,
     InputGradient,
     KernelGradient,
-    LazyTrace,
     Runner,
     Shared,
     Trace,
     Untraceable,
     Value,
     XlaOp,
+    always_needed,
     author_of,
-    float_type,
+    kernel,
 )
 
 # Without a loop, this many shapes are compiled on sight: a full batch, a last one, and one for validation.
@@ -47,8 +42,8 @@ _STEADY_CALLS = 20
 _MANY_CALLS = 2000
 
 
-class HostGraph(Graph):
-    """Runs on the host in NumPy, at about Theano's speed. On XLA, it skips the branches that it does not take."""
+class LazyGraph(Graph):
+    """On XLA too, it skips the branches of an `ifelse` that it does not take."""
 
     @cached_property
     def identity(self) -> tuple[Any, ...] | None:
@@ -58,35 +53,6 @@ class HostGraph(Graph):
 
     def trace(self, trace: Trace, values: Sequence[Value]) -> tuple[list[Value], Value]:
         return super().trace(LazyTrace(), values)
-
-    @cached_property
-    def for_numpy(self) -> FunctionGraph:
-        with float_type(self._float):
-            return loops.rewritten(self.sources, self.outputs)
-
-    @cached_property
-    def program(self) -> Program:
-        with float_type(self._float):
-            return Program(self.for_numpy.inputs, self.for_numpy.outputs)
-
-    def on_host(self, values: Sequence[Any]) -> list[Any]:
-        program = self.program
-        try:
-            with np.errstate(all="ignore"):
-                results = program.function(*values, *(variable.container.storage[0] for variable in self.shared))
-        except Exception as error:
-            program.explain(error)
-            raise
-        return list(map(owned, results, self.outputs, program.is_new))
-
-
-def owned(value: Any, variable: Variable, is_new: bool = False) -> Any:
-    """A result as an array that shares memory with nothing, if it is of a type of arrays."""
-    if not hasattr(variable.type, "broadcastable"):
-        return value
-    if hasattr(variable.type, "format"):
-        return value.copy()
-    return np.asarray(value) if is_new else np.array(value)
 
 
 def _all_nodes(outputs: Sequence[Variable]) -> Iterator[Apply]:
@@ -119,12 +85,13 @@ def _is_faster_in_numpy(node: Apply) -> bool:
 
 
 def _needs_xla(node: Apply) -> bool:
-    return isinstance(node.op, XlaOp) and kernel.dispatch(type(node.op)) is kernel.dispatch(object)
+    has_kernel = kernel.dispatch(type(node.op)) is not kernel.dispatch(object)
+    return isinstance(node.op, XlaOp) and not has_kernel and type(node.op).perform is XlaOp.perform
 
 
 class TheanoRunner(Runner):
-    graph_type: Callable[..., Graph] = HostGraph
-    _graph: HostGraph
+    graph_type: Callable[..., Graph] = LazyGraph
+    _graph: LazyGraph
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Mapping[Shared, Variable]):
         super().__init__(inputs, outputs, updates)
@@ -133,7 +100,7 @@ class TheanoRunner(Runner):
         self._always_compiles = any(map(_needs_xla, nodes))
         if self._has_branches and _guards_effects([*outputs, *updates.values()]):
             # Nothing may be computed ahead of its branch, as the engine would do for an Op that reads a stream.
-            self._first, self._graph, self._on_xla = None, HostGraph(inputs, [*outputs, *updates.values()]), False
+            self._first, self._graph, self._on_xla = None, LazyGraph(inputs, [*outputs, *updates.values()]), False
         if Trace().platform == "cpu" and not self._always_compiles and any(map(_is_faster_in_numpy, nodes)):
             self._on_xla = False
         # A loop mostly runs over a sequence, whose length may be new at every call.
@@ -143,7 +110,7 @@ class TheanoRunner(Runner):
         self._call_count = 0
         self._is_compiled: dict[Any, bool] = {}
         if has_loop and not self._always_compiles:
-            _ = self._graph.program  # The work is done where Theano did it, and not in the first call.
+            _ = self._graph.host_program  # The work is done where Theano did it, and not in the first call.
 
     def _run_on_xla(self, values: list[Any], shared: list[Any] | None) -> list[Any] | None:
         if not self._on_xla:

@@ -1,8 +1,8 @@
 """For each Op, a function of NumPy arrays that costs little more than its arithmetic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, singledispatch
-from math import prod, sqrt
+from math import prod
 from operator import attrgetter, itemgetter
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -18,10 +18,10 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.special import LogSoftmax, Softmax
-from scipy.special import erfinv
 
-from framework.compat.broadcasting import Unbroadcast
-from framework.engine import Author, author_of, internals, is_dense_array, noise
+from framework.engine import internals
+from framework.engine.authors import Author, author_of
+from framework.engine.types import is_dense_array
 
 
 class Kernel(NamedTuple):
@@ -38,6 +38,14 @@ class Kernel(NamedTuple):
 def kernel(op: Op, node: Apply) -> Kernel:
     """`kernel.register(OpClass)` adds an Op. Any other runs its own `perform`."""
     return performed(node)
+
+
+def perform(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """Run one node's Python implementation."""
+    node.op.prepare_node(node, None, None, "py")
+    cells: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, list(inputs), cells)
+    return [cell[0] for cell in cells]
 
 
 def performed(node: Apply) -> Kernel:
@@ -148,7 +156,16 @@ def _dot(op: Dot, node: Apply) -> Kernel:
 @kernel.register(Blockwise)
 def _blockwise(op: Blockwise, node: Apply) -> Kernel:
     dtype = node.outputs[0].type.dtype
-    return Kernel(partial(np.matmul, dtype=dtype), True) if isinstance(op.core_op, Dot) else performed(node)
+    if not isinstance(op.core_op, Dot):
+        return performed(node)
+
+    def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.ndim > 2 and prod(b.shape[:-2]) == 1:  # one large product, where `matmul` would make many small ones
+            rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+            return np.matmul(rows, b.reshape(b.shape[-2:]), dtype=dtype).reshape(*a.shape[:-1], b.shape[-1])
+        return np.matmul(a, b, dtype=dtype)
+
+    return Kernel(multiply, True)
 
 
 def _shifted(x: np.ndarray, axis: Any) -> np.ndarray:
@@ -174,7 +191,7 @@ kernel.register(basic.ScalarFromTensor, lambda op, node: Kernel(itemgetter(()), 
 kernel.register(basic.MakeVector, lambda op, node: Kernel(lambda *sizes: np.array(sizes, op.dtype), True))
 kernel.register(basic.AllocEmpty, lambda op, node: Kernel(lambda *sizes: np.zeros(sizes, op.dtype), True))
 kernel.register(Reshape, lambda op, node: Kernel(lambda x, shape: x.reshape(shape)))
-for _identity in (TypeCastingOp, DeepCopyOp, basic.TensorFromScalar, Unbroadcast):
+for _identity in (TypeCastingOp, DeepCopyOp, basic.TensorFromScalar):
     kernel.register(_identity, lambda op, node: Kernel(lambda x: x))
 
 
@@ -240,20 +257,7 @@ def _scatter(op: Any, node: Apply) -> Kernel:
     return Kernel(add_rows, True, (0,))
 
 
-# The two that end in 1 are gone from later versions of PyTensor.
-for _kernel, _names in (
-    (_take, ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")),
-    (_scatter, ("AdvancedIncSubtensor", "AdvancedIncSubtensor1")),
-):
-    for _name in vars(subtensor).keys() & _names:
-        kernel.register(vars(subtensor)[_name], _kernel)
-
-
-@kernel.register(noise.Noise)
-def _noise(op: noise.Noise, node: Apply) -> Kernel:
-    def draw(key: np.ndarray, *sizes: Any) -> np.ndarray:
-        shape = tuple(map(int, sizes))  # In their own dtype, which may be int8, their product would overflow.
-        unit = noise.unit_numbers(key, np.arange(prod(shape), dtype="uint64").reshape(shape), op.dtype)
-        return np.asarray(unit if op.distribution == "uniform" else sqrt(2) * erfinv(2 * unit - 1), op.dtype)
-
-    return Kernel(draw, True)
+for _gather in (subtensor.Subtensor, *internals.GATHERS):
+    kernel.register(_gather, _take)
+for _scatter_kind in internals.SCATTERS:
+    kernel.register(_scatter_kind, _scatter)

@@ -10,8 +10,16 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from framework.compat.host.kernels import Kernel, kernel
-from framework.engine import IfElse, branches, internals, is_dense_array, origin
+from framework.engine import internals
+from framework.engine.authors import origin
+from framework.engine.host.kernels import Kernel, kernel
+from framework.engine.internals import IfElse
+from framework.engine.types import is_dense_array
+
+
+def branches(node: Apply) -> tuple[list[Variable], list[Variable]]:
+    """What an `ifelse` gives if its condition holds, and if it does not."""
+    return node.inputs[1 : 1 + node.op.n_outs], node.inputs[1 + node.op.n_outs :]
 
 
 def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
@@ -63,8 +71,17 @@ def _refuse_shapes(node: Apply, *values: Any) -> None:
     raise ValueError(f"Input dimension mismatch: the shapes are {shapes}.")
 
 
-class Program:
-    """`function(*inputs)` gives a tuple of the outputs, and changes no input. `is_new` says which alias nothing.
+def owned(value: Any, variable: Variable, is_new: bool = False) -> Any:
+    """A result as an array that shares memory with nothing, if it is of a type of arrays."""
+    if not hasattr(variable.type, "broadcastable"):
+        return value
+    if hasattr(variable.type, "format"):
+        return value.copy()
+    return np.asarray(value) if is_new else np.array(value)
+
+
+class HostProgram:
+    """`function(*inputs)` gives a tuple of the outputs, and changes no input.
 
     Each value is dropped after its last use, and where it can be, that use writes its result over it.
     """
@@ -87,7 +104,18 @@ class Program:
         self._lines.append(f"    return ({''.join(f'{self._name(output)}, ' for output in outputs)})")
         exec(compile("\n".join(self._lines), "<graph>", "exec"), self._globals)
         self.function: Callable[..., tuple[Any, ...]] = self._globals["function"]
-        self.is_new = [self._is_own(output) and list(outputs).count(output) == 1 for output in outputs]
+        self._outputs = list(outputs)
+        self._is_new_output = [self._is_own(output) and list(outputs).count(output) == 1 for output in outputs]
+
+    def __call__(self, *values: Any) -> list[Any]:
+        """The outputs, which share memory with nothing. An error names the node that raised it."""
+        try:
+            with np.errstate(all="ignore"):
+                results = self.function(*values)
+        except Exception as error:
+            self.explain(error)
+            raise
+        return list(map(owned, results, self._outputs, self._is_new_output))
 
     def explain(self, error: Exception) -> None:
         """Say in an error which node raised it."""

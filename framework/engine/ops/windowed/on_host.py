@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from pytensor.graph.basic import Apply
 
-from framework.compat.host.kernels import Kernel, kernel
-from framework.engine import Windows, convolution, pooling
+from framework.engine.host.kernels import Kernel, kernel
+from framework.engine.ops.windowed import convolution, pooling
+from framework.engine.windows import Windows
 
 # A batch is taken in pieces whose patches the caches hold.
 _PIECE_BYTES = 4 << 20
@@ -81,7 +82,7 @@ def _kernel_gradient(x: np.ndarray, y: np.ndarray, windows: Windows) -> np.ndarr
 
 def _by_group(op: Any, work: Callable[..., np.ndarray], first: np.ndarray, second: np.ndarray, *shapes: Any) -> Any:
     """Each of the three arrays has its groups side by side on its last axis. `shapes` are those of x, kernel and y."""
-    op._check(*shapes)
+    op.check(*shapes)
     windows = op.sliding.over(shapes[0][1:-1], shapes[1][:-2])
     if op.groups == 1:
         return work(first, second, windows)

@@ -2,45 +2,20 @@
 
 from collections import deque
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
-import pytensor
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
 
-from framework.compat.host.kernels import Kernel, kernel
-from framework.compat.host.program import Program
-from framework.engine import corrected
-
-# `Program` reuses memory by itself, NumPy cannot run fused Ops quickly, and `numpy.dot` is BLAS already.
-_LEFT_OUT = ["cxx_only", "fusion", "inplace", "BlasOpt", "local_uint_constant_indices"]
+from framework.engine import internals
+from framework.engine.host.kernels import Kernel, kernel
+from framework.engine.host.program import HostProgram
 
 
-@cache
-def _rewriter() -> Any:
-    linker = VMLinker(use_cloop=False, c_thunks=False)
-    return corrected(Mode(linker, RewriteDatabaseQuery(["fast_run"], exclude=_LEFT_OUT))).optimizer
-
-
-def rewritten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
-    """A copy of a graph, optimised for NumPy. Unlike XLA, it would compute a value of which only the shape is used."""
-    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-    with pytensor.config.change_flags(traceback__limit=0, cxx=""):
-        _rewriter().rewrite(graph)
-    return graph
-
-
-def _inner_program(op: Any) -> Program:
-    # Later versions of PyTensor rewrite and freeze inner graphs along with the outer one.
-    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else rewritten(op.inner_inputs, op.inner_outputs)
-    return Program(graph.inputs, graph.outputs)
+def _inner_program(op: Any) -> HostProgram:
+    return HostProgram(*internals.inner_graph(op))
 
 
 @kernel.register(OpFromGraph)
@@ -49,7 +24,7 @@ def _op_from_graph(op: OpFromGraph, node: Apply) -> Kernel:
     return Kernel(function if len(node.outputs) > 1 else lambda *values: function(*values)[0])
 
 
-def _step_loop(op: Scan, step: Program) -> Any:
+def _step_loop(op: Scan, step: HostProgram) -> Any:
     """A function that takes the steps. Each output is a list of rows, so that no step copies anything.
 
     Its arguments are the number of steps, then the node's other inputs with a list in the place of each output's

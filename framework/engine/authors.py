@@ -1,9 +1,12 @@
-"""Whose code an Op runs."""
+"""Whose code an Op runs, and which line of the user's made a node."""
 
 from enum import Enum, auto
+from functools import lru_cache
 
 from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.graph.utils import get_variable_trace_string
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 
@@ -28,8 +31,15 @@ def author_of(op: Op) -> Author:
     return Author.USER if isinstance(op, FromFunctionOp) else author
 
 
+@lru_cache(maxsize=1024)
 def author_of_class(kind: type) -> Author:
     """Each of the library's Ops declares a `stable_name`. A subclass does not inherit the claim to be that Op."""
     if "stable_name" in vars(kind):
         return Author.LIBRARY
     return Author.PYTENSOR if kind.__module__.partition(".")[0] == "pytensor" else Author.USER
+
+
+def origin(node: Apply) -> str:
+    """The line of the user's program that made `node`, where PyTensor has kept it."""
+    lines = get_variable_trace_string(node.outputs[0]).strip().splitlines()
+    return "It was made at:\n" + "\n".join(lines[-2:]) if lines else ""
