@@ -18,7 +18,7 @@ os.environ["FRAMEWORK_CACHE"] = "0"
 from burgers import SHARP, Solution, points, relative_error
 
 from framework import Trainer
-from framework.engine.compile import program
+from framework.engine.programs import store
 from framework.optimizers import LBFGS
 
 
@@ -52,7 +52,7 @@ def in_torch(model, data, iterations, history):
 
 
 def in_framework(model, data, goal, iterations, history):
-    program.recent.clear()
+    store.entries.clear()
     trainer = Trainer(model, data, optimizer=LBFGS(history=history), batch_size=len(data), progress=False)
     seconds = 0.0
     for trainer.epochs in range(300, 2 * iterations + 1, 50):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from framework.engine import backend
-from framework.engine.compile import program
+from framework.engine.programs import key, store
 
 ROOT = Path(__file__).parent.parent
 # Most of the tests' time is compiling. Those of exact repeats and of the kernels keep LLVM's optimisations on.
@@ -32,11 +32,11 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_compiling(request, monkeypatch):
-    program.recent.clear()  # tests change what a program is lowered to
+    store.entries.clear()  # tests change what a program is lowered to
     backend.platform()  # XLA reads its flags now, so that those below reach only child processes
     if request.path.stem.removeprefix("test_") not in OPTIMISED:
         monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
-        monkeypatch.setitem(program.CPU_OPTIONS, "xla_backend_optimization_level", 0)
+        monkeypatch.setitem(key.CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture

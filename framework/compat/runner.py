@@ -6,7 +6,6 @@ counts of calls, never from a clock, so a program that is run again rounds in th
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from pytensor.graph.basic import Apply, Variable
@@ -44,12 +43,6 @@ _MANY_CALLS = 2000
 
 class LazyGraph(Graph):
     """On XLA too, it skips the branches of an `ifelse` that it does not take."""
-
-    @cached_property
-    def identity(self) -> tuple[Any, ...] | None:
-        """Not that of the same graph under `framework.function`, which traces `ifelse` in another way."""
-        found = Graph(self.inputs, self.outputs).identity
-        return found and ("lazy", *found)
 
     def trace(self, trace: Trace, values: Sequence[Value]) -> tuple[list[Value], Value]:
         return super().trace(LazyTrace(), values)
@@ -144,7 +137,7 @@ class TheanoRunner(Runner):
         is_steady = calls >= _STEADY_CALLS and 2 * calls > self._call_count
         return self._always_compiles or len(self._is_compiled) < self._first_shapes or is_steady or calls >= _MANY_CALLS
 
-    def _give_way(self, error: Untraceable) -> None:
+    def _fall_back(self, error: Untraceable) -> None:
         if error.node is not None and isinstance(error.node.op, IfElse):
             raise error
-        super()._give_way(error)
+        super()._fall_back(error)

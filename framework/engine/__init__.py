@@ -14,10 +14,8 @@ from framework.engine.compile.graph import (
     with_known,
 )
 from framework.engine.compile.patterns import added_rows, elementwise
-from framework.engine.compile.program import on_device, running_time
 from framework.engine.compile.rewrites.order import before_grad, simplified
 from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
@@ -54,6 +52,8 @@ from framework.engine.ops.windowed.pooling import (
     pooling_window,
     sum_pool,
 )
+from framework.engine.programs.jitted import on_device, running_time
+from framework.engine.programs.shapes_seen import ShapesSeen
 from framework.engine.run import devices, memory, processes
 from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part

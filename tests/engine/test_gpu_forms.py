@@ -15,11 +15,11 @@ from framework import Dataset, Sequential, Trainer
 from framework import layers as L
 from framework.costs import cross_entropy
 from framework.engine import backend
-from framework.engine.compile import program
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.rewrites.order import before_grad
 from framework.engine.compile.tracing import Trace
 from framework.engine.ops.fused import attention_cudnn
+from framework.engine.programs.key import Computation, Key
 
 RNG = np.random.default_rng(0)
 
@@ -96,9 +96,9 @@ def test_what_cudnn_is_asked_for_is_the_attention_that_was_written(monkeypatch):
 
 @pytest.mark.parametrize(("setting", "asked"), [("", True), ("0", False)])
 def test_a_gpu_is_asked_to_be_deterministic(monkeypatch, setting, asked):
-    lowered, options = jax.jit(lambda x: 2 * x).lower(1.0), []
+    lowered = jax.jit(lambda x: 2 * x).lower(1.0)
     monkeypatch.setattr(backend, "platform", lambda: "gpu")
     monkeypatch.setenv("FRAMEWORK_DETERMINISTIC", setting)
-    monkeypatch.setattr(program.cache, "compile", lambda _, given: options.append(given) or lowered.compile(given))
-    program.Program(lambda x: x).ready_for([np.ones(2, "float32")])  # XLA refuses an option that it does not know
-    assert options == [{"xla_gpu_deterministic_ops": True} if asked else {}]
+    options = dict(Key.of(Computation(), [], None).options)
+    lowered.compile(options)  # XLA refuses an option that it does not know
+    assert options == ({"xla_gpu_deterministic_ops": True} if asked else {})

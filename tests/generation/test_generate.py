@@ -4,7 +4,7 @@ import pytest
 
 from framework import Layer, Model, Sequential, generate
 from framework import layers as L
-from framework.engine.compile import program
+from framework.engine.programs import store
 from framework.errors import SlowPathWarning
 from framework.generation.reading import cached_reader
 
@@ -104,7 +104,7 @@ def test_draws_follow_the_settings_and_all_share_one_program():
     assert len(set(map(bytes, first))) == 100
     assert (generate(model, np.zeros((100, 50), int), 20, seed=2)[:, -20:] != first[:, 1:]).any()
     assert (generate(model, prompts, 20) != generate(model, prompts, 20)).any()
-    assert len(program.recent) == 1
+    assert len(store.entries) == 1
 
 
 def counter():

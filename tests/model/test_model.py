@@ -11,8 +11,8 @@ import safetensors.numpy
 import scipy.sparse
 
 from framework import Dataset, Layer, Model, Sequential
-from framework.engine.compile import cache
 from framework.engine.ops.checks import check_indices
+from framework.engine.programs import store
 from framework.layers import Dense, Lambda
 
 X = np.sin(np.arange(1200) ** 1.5).reshape(300, 4)
@@ -29,8 +29,8 @@ def by_hand(model, x):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    seen, real = [], cache.compile
-    monkeypatch.setattr(cache, "compile", lambda *args, **options: seen.append(1) or real(*args, **options))
+    seen, real = [], store.load_or_compile
+    monkeypatch.setattr(store, "load_or_compile", lambda *args, **options: seen.append(1) or real(*args, **options))
     return seen
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from framework import Dataset, Sequential, Trainer
 from framework.costs import mse
-from framework.engine.compile import cache
+from framework.engine.programs import store
 from framework.layers import Dense, Dropout
 from framework.optimizers import Adam
 from framework.trainers import Callback, Comparison, KeepBest, NotFiniteError, run_all
@@ -32,8 +32,8 @@ def alone(*arguments, **options):
 
 
 def test_a_model_of_the_same_structure_compiles_nothing_and_any_other_does(monkeypatch):
-    compiled, real = [], cache.compile
-    monkeypatch.setattr(cache, "compile", lambda *arguments: compiled.append(1) or real(*arguments))
+    compiled, real = [], store.load_or_compile
+    monkeypatch.setattr(store, "load_or_compile", lambda *arguments: compiled.append(1) or real(*arguments))
 
     def compilations(one):
         compiled.clear()

@@ -69,10 +69,13 @@ class Graph:
             self._float = pytensor.config.floatX
 
     @cached_property
-    def identity(self) -> tuple[Any, ...] | None:
-        """Equal for two graphs only if they compute the same. None where that cannot be known."""
+    def digest(self) -> str | None:
+        """Equal for two graphs only if they are traced to the same. None where that cannot be known."""
         found = fingerprint(self.sources, self.outputs)
-        return (found.digest, len(self.inputs), self._float) if found.is_exact else None
+        if not found.is_exact:
+            return None
+        # A subclass may trace the same nodes in another way.
+        return f"{type(self).__qualname__} {self._float} {len(self.inputs)} {found.digest}"
 
     @cached_property
     def optimised(self) -> Rewritten:

@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -18,15 +19,20 @@ _BUILDS = {"_avx512": 512, "_avx2": 256}  # with the bits in their vectors
 _MOST_ENTRIES = 2**31 - 1  # the kernels' offsets have 32 bits
 
 
-def usable(trace: Trace, *arrays: Any) -> bool:
-    """Whether the kernels are on, and can take these arrays."""
+def is_switched_on() -> bool:
+    """Whether the environment allows the kernels."""
     setting = os.environ.get(SWITCH) or "1"
     if setting not in ("0", "1"):
         raise ValueError(f"{SWITCH} must be 0 (off) or 1 (on where installed), not {setting!r}.")
+    return setting == "1"
+
+
+def usable(trace: Trace, *arrays: Any) -> bool:
+    """Whether the kernels are on, and can take these arrays."""
     # XLA cannot divide a custom call among devices.
     suits = trace.platform == "cpu" and trace.devices == 1
     plain = all(array.dtype == np.float32 and 0 < array.size <= _MOST_ENTRIES for array in arrays)
-    return setting == "1" and suits and plain and kernels() is not None
+    return is_switched_on() and suits and plain and kernels() is not None
 
 
 def call(
@@ -43,23 +49,36 @@ def call(
     """
     results = [x if isinstance(x, jax.ShapeDtypeStruct) else jax.ShapeDtypeStruct(tuple(x), np.float32) for x in shapes]
     numbers = {name: np.asarray(value, np.int64)[()] for name, value in attributes.items()}
-    target = _register(kernels(), handler)
+    target = register(handler)
     run = jax.ffi.ffi_call(target, results, vmap_method="sequential", input_output_aliases=dict(in_place or {}))
     return list(run(*arrays, **numbers))
+
+
+def register(handler: str) -> str:
+    """Make a handler known to XLA. Gives the name by which a program calls it."""
+    return _register(kernels(), handler)
+
+
+def handlers_in(text: str) -> list[str]:
+    """The handlers that a program calls, from its text in HLO."""
+    return sorted(set(re.findall(r'custom_call_target="framework_(\w+)_\d+"', text)))
 
 
 @cache
 def kernels() -> ctypes.CDLL | None:
     """The kernels for this processor. If there are none, the first call says so."""
-    found = builds()
-    if not found:
+    try:
+        if found := builds():
+            return found[0]
         cause = "need a processor with AVX2" if _load("_cpu") else "were not built at install time"
-        logging.getLogger("framework").warning(
-            f"framework's native kernels {cause}, so XLA runs everything. Convolutions, attention, recurrent layers "
-            "and large embeddings then train at about half the speed. On Linux x86-64, install a wheel, or install "
-            f"again with g++ on the path. {SWITCH}=0 silences this notice."
-        )
-    return found[0] if found else None
+    except OSError as error:  # as on a system with an older C++ library than the wheel was built with
+        cause = f"cannot be loaded ({error})"
+    logging.getLogger("framework").warning(
+        f"framework's native kernels {cause}, so XLA runs everything. Convolutions, attention, recurrent layers "
+        "and large embeddings then train at about half the speed. On Linux x86-64, install a wheel, or install "
+        f"from source with g++ on the path. {SWITCH}=0 silences this notice."
+    )
+    return None
 
 
 def builds() -> list[ctypes.CDLL]:

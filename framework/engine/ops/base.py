@@ -1,6 +1,7 @@
 """The base of the Ops that PyTensor lacks."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,9 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from framework.engine.compile import rows
-from framework.engine.compile.program import Program
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower
+from framework.engine.programs.jitted import Jitted
+from framework.engine.programs.key import Computation
 from framework.engine.types import Value
 
 
@@ -52,32 +54,45 @@ class XlaOp(Op):
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         arrays = [np.asarray(value) for value in inputs]
         try:
-            *results, ok = self._program(node, arrays, {})
+            *results, ok = _run(node, arrays, {})
         except Untraceable:
             sizes = {i: array for i, array in enumerate(arrays) if array.dtype.kind in "iu" and array.ndim <= 1}
-            *results, ok = self._program(node, arrays, sizes)
+            *results, ok = _run(node, arrays, sizes)
         if not ok:
             raise ValueError(f"A run-time check failed inside {self}: an index is out of range or an assertion false.")
         for cell, result, variable in zip(output_storage, results, node.outputs, strict=True):
             cell[0] = np.array(result, variable.type.dtype)
 
-    def _program(self, node: Apply, arrays: list[np.ndarray], fixed: dict[int, np.ndarray]) -> Any:
-        def body(*values: Value) -> list[Value]:
-            trace = Trace()
-            result, ok = trace.checked(self.lower, node, trace, *(fixed.get(i, v) for i, v in enumerate(values)))
-            return [*_as_list(result), jnp.asarray(ok)]
 
-        programs = node.tag.__dict__.setdefault("programs", _Programs())
-        key = (node, *(array.tobytes() for array in fixed.values()))
-        if key not in programs:
-            programs[key] = Program(body)
-        return programs[key](*arrays)
+@dataclass(frozen=True, eq=False)
+class _OneNode(Computation):
+    """A node by itself. `sizes` holds, by position, the operands that are compiled in."""
+
+    digest = None  # the Op may be a user's
+
+    node: Apply
+    sizes: dict[int, np.ndarray]
+
+    def trace(self, *arrays: Value) -> list[Value]:
+        trace = Trace()
+        operands = [self.sizes.get(position, array) for position, array in enumerate(arrays)]
+        result, ok = trace.checked(self.node.op.lower, self.node, trace, *operands)
+        return [*_as_list(result), jnp.asarray(ok)]
 
 
-class _Programs(dict[Any, Program]):
+class _Variants(dict[Any, Jitted]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copied or pickled graph compiles again."""
-        return _Programs, ()
+        return _Variants, ()
+
+
+def _run(node: Apply, arrays: list[np.ndarray], sizes: dict[int, np.ndarray]) -> Any:
+    """The node's outputs, and then whether its checks held."""
+    variants = vars(node.tag).setdefault("variants", _Variants())
+    variant = (node, *(size.tobytes() for size in sizes.values()))  # a clone of the node shares its tag's values
+    if variant not in variants:
+        variants[variant] = Jitted(_OneNode(node, {position: size.copy() for position, size in sizes.items()}))
+    return variants[variant](*arrays)
 
 
 @lower.register(XlaOp)

@@ -48,9 +48,8 @@ class Layout:
         self._mesh = Mesh(np.array([own[: self.count // self.processes] for own in by_process]), ("process", "device"))
         self.mesh = self._mesh if self.count > 1 else None
         self._everywhere = NamedSharding(self._mesh, PartitionSpec())
-
-    def jit_options(self) -> dict[str, Any]:
-        return {} if self.count == 1 else {"in_shardings": self._everywhere, "out_shardings": self._everywhere}
+        self.sharding = self._everywhere if self.count > 1 else None  # of a program's arguments and results
+        self.digest = f"{self.count} devices in {self.processes} processes"
 
     def everywhere(self, value: np.ndarray | memory.Source) -> jax.Array:
         """`value` on each of this process's devices. Nothing checks that other processes give the same."""

@@ -1,7 +1,7 @@
 """Running a graph once per call, on XLA as far as it allows."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,12 +15,14 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
+from framework._support.notices import warn
 from framework.engine.authors import Author, author_of
 from framework.engine.compile.graph import Graph
-from framework.engine.compile.program import Program
-from framework.engine.compile.shapes_seen import ShapesSeen
 from framework.engine.compile.tracing import Trace, Untraceable, lower
 from framework.engine.lowerings.foreign import lower_foreign
+from framework.engine.programs.jitted import Jitted
+from framework.engine.programs.key import Computation
+from framework.engine.programs.shapes_seen import ShapesSeen
 from framework.engine.run import memory
 from framework.engine.types import Shared, Value, is_dense_array
 from framework.errors import SlowPathWarning
@@ -29,6 +31,27 @@ _CHEAP = (Elemwise, DimShuffle, Subtensor, ScalarFromTensor, Shape, Shape_i, Mak
 # A size that is an argument is compiled in, for this many of its values. Further ones run on the host.
 _MOST_VARIANTS = 16
 _ARRAY_LIKES = (jax.Array, np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class _Call(Computation):
+    """One call of a graph. `sizes` has the position and the value of each argument that is compiled in."""
+
+    graph: Graph
+    narrow: bool
+    sizes: tuple[tuple[int, int], ...]
+
+    def trace(self, *arrays: Value) -> Any:
+        """The outputs, and whether the checks held. That is None if there are no checks."""
+        sizes = dict(self.sizes)
+        values = [sizes.get(position, array) for position, array in enumerate(arrays)]
+        results, ok = self.graph.trace(Trace(narrow=self.narrow), values)
+        # A copy, since a result that is just an argument would share its memory.
+        results = [
+            jnp.array(result, None if self.narrow else variable.type.dtype, copy=True)
+            for result, variable in zip(results, self.graph.outputs, strict=True)
+        ]
+        return results, None if ok is np.True_ else ok
 
 
 class Runner:
@@ -48,9 +71,12 @@ class Runner:
         narrow: bool = False,
         shapes_seen: ShapesSeen | None = None,
     ) -> None:
-        self._narrow, self._output_count, self._updated = narrow, len(outputs), list(updates)
+        self._narrow = narrow
+        self._output_count = len(outputs)
+        self._updated = list(updates)
         self._shapes_seen = shapes_seen
         results = [*outputs, *updates.values()]
+        # What the host computes first reaches the rest of the graph as further inputs.
         early = _computed_first(results)
         self._first = self.graph_type(inputs, early) if early else None
         stand_ins = [variable.type() for variable in early]
@@ -63,7 +89,7 @@ class Runner:
             None not in variable.type.shape for variable in self._graph.shared
         )
         self._sizes: list[int] = []  # the positions of the arguments that are compiled in
-        self._programs: dict[tuple[int, ...], Program] = {}
+        self._variants: dict[tuple[int, ...], Jitted] = {}  # by the values of those
 
     def __call__(self, values: list[Any], shared: list[jax.Array] | None = None) -> list[Any]:
         """With `shared`, from `read_shared`, several calls see the same weights although another thread trains."""
@@ -85,32 +111,19 @@ class Runner:
         while self._on_xla:
             arrays = [*map(memory.to_device, values), *(shared or memory.read_all(self._graph.shared))]
             sizes = tuple([int(arrays[position]) for position in self._sizes])
-            if sizes not in self._programs:
-                if len(self._programs) >= _MOST_VARIANTS:
+            if sizes not in self._variants:
+                if len(self._variants) >= _MOST_VARIANTS:
                     return None
-                self._programs[sizes] = self._program(dict(zip(self._sizes, sizes, strict=True)))
+                call = _Call(self._graph, self._narrow, tuple(zip(self._sizes, sizes, strict=True)))
+                self._variants[sizes] = Jitted(call, self._shapes_seen)
             try:
-                results, ok = self._programs[sizes](*arrays, varying=values if self._has_fixed_shapes else None)
+                results, ok = self._variants[sizes](*arrays, varying=values if self._has_fixed_shapes else None)
                 return results if ok is None or np.asarray(ok) else None
             except Untraceable as error:
-                self._give_way(error)
+                self._fall_back(error)
         return None
 
-    def _program(self, fixed: dict[int, int]) -> Program:
-        graph, narrow = self._graph, self._narrow
-
-        def body(*values: Value) -> Any:
-            results, ok = graph.trace(Trace(narrow=narrow), [fixed.get(i, value) for i, value in enumerate(values)])
-            # A copy, since a result that is just an argument would share its memory.
-            results = [
-                jnp.array(result, None if narrow else variable.type.dtype, copy=True)
-                for result, variable in zip(results, graph.outputs, strict=True)
-            ]
-            return results, None if ok is np.True_ else ok
-
-        return Program(body, graph.identity and (graph.identity, narrow, *fixed.items()), self._shapes_seen)
-
-    def _give_way(self, error: Untraceable) -> None:
+    def _fall_back(self, error: Untraceable) -> None:
         """Compile in the whole numbers that the failing node depends on; if there are no more, leave XLA."""
         needed = set(ancestors(error.node.inputs)) if error.node else set()
         more = [
@@ -118,11 +131,11 @@ class Runner:
             for position, variable in enumerate(self._graph.optimised.inputs)
             if variable in needed and position not in self._sizes and _is_count(variable)
         ]
-        self._programs.clear()
+        self._variants.clear()
         self._sizes += more
         if not more:
             self._on_xla = False
-            warnings.warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning, stacklevel=5)
+            warn(f"This function runs in Python, not XLA, because {error}.", SlowPathWarning)
 
 
 def _is_count(variable: Variable) -> bool:

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import strategies as st
 
 from framework import function
-from framework.engine.compile import program
 from framework.engine.compile.rewrites.order import before_grad
 from framework.engine.native import library
+from framework.engine.programs import store
 
 BUILDS = library.builds()
 needs_kernels = pytest.mark.skipif(not BUILDS, reason="needs the native kernels")
@@ -29,7 +29,7 @@ def on(build):
         patch.setenv(library.SWITCH, "1" if build else "0")
         patch.setattr(library, "kernels", lambda: build)
         patch.setattr(library, "call", lambda *args, **named: handlers.append(args[0]) or call(*args, **named))
-        program.recent.clear()
+        store.entries.clear()
         yield handlers
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework.engine.compile.program import Program
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import copies
 from tests.effort import examples
@@ -27,8 +26,8 @@ def test_rows_and_whole_arrays_of_any_type_are_copied(seed, dtype, row_shape, le
         return [copies.rows_of(Trace(), data, numbers), *copies.writable(Trace(), [data, numbers, numbers[0]])]
 
     for build in paths.BUILDS:
-        with paths.on(build) as used:
-            results = jax.device_get(Program(partial(body))(data, numbers))  # a new function is traced anew
+        with paths.on(build) as used, jax.enable_x64(True):
+            results = jax.device_get(jax.jit(partial(body))(data, numbers))  # a new function is traced anew
         assert used == ["copy_rows"] * bool(data.size) + ["copy_all"]
         for result, expected in zip(results, [data[numbers], data, numbers, numbers[0]], strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)

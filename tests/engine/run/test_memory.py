@@ -14,7 +14,7 @@ from framework import Dataset, Sequential, Trainer, function
 from framework.costs import cross_entropy
 from framework.datasets import MemoryStore, OnlineStore
 from framework.engine import backend
-from framework.engine.compile.program import Compiled
+from framework.engine.programs.program import Program
 from framework.engine.run import memory
 from framework.layers import BatchNorm, Dense, Dropout
 from framework.metrics import accuracy
@@ -30,7 +30,7 @@ SHAPES = {(7, 11), (11,), (11, 3), (3,)}
 @pytest.fixture
 def copies(monkeypatch):
     """The shape of each array that goes `down` to the host, or `up` to the device with the thread that sent it."""
-    seen, get, put, call = SimpleNamespace(down=[], up=[]), jax.device_get, jax.device_put, Compiled.run
+    seen, get, put, call = SimpleNamespace(down=[], up=[]), jax.device_get, jax.device_put, Program.run
 
     def note(*arrays):
         seen.up += [(x.shape, threading.current_thread().name) for x in arrays if isinstance(x, np.ndarray)]
@@ -38,7 +38,7 @@ def copies(monkeypatch):
     monkeypatch.setattr(memory, "shares_memory", lambda: False)
     monkeypatch.setattr(jax, "device_get", lambda x: seen.down.append(x.shape) or get(x))
     monkeypatch.setattr(jax, "device_put", lambda x, *more: note(x) or put(x, *more))
-    monkeypatch.setattr(Compiled, "run", lambda own, arrays: note(*arrays) or call(own, arrays))
+    monkeypatch.setattr(Program, "run", lambda own, arrays: note(*arrays) or call(own, arrays))
     return seen
 
 

@@ -7,7 +7,7 @@ import pytest
 from framework import Dataset, Layer, Model, Sequential, Trainer
 from framework import layers as L
 from framework.costs import mse
-from framework.engine.compile import program
+from framework.engine.programs import store
 from framework.layers import recomputed
 from framework.optimizers import LBFGS, SGD
 
@@ -81,7 +81,7 @@ def test_a_step_takes_less_memory_from_the_moment_of_the_call():
         for block in blocks:
             recomputed(block, on)
         trainer.training(x, x)
-        return next(reversed(program.recent.values())).result().executable.memory_analysis().temp_size_in_bytes
+        return next(reversed(store.entries.values())).program().executable.memory_analysis().temp_size_in_bytes
 
     assert bytes_of_a_step(True) < 0.45 * bytes_of_a_step(False)
 

@@ -12,7 +12,7 @@ import pytest
 
 from framework import Dataset, Layer, Model, Sequential, Trainer
 from framework.costs import mse
-from framework.engine.compile import cache
+from framework.engine.programs import store
 from framework.errors import SlowPathWarning
 from framework.layers import Dense, Lambda
 
@@ -268,6 +268,6 @@ def test_an_edit_that_leaves_the_graph_alone_compiles_nothing(monkeypatch):
     model = Counted()
     trainer = Trainer(model, DATA, cost=mse)
     first = trainer.training(X, X + 1)["cost"]
-    monkeypatch.setattr(cache, "compile", None)
+    monkeypatch.setattr(store, "load_or_compile", None)
     model.note = "edited"
     assert trainer.training(X, X + 1)["cost"] < first

@@ -16,44 +16,52 @@ from typing import Any
 import jax
 import jaxlib
 import numpy as np
-from jax.experimental import serialize_executable
 
 from framework._support.files import cache_folder, replacing
 from framework._support.limits import cores
 from framework.engine import backend, internals
+from framework.engine.programs.program import Program
 
+_FORMAT = 2  # of a file. It is part of the name, so no release reads another's format.
 _MOST_BYTES = 500 * 2**20
 
 
-def compile(lowered: Any, options: dict[str, Any]) -> Any:
-    """The executable of a lowered program on one device, from the disk if an earlier process has compiled it."""
+def path_for(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Path | None:
+    """Where the program of a traced computation is kept. None if it is not to be kept.
+
+    The file is named by the traced text, which also says what this release's rewrites and lowerings made of the graph.
+    """
     # A call back into Python holds an address in this process.
-    wanted = os.environ.get("FRAMEWORK_CACHE") != "0" and not internals.calls_python(lowered)
-    folder = _folder() if wanted else None
+    if os.environ.get("FRAMEWORK_CACHE") == "0" or internals.calls_python(lowered):
+        return None
+    folder = _folder()
     if folder is None:
-        return lowered.compile(options)
-    program_text = (lowered.as_text(), str(lowered.in_tree), str(lowered.out_tree))
-    digest = hashlib.sha256(repr((program_text, options, _machine(), os.environ.get("XLA_FLAGS"))).encode())
+        return None
+    text = (lowered.as_text(), str(lowered.in_tree), str(lowered.out_tree))
+    digest = hashlib.sha256(repr((_FORMAT, text, options, _machine(), os.environ.get("XLA_FLAGS"))).encode())
     for constant in internals.hoisted_constants(lowered):
         digest.update(np.asarray(constant).tobytes())
-    path = folder / digest.hexdigest()
+    return folder / digest.hexdigest()
+
+
+def read(path: Path) -> Program | None:
+    """The program in a file. None if that is missing or damaged."""
     with contextlib.suppress(Exception):
-        data = zlib.decompress(path.read_bytes())  # which checks its checksum
-        device = backend.local_devices()[:1]
-        program = serialize_executable.deserialize_and_load(
-            data, lowered.in_tree, lowered.out_tree, execution_devices=device
-        )
+        program = Program.from_bytes(zlib.decompress(path.read_bytes()))  # zlib checks its checksum
         path.touch()
         return program
-    program = lowered.compile(options)
+    return None
+
+
+def write(path: Path, program: Program) -> None:
+    """Keep a program, if that is possible."""
     # The user's JAX may keep its own cache. An executable from there loses its machine code when saved again.
     if jax.config.values["jax_compilation_cache_dir"]:
-        return program
+        return
     with contextlib.suppress(Exception):
         with replacing(path) as temporary:
-            temporary.write_bytes(zlib.compress(serialize_executable.serialize(program)[0], 1))
-        _prune(folder)
-    return program
+            temporary.write_bytes(zlib.compress(program.to_bytes(), 1))
+        _prune(path.parent)
 
 
 def _folder() -> Path | None:

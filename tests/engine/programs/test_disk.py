@@ -5,7 +5,7 @@ import pytensor.tensor as T
 import pytest
 
 from framework import function
-from framework.engine.compile import cache, program
+from framework.engine.programs import disk, store
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def scaled(table):
-    program.recent.clear()  # as in a new process
+    store.entries.clear()  # as in a new process
     x = T.dvector()
     return function([x], x * table)(np.ones(len(table)))
 
@@ -38,7 +38,7 @@ def test_the_oldest_entries_are_pruned_although_one_has_vanished(folder, monkeyp
     (folder / "vanished").symlink_to(folder / "nowhere")  # listed, but gone when it is looked at
     (folder / "old").write_bytes(bytes(10**6))
     os.utime(folder / "old", (0, 0))
-    monkeypatch.setattr(cache, "_MOST_BYTES", 10**6)
+    monkeypatch.setattr(disk, "_MOST_BYTES", 10**6)
     scaled(np.array([2.0, 3.0]))
     assert [len(path.name) for path in folder.iterdir() if path.exists()] == [64]
 

@@ -1,14 +1,18 @@
 """Noticing that a model or a function spends its time being compiled for ever new shapes."""
 
 import time
-import warnings
 from collections.abc import Sequence
+
+from framework._support.notices import warn
+from framework.errors import SlowPathWarning
 
 # More than the sizes to which `predict` pads, with the full and short batches of training and validation.
 _MANY = 20
 
 
 class ShapesSeen:
+    """The sets of shapes for which one model or function has been compiled. It warns once."""
+
     def __init__(self) -> None:
         self._seen: dict[tuple[tuple[int, ...], ...], None] = {}
         self._since = self._seconds = 0.0
@@ -24,9 +28,9 @@ class ShapesSeen:
         if len(self._seen) >= _MANY and self._seconds > (now - self._since) / 2 and len(previous) == len(shapes):
             self._has_warned = True
             before, after = [pair for pair in zip(previous, shapes, strict=True) if pair[0] != pair[1]][-1]
-            warnings.warn(
+            warn(
                 f"Each new shape is compiled, and {len(self._seen)} of them have taken most of the time so far "
                 f"({self._seconds:.0f} s). The last change was from {before} to {after}. Pad such an axis to one of a "
                 "few lengths and pass a mask, as Dataset.from_sequences(length=...) does.",
-                stacklevel=2,
+                SlowPathWarning,
             )

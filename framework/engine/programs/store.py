@@ -1,0 +1,107 @@
+"""The process's programs, in memory. Behind that is the disk, and behind the disk is XLA's compiler.
+
+Nothing else keeps a program alive. Each holds 24 memory mappings or more, Linux allows a process 65,530, and XLA
+crashes when they run out. So the store lets go of those that were used longest ago.
+"""
+
+import functools
+import itertools
+import weakref
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+
+from framework._support.garbage import collector_paused
+from framework._support.limits import cores
+from framework.engine.compile.graph import BUILDING
+from framework.engine.programs import disk
+from framework.engine.programs.key import Computation, Key
+from framework.engine.programs.program import Program, lowered_for
+
+_MOST_PROGRAMS = 512
+# For one computation. Those whose models and functions are gone, and which a new model may take up, count as one.
+_MOST_SHAPES = 128
+_uses = itertools.count()
+
+
+class Entry:
+    """A program, which may still be compiling, and the turn of its last use."""
+
+    def __init__(self, future: Future[Program]) -> None:
+        self.future = future
+        self.last_use = next(_uses)
+
+    def program(self) -> Program:
+        """Wait for the program, and count this as a use."""
+        self.last_use = next(_uses)
+        return self.future.result()
+
+    @property
+    def has_failed(self) -> bool:
+        return self.future.done() and self.future.exception() is not None
+
+
+entries: dict[Key, Entry] = {}
+_living: weakref.WeakSet[Computation] = weakref.WeakSet()
+
+
+def entry_for(computation: Computation, key: Key, *, in_background: bool = False) -> Entry:
+    """The entry of a key. If there is none, the computation is traced now, and its program loaded or compiled."""
+    with BUILDING, collector_paused():
+        if computation.digest is None and computation not in _living:
+            # No other computation can use its programs, and through a user's Op they may hold a model's weights.
+            weakref.finalize(computation, _forget, computation.name)
+        _living.add(computation)
+        entry = entries.get(key)
+        if entry is None or entry.has_failed:
+            entry = entries[key] = Entry(_started(computation, key, in_background))
+            _let_go_of_old_programs()
+        return entry
+
+
+def _started(computation: Computation, key: Key, in_background: bool) -> Future[Program]:
+    lowered = lowered_for(computation, key)
+    is_on_first_device = computation.sharding is None and key.device is None
+    if in_background:
+        return _compilers().submit(load_or_compile, lowered, key, is_on_first_device)
+    # In this thread, since a pool takes no work once the main thread has ended.
+    future: Future[Program] = Future()
+    future.set_result(load_or_compile(lowered, key, is_on_first_device))
+    return future
+
+
+def load_or_compile(lowered: jax.stages.Lowered, key: Key, is_on_first_device: bool) -> Program:
+    """The program of a traced computation: from the disk, if an earlier process has compiled it."""
+    options = dict(key.options)
+    path = disk.path_for(lowered, options) if is_on_first_device else None
+    if path is None:
+        return Program.compile(lowered, options)
+    program = disk.read(path)
+    if program is None:
+        program = Program.compile(lowered, options)
+        disk.write(path, program)
+    return program
+
+
+def _let_go_of_old_programs() -> None:
+    living = {computation.name for computation in _living}
+    kept: Counter[str | None] = Counter()
+    for key, _ in sorted(entries.copy().items(), key=lambda item: -item[1].last_use):
+        owner = key.computation if key.computation in living else None
+        if kept[owner] < _MOST_SHAPES and kept.total() < _MOST_PROGRAMS:
+            kept[owner] += 1
+        else:
+            entries.pop(key, None)
+
+
+def _forget(name: str) -> None:
+    """The collector calls this at any moment and in any thread, so it takes no lock."""
+    for key in entries.copy():
+        if key.computation == name:
+            entries.pop(key, None)
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), thread_name_prefix="framework-compiler")
