@@ -1,7 +1,9 @@
-"""Every use of a private name of JAX or PyTensor. Each has a test, so a release that moves one fails there first."""
+"""All that leans on the insides of JAX or PyTensor. Each has a test, so a release that moves one fails there first."""
 
+import copy
 import importlib
 import os
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,10 +12,11 @@ import jax
 import numpy as np
 from jax._src import clusters, distributed, xla_bridge
 from jax._src.lib import _jax
-from pytensor.compile import sharedvalue
+from pytensor.compile import SharedVariable, sharedvalue
 from pytensor.compile.ops import FromFunctionOp, ViewOp
 from pytensor.gradient import GradClip
 from pytensor.graph.basic import Apply, Variable
+from pytensor.link.basic import Container
 from pytensor.tensor import subtensor
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
@@ -73,6 +76,74 @@ def inner_graph(op: Any) -> tuple[list[Variable], list[Variable]]:
     """
     graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
     return list(graph.inputs), list(graph.outputs)
+
+
+# Held to read or write several shared variables, so that no thread sees half of a step.
+EXCHANGE = threading.Lock()
+
+
+class Unread:
+    """A value that no one has asked for on the host yet. `np.asarray` fetches it."""
+
+
+class DeviceContainer(Container):
+    """Holds a shared variable's value, which may be `Unread`.
+
+    A function of plain PyTensor's takes the list `storage` when it is compiled, and reads it with no notice. So once
+    that list has been asked for, it always holds a NumPy array.
+    """
+
+    is_lent = False
+
+    @property
+    def storage(self) -> list[Any]:
+        with EXCHANGE:
+            self.is_lent = True
+            cell = vars(self)["storage"]
+            cell[0] = self.value
+        return cell
+
+    @storage.setter
+    def storage(self, cell: list[Any]) -> None:
+        self.__dict__["storage"] = cell
+
+    @property
+    def value(self) -> Any:
+        held = vars(self)["storage"][0]
+        return np.asarray(held) if isinstance(held, Unread) else held
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        checker = Container(self.type, [None], strict=self.strict, allow_downcast=self.allow_downcast, name=self.name)
+        checker.value = value
+        vars(self)["storage"][0] = checker.value
+
+    data = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceContainer":
+        twin = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def allow_unread_values(variable: SharedVariable) -> None:
+    """Give a shared variable a `DeviceContainer`. PyTensor has no way to choose the class of a container."""
+    variable.container.__class__ = DeviceContainer
+
+
+def can_hold_unread(variable: SharedVariable) -> bool:
+    """Whether all who read a shared variable go through a `DeviceContainer`."""
+    return isinstance(variable.container, DeviceContainer) and not variable.container.is_lent
+
+
+def storage_of(variable: SharedVariable) -> list[Any]:
+    """The list whose one item is a shared variable's value. Asking for it here does not count as lending it."""
+    return variable.container.__dict__["storage"]
+
+
+def stored_values(variables: Sequence[SharedVariable]) -> list[Any]:
+    """The items of those lists. Each call of a program asks for them, so this calls nothing itself."""
+    return [variable.container.__dict__["storage"][0] for variable in variables]
 
 
 def xla_has_started() -> bool:

@@ -5,27 +5,23 @@ only when someone asks for it, and remembers its source. On the CPU it is a view
 read-only copy. An array that someone else has put there is recognised, because it has no such source.
 """
 
-import copy
 import functools
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from pytensor.link.basic import Container
 
-from framework.engine import backend
+from framework.engine import backend, internals
+from framework.engine.internals import EXCHANGE, storage_of
 from framework.engine.types import Shared
 
-# Held to read or write several variables, so that no thread sees half of a step.
-_EXCHANGE = threading.Lock()
 _EXTENDED_BYTES = 32 << 20
 
 
-class Source:
+class Source(internals.Unread):
     """A device array, as the `base` of the NumPy arrays that mirror it. `np.asarray(source)` makes one.
 
     Args:
@@ -60,51 +56,12 @@ class Source:
         return np.array, (np.asarray(self),)
 
 
-class DeviceContainer(Container):
-    """Holds a shared variable's value, which may be a `Source` that no one has read yet.
-
-    A function of plain PyTensor's takes the list `storage` when it is compiled, and reads it with no notice. So once
-    that list has been asked for, it always holds a NumPy array.
-    """
-
-    is_lent = False
-
-    @property
-    def storage(self) -> list[Any]:
-        with _EXCHANGE:
-            cell, self.is_lent = vars(self)["storage"], True
-            cell[0] = self.value
-        return cell
-
-    @storage.setter
-    def storage(self, cell: list[Any]) -> None:
-        self.__dict__["storage"] = cell
-
-    @property
-    def value(self) -> Any:
-        held = vars(self)["storage"][0]
-        return np.asarray(held) if type(held) is Source else held
-
-    @value.setter
-    def value(self, value: Any) -> None:
-        checker = Container(self.type, [None], strict=self.strict, allow_downcast=self.allow_downcast, name=self.name)
-        checker.value = value
-        vars(self)["storage"][0] = checker.value
-
-    data = value
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceContainer":
-        twin = object.__new__(type(self))
-        twin.__dict__.update(copy.deepcopy(vars(self), memo))
-        return twin
-
-
 def resident(variable: Shared) -> Shared:
     """Let a variable that has just been made keep its values on the device, until someone reads them.
 
     Any other is copied to the host whenever it changes, since a function of plain PyTensor's may hold its storage.
     """
-    variable.container.__class__ = DeviceContainer
+    internals.allow_unread_values(variable)
     return variable
 
 
@@ -161,13 +118,9 @@ def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
     return np.asarray(source)
 
 
-def _cell(variable: Shared) -> list[Any]:
-    return vars(variable.container)["storage"]
-
-
 def source_of(variable: Shared) -> Source:
     """A shared variable's value on the device, where it then stays."""
-    cell = _cell(variable)
+    cell = storage_of(variable)
     value = cell[0]
     if type(getattr(value, "base", None)) is not Source:
         given, value = value, place(value)
@@ -177,16 +130,17 @@ def source_of(variable: Shared) -> Source:
 
 
 def read_all(variables: Sequence[Shared]) -> list[jax.Array]:
-    with _EXCHANGE:
+    """The present values, on the device, all from between the same two steps."""
+    with EXCHANGE:
         try:
-            return [variable.container.__dict__["storage"][0].base.device_array for variable in variables]
+            return [value.base.device_array for value in internals.stored_values(variables)]
         except AttributeError:  # one has been set since it was last read
             return [source_of(variable).device_array for variable in variables]
 
 
 def snapshot(variables: Sequence[Shared]) -> list[np.ndarray | Source]:
     """The present values, for `write` or `np.array` to take later. They stay on the device that has them."""
-    with _EXCHANGE:
+    with EXCHANGE:
         if shares_memory():  # where a borrowed array can be changed in place
             return [variable.get_value() for variable in variables]
         return list(map(source_of, variables))
@@ -198,10 +152,10 @@ def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Seque
     `read_before` holds the values from which the new ones were computed. A variable that another thread has set since
     keeps what it was set to, as if that had happened just after this write.
     """
-    with _EXCHANGE:
+    with EXCHANGE:
         # Any waiting for the device comes first, so that an interruption leaves all of the old values.
         held = [_to_hold(variable, value) for variable, value in zip(variables, values, strict=True)]
-        for index, (cell, value) in enumerate(zip(map(_cell, variables), held, strict=True)):
+        for index, (cell, value) in enumerate(zip(map(storage_of, variables), held, strict=True)):
             if read_before is None or to_device(cell[0]) is read_before[index]:
                 cell[0] = value
 
@@ -209,5 +163,6 @@ def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Seque
 def _to_hold(variable: Shared, value: Any) -> Any:
     if isinstance(value, jax.Array):
         value = Source(value)
-    can_wait = not getattr(variable.container, "is_lent", True)
-    return np.asarray(value) if type(value) is Source and not can_wait else value
+    if type(value) is Source and not internals.can_hold_unread(variable):
+        return np.asarray(value)
+    return value
