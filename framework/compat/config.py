@@ -2,13 +2,15 @@
 
 import configparser
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import pytensor
 from pytensor.configparser import parse_config_string
+
+from framework._support.notices import warn
+from framework.errors import HousekeepingWarning
 
 VERSION = "1.0.5"
 
@@ -93,7 +95,7 @@ class Config:
         elif flag != "device":  # It stays "cpu", which keeps old code away from Theano's CUDA modules.
             self._values[flag] = value
         if flag == "compute_test_value" and value != "off":
-            warnings.warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", stacklevel=2)
+            warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", HousekeepingWarning)
 
     def __str__(self) -> str:
         lines = [f"{flag} = {value}" for flag, value in self._current().items() if flag.startswith(self._prefix)]

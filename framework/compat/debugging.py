@@ -1,17 +1,18 @@
 """Test values, and the helpers that libraries took from `theano.tests` for their own tests."""
 
 import gc
-import warnings
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
+from framework._support.notices import warn
 from framework.compat import gradient
 from framework.compat.config import config
 from framework.compat.tensor import allclose_by_dtype
 from framework.engine import Shared
+from framework.errors import HousekeepingWarning
 
 _ballast: list[Any] = []
 
@@ -42,7 +43,7 @@ def get_debug_values(*variables: Any) -> list[Any]:
 def debug_error_message(msg: str, kind: type[Exception] = ValueError) -> None:
     if config.compute_test_value != "warn":
         raise kind(msg)
-    warnings.warn(msg, stacklevel=2)
+    warn(msg, HousekeepingWarning)
 
 
 def debug_assert(condition: Any, msg: str | None = None) -> None:

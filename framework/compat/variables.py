@@ -1,6 +1,6 @@
 """`theano.shared`, and the methods of variables that PyTensor has changed."""
 
-import warnings
+import sys
 from typing import Any
 
 import numpy as np
@@ -99,21 +99,16 @@ def indexed_as_in_theano(value: Any, index: Any) -> Any:
 
 
 def _index(self: Tensor, index: Any) -> Tensor:
-    """PyTensor's own code indexes variables too, so Theano's shape can only be pointed out here, not given."""
-    result = _pytensor_index(self, index)
-    if count := _unnamed_axes(self, index):
-        warnings.warn(
-            f"Theano dropped the last {count} broadcastable axes here, which this index with None does not name. "
-            "They are now kept, as in NumPy, so the result may broadcast to other numbers. Use dimshuffle, or "
-            "run with --python2, which keeps Theano's shape.",
-            UnnamedAxesWarning,
-            stacklevel=2,
+    """Refuses an index to which Theano and NumPy give different shapes, since either may be what was meant."""
+    count = _unnamed_axes(self, index)
+    # PyTensor and this library index the same class of variables, and always mean NumPy's shape.
+    if count and not sys._getframe(1).f_globals.get("__name__", "").startswith(("pytensor.", "framework.")):
+        raise IndexError(
+            f"This index with None does not name the last {count} broadcastable axes of {self}. Theano dropped "
+            "them and NumPy keeps them, so the result could broadcast to other numbers than you expect. To keep "
+            "them, end the index with `...`. To drop them, use dimshuffle, or run with --python2."
         )
-    return result
-
-
-class UnnamedAxesWarning(UserWarning):
-    """An index gives more axes than it did in Theano."""
+    return _pytensor_index(self, index)
 
 
 _pytensor_eval = Variable.eval
@@ -127,7 +122,6 @@ def restore_methods() -> None:
     Shared.default_update = property(lambda self: self._default_update, _set_default_update, _forget_default_update)
     Scan.inputs = property(lambda self: self.inner_inputs)
     Scan.outputs = property(lambda self: self.inner_outputs)
-    warnings.filterwarnings("ignore", category=UnnamedAxesWarning, module=r"(pytensor|framework)\.")
     _tensor_py_operators.__getitem__ = _index
     _tensor_py_operators.__bool__ = _is_true
     _tensor_py_operators.reshape = lambda self, shape, ndim=None: pt.reshape(self, shape, ndim=ndim)

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -19,6 +18,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
 
+from framework._support.notices import warn
 from framework.engine.authors import Author, author_of_class
 from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
 from framework.engine.host.kernels import perform
@@ -118,7 +118,7 @@ def call_python(node: Apply, trace: Trace, inputs: tuple[Value, ...], *, is_expe
         message = (
             f"{node.op} has no XLA lowering, so each step calls its Python code. That is slower, and just as right."
         )
-        warnings.warn(message, SlowPathWarning, stacklevel=2)
+        warn(message, SlowPathWarning)
 
     # Arrays cross as bytes, because the callback's thread has 64-bit types turned off and JAX would narrow them.
     def callback(*raw: Any) -> list[np.ndarray]:

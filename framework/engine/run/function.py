@@ -1,6 +1,5 @@
 """`function`: Theano's way to compile and call a graph."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -10,9 +9,11 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.graph.utils import MissingInputError
 
+from framework._support.notices import warn
 from framework.engine.run import memory
 from framework.engine.run.runner import Runner
 from framework.engine.types import Shared, Updates
+from framework.errors import HousekeepingWarning
 
 
 class Function:
@@ -161,4 +162,4 @@ def _check_inputs(inputs: list[Variable], results: list[Variable], on_unused_inp
             )
             if on_unused_input == "raise":
                 raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=4)
+            warn(message, HousekeepingWarning)

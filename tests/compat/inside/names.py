@@ -29,10 +29,10 @@ def test_a_running_mean_after_a_convolution():
     np.testing.assert_allclose(average.get_value(), 0.25 * images.mean() * gains.ravel())
 
 
-def test_an_index_that_theano_gave_fewer_axes_is_pointed_out():
-    with pytest.warns(UserWarning, match="Theano dropped the last 1"):
+def test_an_index_that_theano_gave_fewer_axes_is_refused():
+    with pytest.raises(IndexError, match="the last 1 broadcastable axes"):
         T.col()[:, None]
-    assert T.col()[:, None, :].ndim == T.matrix()[:, None].ndim == 3
+    assert T.col()[:, None, ...].ndim == T.col()[:, None, :].ndim == T.matrix()[:, None].ndim == 3
 
 
 def test_div_proxy_and_xlogy0():

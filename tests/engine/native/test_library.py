@@ -1,3 +1,4 @@
+import ctypes
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +87,21 @@ def test_without_kernels_everything_works_after_one_notice(monkeypatch, caplog):
     assert [result.sum() for result in results] == pytest.approx([3, 3 * np.sin(1), 3 * np.sin(1)])
     (notice,) = [record.message for record in caplog.records if record.levelno == logging.WARNING]
     assert "were not built" in notice and "g++" in notice
+
+
+@paths.needs_kernels
+def test_kernels_that_cannot_be_loaded_leave_the_work_to_xla(monkeypatch, caplog):
+    def on_an_older_system(name):
+        raise OSError("version GLIBCXX_3.4.30 not found")
+
+    monkeypatch.delenv(library.SWITCH, raising=False)
+    monkeypatch.setattr(ctypes, "CDLL", on_an_older_system)
+    library.kernels.cache_clear()
+    try:
+        assert gradients_at(convolve, ONES)()[0].sum() == 3
+    finally:
+        library.kernels.cache_clear()
+    assert "cannot be loaded (version GLIBCXX_3.4.30 not found)" in caplog.text
 
 
 def test_a_wrong_setting_is_named(monkeypatch):

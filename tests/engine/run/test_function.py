@@ -185,8 +185,12 @@ def test_ctrl_c_within_a_python_op_is_a_keyboard_interrupt():
 
     x = T.vector(shape=(2,))
     f = function([x], Interrupted()(x) + 1)
-    with pytest.raises(KeyboardInterrupt):
-        f([1, 1])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            f([1, 1])
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_noise_has_its_distribution_and_depends_on_the_key_alone():
