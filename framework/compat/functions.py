@@ -12,6 +12,7 @@ from pytensor.compile import Out
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 
+from framework import engine
 from framework.compat.config import config
 from framework.compat.graphs import as_pairs, clone
 from framework.compat.modes import NanGuardMode, get_mode
@@ -19,7 +20,6 @@ from framework.compat.monitoring import MonitoredRunner, MonitorMode
 from framework.compat.profiling import profile_of
 from framework.compat.runner import TheanoRunner
 from framework.engine import Shared, shared_in
-from framework.engine.run import function as engine
 
 _UNTIMED = nullcontext()
 
@@ -50,7 +50,7 @@ class Function:
         self.profile = profile_of(options.get("profile"), self.name)
         started = time.perf_counter()
         roots, cuts = _cut_at(inputs)
-        checked = engine.prepare(
+        checked = engine.prepare_function(
             roots,
             [] if outputs is None else outputs,
             options["updates"],

@@ -1,6 +1,11 @@
-"""Runs PyTensor graphs on XLA. The only package that imports JAX. Its names are for the library, not for users."""
+"""Runs PyTensor graphs on XLA. The only package that imports JAX. Its names are for the library, not for users.
 
-from framework.engine import internals, lowerings
+A graph is rewritten and traced (`graph`), through the `lowerings` of PyTensor's Ops and through our own `ops`, some of
+which call `native` kernels. XLA compiles the result (`programs`), and `run` calls it. NumPy runs what XLA cannot
+(`host`). Other packages import from this file alone.
+"""
+
+from framework.engine import host, lowerings  # noqa: F401 (importing the lowerings registers them)
 from framework.engine.authors import Author, author_of, origin
 from framework.engine.compile import rows
 from framework.engine.compile.fingerprint import fingerprint
@@ -17,10 +22,9 @@ from framework.engine.compile.patterns import added_rows, elementwise
 from framework.engine.compile.rewrites.order import before_grad, simplified
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import Trace, Untraceable
-from framework.engine.host.kernels import kernel, perform
-from framework.engine.host.program import always_needed, branches, compute, owned
-from framework.engine.internals import IfElse, conditionals
-from framework.engine.ops import fused, noise
+from framework.engine.host.kernels import perform
+from framework.engine.internals import IfElse, conditionals, is_building_scan
+from framework.engine.ops import fused, noise  # noqa: F401 (importing the fused Ops registers their rewrites)
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
@@ -33,7 +37,6 @@ from framework.engine.ops.recurrent.gates import gru_step, lstm_step
 from framework.engine.ops.recurrent.recurrence import Recurrence, recur, where_real
 from framework.engine.ops.recurrent.steps import dependents, item_of, substitute
 from framework.engine.ops.repeat import placeholder_for, repeat
-from framework.engine.ops.windowed import convolution, pooling
 from framework.engine.ops.windowed.convolution import (
     Convolution,
     InputGradient,
@@ -57,124 +60,127 @@ from framework.engine.programs.shapes_seen import ShapesSeen
 from framework.engine.run import devices, memory, processes
 from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part
-from framework.engine.run.function import function
+from framework.engine.run.function import Function, function, prepare_function
 from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.run.memory import place, read_all, resident
 from framework.engine.run.printing import TOKEN, printed
 from framework.engine.run.processes import distribute
 from framework.engine.run.runner import Runner, apply_updates
-from framework.engine.types import Shared, Tensor, Value, is_dense_array
-from framework.engine.windows import Ints, Padding, PerAxis, Sliding, Windows, channels_last, per_axis
+from framework.engine.types import Shared, Tensor, Value
+from framework.engine.windows import Ints, Padding, PerAxis, Sliding, channels_last, per_axis
 
-__all__ = [
+__all__ = [  # noqa: RUF022
+    # Building graphs
     "BUILDING",
-    "PATIENCE",
-    "TOKEN",
+    "Shared",
+    "Tensor",
+    "float_type",
+    # Asking about a graph
     "Author",
-    "Batches",
+    "ShapeProbe",
+    "added_rows",
+    "author_of",
+    "dependents",
+    "elementwise",
+    "fingerprint",
+    "free_inputs",
+    "is_building_scan",
+    "item_of",
+    "origin",
+    "rows",
+    "shared_in",
+    # Changing a graph
     "Block",
-    "Branch",
-    "CheckIndices",
+    "before_grad",
+    "in_float32",
+    "recomputing",
+    "rounding_only_weights",
+    "simplified",
+    "substitute",
+    "with_default_updates",
+    "with_known",
+    # Ops: convolution and pooling
     "Convolution",
-    "EpochsLoop",
-    "Gated",
-    "Graph",
-    "IfElse",
     "InputGradient",
     "Ints",
     "KernelGradient",
-    "Layout",
-    "Loop",
     "MaxPool",
-    "Memory",
-    "Noise",
-    "Outcome",
     "Padding",
-    "Part",
     "PerAxis",
-    "Recurrence",
-    "Runner",
-    "ShapeProbe",
-    "ShapesSeen",
-    "Shared",
     "Sliding",
     "Spread",
     "SumPool",
-    "Tensor",
+    "average_pool",
+    "channels_last",
+    "convolve",
+    "convolve_transposed",
+    "kernel_gradient",
+    "max_pool",
+    "per_axis",
+    "pooling_window",
+    "sizes_of",
+    "sum_pool",
+    # Ops: loops and branches
+    "Gated",
+    "IfElse",
+    "Recurrence",
+    "Zeros",
+    "conditionals",
+    "gated",
+    "gru_step",
+    "lstm_step",
+    "placeholder_for",
+    "recur",
+    "repeat",
+    "where_real",
+    "write_at",
+    # Ops: noise, checks and printing
+    "TOKEN",
+    "CheckIndices",
+    "Noise",
+    "advance",
+    "check_indices",
+    "is_key",
+    "mark_as_key",
+    "new_key",
+    "noise",
+    "printed",
+    # Ops: L-BFGS
+    "PATIENCE",
+    "Memory",
+    "iteration",
+    # Running a graph once per call
+    "Function",
+    "Runner",
+    "ShapesSeen",
+    "function",
+    "prepare_function",
+    # Running many steps per call
+    "Batches",
+    "Branch",
+    "EpochsLoop",
+    "Loop",
+    "Outcome",
+    "Part",
+    "running_time",
+    # Values, devices and processes
+    "Layout",
+    "devices",
+    "distribute",
+    "free_memory",
+    "memory",
+    "on_device",
+    "place",
+    "processes",
+    "read_all",
+    "resident",
+    # Other ways to run a graph, for compat and ONNX
+    "Graph",
     "Trace",
     "Untraceable",
     "Value",
-    "Windows",
     "XlaOp",
-    "Zeros",
-    "added_rows",
-    "advance",
-    "always_needed",
     "apply_updates",
-    "author_of",
-    "average_pool",
-    "before_grad",
-    "branches",
-    "channels_last",
-    "check_indices",
-    "compute",
-    "conditionals",
-    "convolution",
-    "convolve",
-    "convolve_transposed",
-    "dependents",
-    "devices",
-    "distribute",
-    "elementwise",
-    "fingerprint",
-    "float_type",
-    "free_inputs",
-    "free_memory",
-    "function",
-    "fused",
-    "gated",
-    "gru_step",
-    "in_float32",
-    "internals",
-    "is_dense_array",
-    "is_key",
-    "item_of",
-    "iteration",
-    "kernel",
-    "kernel_gradient",
-    "lowerings",
-    "lstm_step",
-    "mark_as_key",
-    "max_pool",
-    "memory",
-    "new_key",
-    "noise",
-    "on_device",
-    "origin",
-    "owned",
-    "per_axis",
+    "host",
     "perform",
-    "place",
-    "placeholder_for",
-    "pooling",
-    "pooling_window",
-    "printed",
-    "processes",
-    "read_all",
-    "recomputing",
-    "recur",
-    "repeat",
-    "resident",
-    "rounding_only_weights",
-    "rows",
-    "running_time",
-    "shared_in",
-    "simplified",
-    "sizes_of",
-    "substitute",
-    "sum_pool",
-    "where_real",
-    "with_default_updates",
-    "with_known",
-    "write_at",
 ]

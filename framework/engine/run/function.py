@@ -102,11 +102,13 @@ def function(
     >>> float(add([1, 2])), float(add(x=[4])), float(total.get_value())
     (2.0, 4.0, 7.0)
     """
-    checked = prepare(inputs, outputs, updates, givens, allow_input_downcast, on_unused_input, no_default_updates)
+    checked = prepare_function(
+        inputs, outputs, updates, givens, allow_input_downcast, on_unused_input, no_default_updates
+    )
     return Function(*checked, name)
 
 
-def prepare(
+def prepare_function(
     inputs: Sequence[Variable | In],
     outputs: Any,
     updates: Updates | None,

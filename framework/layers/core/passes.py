@@ -20,7 +20,7 @@ from framework.engine import (
     advance,
     float_type,
     free_inputs,
-    internals,
+    is_building_scan,
     printed,
 )
 from framework.layers.core import advice
@@ -199,7 +199,7 @@ class Pass:
 
     def _note_effect(self, effect: str, key: Tensor | None = None) -> None:
         # Noise of a fixed shape that is drawn in a scan gives the very graph of noise that was drawn before it.
-        if internals.is_building_scan():
+        if is_building_scan():
             raise loop_error(f"{effect} inside the body of a scan")
         self._stack[-1].effects[key] = effect
 
