@@ -104,6 +104,12 @@ def _pad_settings(op: Pad) -> dict[str, Any]:
     return {"mode": op.pad_mode, "reflect_type": op.reflect_type, "has_stat_length": op.has_stat_length}
 
 
+@singledispatch
+def results(op: Op, node: Apply) -> Sequence[Variable]:
+    """A node's outputs, less those that only serve its gradient. Another release may save other values for that."""
+    return node.outputs
+
+
 def _settings_and_operands(node: Apply) -> tuple[dict[str, Any], list[Variable]]:
     """PyTensor 3.0 gives some Ops their axis as an input, and later versions as a setting. Here it is a setting."""
     own, operands = settings(node.op), list(node.inputs)
@@ -171,7 +177,7 @@ class _Hasher:
 
     def _node(self, node: Apply, hashes: Mapping[Variable, str]) -> str:
         own, operands = _settings_and_operands(node)
-        types = [self._type(output.type) for output in node.outputs]
+        types = [self._type(output.type) for output in results(node.op, node)]
         return _hashed(self._op(node.op, own), [hashes[operand] for operand in operands], types)
 
     def _type(self, kind: Type) -> Any:

@@ -40,7 +40,7 @@ def test_every_rule_is_reached_and_keeps_values_and_gradients(monkeypatch):
     )
     clean, rows = x.get_value(), pytensor.shared(np.array([3, 3, 0, 7, 3, 1, 1, 5]))
     chains = [[(name,)] for name in law.LINKS] + [[("cell", [("row",)])], [("scan", [("row",)], "last")]]
-    others = [T.linalg.slogdet(x)[1], x[w > 0].sum(), T.linalg.norm(x, axis=1)]
+    others = [T.linalg.slogdet(x)[1], x[w > 0].sum(), T.linalg.norm(x, axis=1), x.min(0)]
 
     def with_gradient(y):
         return [y, pytensor.grad(T.sin(y).sum(), x, disconnected_inputs="ignore")]
@@ -183,6 +183,12 @@ def test_running_totals_of_small_integers_are_right_or_refused():
     for call in (lambda: total([200, 56]), lambda: function([mask], counts)([True, True])):
         with pytest.raises(OverflowError, match="does not fit its dtype"):
             call()
+
+
+def test_the_minimum_of_integers_can_be_the_lowest_of_their_type():
+    x = T.bmatrix()
+    found = function([x], [x.min(1), x.min(1, keepdims=True)])(np.array([[5, -128], [1, 2]], "int8"))
+    assert [y.tolist() for y in found] == [[-128, 1], [[-128], [1]]]
 
 
 def test_a_mask_that_follows_from_constants_and_shapes_can_index():

@@ -23,6 +23,7 @@ _TIDY = ("fold_numbers", "merge_shuffles", "drop_double_negation", "expand_power
 _TIDY_AFTER_GRADIENT = (
     "drop_identities",
     "drop_neutral_operands",
+    "take_minimum",
     "inline_graph",
     "check_running_totals",
     "read_wide_totals",
@@ -77,6 +78,8 @@ FOR_HOST: Passes = (
 FOR_EXPORT: Passes = FOR_HOST[:-1]
 # A recurrence stabilises its step before it differentiates it, and guards the gradient that it finds.
 FOR_STEP: Passes = (("expand_powers", *_STABILISE, "drop_zero_gradients"),)
+# In the slope of a sigmoid, 1 - sigmoid(x) stays: the backward loop reads the stored sigmoid, and need not keep x.
+FOR_STEP_GRADIENT: Passes = (tuple(name for name in FOR_STEP[0] if name != "complement"),)
 
 
 class Rewritten(NamedTuple):

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.math import Sum
+from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.pad import Pad
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
@@ -62,6 +62,14 @@ def merge_shuffles(node: Apply, rewriter: Rewriter) -> Replacement:
 @rule(S.Neg)
 def drop_double_negation(node: Apply, rewriter: Rewriter) -> Replacement:
     return operand_of(node.inputs[0], S.Neg)
+
+
+@rule(S.Neg)
+def take_minimum(node: Apply, rewriter: Rewriter) -> Replacement:
+    """PyTensor writes min(x) as -max(-x), which misses the lowest value of an integer type, its own negative."""
+    (greatest,) = node.inputs
+    x = operand_of(greatest.owner.inputs[0], S.Neg) if made_by(greatest, Max) else None
+    return None if x is None else Min(greatest.owner.op.axis)(x)
 
 
 @rule(S.Pow)

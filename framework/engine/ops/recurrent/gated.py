@@ -10,6 +10,7 @@ from pytensor.gradient import DisconnectedType, disconnected_type, grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors, toposort
 
+from framework.engine.compile import fingerprint
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.tracing import Trace
 from framework.engine.native import recurrence as native
@@ -116,6 +117,11 @@ class Gated(_GatedOp):
         op = GatedGradient(self.kind, self.reverse, self.masked, self.types)
         gradients = iter(op(*inputs, *outputs[count:], *given))
         return [next(gradients) if is_float(source) else disconnected_type() for source in inputs]
+
+
+@fingerprint.results.register(Gated)
+def _results(op: Gated, node: Apply) -> list[Tensor]:
+    return node.outputs[: len(op.graphs.results)]
 
 
 class GatedGradient(_GatedOp):

@@ -15,7 +15,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
 from framework.engine.compile import rows
-from framework.engine.compile.rewrites.order import FOR_STEP, rewrite
+from framework.engine.compile.rewrites.order import FOR_STEP, FOR_STEP_GRADIENT, rewrite
 from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.compile.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
@@ -107,7 +107,7 @@ class Recurrence(XlaOp):
         found = grad(None, floats, known_grads=known, disconnected_inputs="ignore")
         # Merging finds the stored values in the gradient, which builds `tanh(x)` anew for the slope of `tanh(x)`.
         slopes = list(known.values())
-        merged = rewrite(FOR_STEP, [*step.inputs, *slopes], [*read, *found], gradients=slopes)
+        merged = rewrite(FOR_STEP_GRADIENT, [*step.inputs, *slopes], [*read, *found], gradients=slopes)
         found = merged[len(read) :]
         read = dict(zip(merged, read.values(), strict=False))
         outer = dict(zip(step.constants, constants, strict=True))
