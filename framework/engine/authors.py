@@ -1,7 +1,6 @@
 """Whose code an Op runs, and which line of the user's made a node."""
 
 from enum import Enum, auto
-from functools import lru_cache
 
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply
@@ -31,7 +30,6 @@ def author_of(op: Op) -> Author:
     return Author.USER if isinstance(op, FromFunctionOp) else author
 
 
-@lru_cache(maxsize=1024)
 def author_of_class(kind: type) -> Author:
     """Each of the library's Ops declares a `stable_name`. A subclass does not inherit the claim to be that Op."""
     if "stable_name" in vars(kind):

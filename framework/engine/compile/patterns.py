@@ -68,7 +68,7 @@ def is_product(node: Apply) -> bool:
 
 def is_scatter(node: Apply) -> bool:
     """Whether a node adds its second input to some entries of its first, as the gradient of indexing does."""
-    if not isinstance(node.op, (subtensor.IncSubtensor, *SCATTERS)):
+    if not made_by(node.outputs[0], (subtensor.IncSubtensor, *SCATTERS)):
         return False
     return not node.op.set_instead_of_inc and not getattr(node.op, "ignore_duplicates", False)
 

@@ -70,6 +70,7 @@ def _scalar_op(op: Any, node: Apply, trace: Trace, *inputs: Value) -> Any:
     operands = [value.astype(common) for value in inputs]
     if isinstance(op, scalar.Add | scalar.Sub) and common.kind == "f" and any(map(is_static, operands)):
         operands = list(map(_kept_apart, node.inputs, operands))
+    operands = list(map(_spread_from_one_number, operands))
     if type(op) in _FOLDS:
         return reduce(_FOLDS[type(op)][0], operands)
     if isinstance(op, scalar.Sub) and _subtracts_a_maximum(node):
@@ -78,6 +79,19 @@ def _scalar_op(op: Any, node: Apply, trace: Trace, *inputs: Value) -> Any:
         trace.require(operands[1] >= 0)  # NumPy refuses a negative power of an integer
     function = FUNCTIONS.get(type(op))
     return function(*operands) if function else lower_foreign(node.op, node, trace, *inputs)
+
+
+def _spread_from_one_number(value: Value) -> Value:
+    """A constant array of equal floats, as a broadcast of one of them.
+
+    XLA simplifies with a number anywhere, but with an array only if that is at most one loop away. A step would then
+    round otherwise inside the loop over epochs.
+    """
+    if not is_static(value) or value.dtype.kind != "f" or value.size < 2:
+        return value
+    first = value.flat[0]
+    is_uniform = (value == first).all() and (np.signbit(value) == np.signbit(first)).all()
+    return jnp.broadcast_to(first, value.shape) if is_uniform else value
 
 
 def _kept_apart(variable: Tensor, value: Value) -> Value:

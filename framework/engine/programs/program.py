@@ -16,7 +16,7 @@ from framework.engine.programs.key import Computation, Key
 
 def lowered_for(computation: Computation, key: Key) -> jax.stages.Lowered:
     """Trace a computation for the shapes in a key."""
-    shardings = {}
+    shardings: dict[str, Any] = {}
     if computation.sharding is not None:
         shardings = {"in_shardings": computation.sharding, "out_shardings": computation.sharding}
     arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in key.arguments]
@@ -51,12 +51,12 @@ class Program:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Program":
         """The program that `to_bytes` gave, in any process on such a machine. This runs code: trust the bytes."""
-        handlers, serialized = pickle.loads(data)
+        handlers, (code, arguments, results) = pickle.loads(data)
         for handler in handlers:  # tracing would have told XLA of them
             library.register(handler)
         with jax.enable_x64(True):
             devices = backend.local_devices()[:1]
-            executable = serialize_executable.deserialize_and_load(*serialized, execution_devices=devices)
+            executable = serialize_executable.deserialize_and_load(code, arguments, results, execution_devices=devices)
         return cls._of(executable, calls_python=False)
 
     @classmethod

@@ -165,7 +165,8 @@ def is_exponential(y: Tensor) -> bool:
 
 def exponential_terms(y: Tensor) -> list[Tensor]:
     """The terms of a sum of exponentials and positive numbers, if there is an exponential among them."""
-    terms, waiting = [], [y]
+    terms: list[Tensor] = []
+    waiting = [y]
     while waiting and len(terms) + len(waiting) <= 8:
         op, operands = elementwise(term := waiting.pop())
         if isinstance(op, S.Add):
