@@ -6,7 +6,7 @@ from typing import Any
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from framework.engine import IfElse, Trace, Untraceable, Value, host
+from framework.engine import IfElse, Trace, Untraceable, Value, branches
 
 
 def _outside_branches(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Apply]:
@@ -44,7 +44,7 @@ class LazyTrace(Trace):
             return [self.value(local, variable) for variable in variables]
 
         condition = self.value(known, node.inputs[0])
-        yes, no = host.branches(node)
+        yes, no = branches(node)
         try:
             return self.branch(condition, lambda: compute(yes), lambda: compute(no))
         except (TypeError, ValueError, IndexError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 
 from framework.compat.modes import Mode
-from framework.engine import Graph, Shared, apply_updates, host
+from framework.engine import Graph, Shared, apply_updates, compute, kernel, owned
 
 Hook = Callable[[int, Apply, Any], None]
 
@@ -41,14 +41,14 @@ class MonitoredRunner:
         stored = [variable.container.storage[0] for variable in self._graph.shared]
         known = dict(zip(graph.inputs, [*values, *stored], strict=True))
         with np.errstate(all="ignore"):
-            results = host.compute(graph.outputs, known, lambda node, given: self._run(next(positions), node, given))
-        results = list(map(host.owned, results, graph.outputs))
+            results = compute(graph.outputs, known, lambda node, given: self._run(next(positions), node, given))
+        results = list(map(owned, results, graph.outputs))
         apply_updates(self._updated, results[self._output_count :])
         return results[: self._output_count]
 
     def _run(self, position: int, node: Apply, values: list[Any]) -> Sequence[Any]:
         if node not in self._kernels:
-            self._kernels[node] = host.kernel(node.op, node).function
+            self._kernels[node] = kernel(node.op, node).function
         step = SimpleNamespace(inputs=[[x] for x in values], outputs=[[None] for _ in node.outputs], name=self._name)
         if self._mode.pre_func:
             self._mode.pre_func(position, node, step)

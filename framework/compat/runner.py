@@ -28,8 +28,9 @@ from framework.engine import (
     Untraceable,
     Value,
     XlaOp,
+    always_needed,
     author_of,
-    host,
+    kernel,
 )
 
 # Without a loop, this many shapes are compiled on sight: a full batch, a last one, and one for validation.
@@ -60,7 +61,7 @@ def _may_have_effects(node: Apply) -> bool:
 
 def _guards_effects(outputs: Sequence[Variable]) -> bool:
     """Whether an `ifelse` decides if an Op that prints, or a user's Op, is run."""
-    always = host.always_needed(outputs)
+    always = always_needed(outputs)
     for node in toposort(outputs):
         inner = node.op.inner_outputs if isinstance(node.op, HasInnerGraph) else []
         if inner and _guards_effects(inner):
@@ -77,7 +78,7 @@ def _is_faster_in_numpy(node: Apply) -> bool:
 
 
 def _needs_xla(node: Apply) -> bool:
-    has_kernel = host.kernel.dispatch(type(node.op)) is not host.kernel.dispatch(object)
+    has_kernel = kernel.dispatch(type(node.op)) is not kernel.dispatch(object)
     return isinstance(node.op, XlaOp) and not has_kernel and type(node.op).perform is XlaOp.perform
 
 

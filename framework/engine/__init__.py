@@ -5,7 +5,7 @@ which call `native` kernels. XLA compiles the result (`programs`), and `run` cal
 (`host`). Other packages import from this file alone.
 """
 
-from framework.engine import host, lowerings  # noqa: F401 (importing the lowerings registers them)
+from framework.engine import lowerings  # noqa: F401 (importing the lowerings registers them)
 from framework.engine.authors import Author, author_of, origin
 from framework.engine.compile import rows
 from framework.engine.compile.fingerprint import fingerprint
@@ -22,7 +22,8 @@ from framework.engine.compile.patterns import added_rows, elementwise
 from framework.engine.compile.rewrites.order import before_grad, simplified
 from framework.engine.compile.shapes import ShapeProbe
 from framework.engine.compile.tracing import Trace, Untraceable
-from framework.engine.host.kernels import perform
+from framework.engine.host.kernels import kernel, perform
+from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
 from framework.engine.ops import fused, noise  # noqa: F401 (importing the fused Ops registers their rewrites)
 from framework.engine.ops.base import XlaOp
@@ -180,7 +181,11 @@ __all__ = [  # noqa: RUF022
     "Untraceable",
     "Value",
     "XlaOp",
+    "always_needed",
     "apply_updates",
-    "host",
+    "branches",
+    "compute",
+    "kernel",
+    "owned",
     "perform",
 ]

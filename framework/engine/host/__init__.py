@@ -5,7 +5,5 @@ writes a graph as one Python function, with the `kernels` of its Ops and `loops`
 """
 
 from framework.engine.host import loops
-from framework.engine.host.kernels import kernel
-from framework.engine.host.program import always_needed, branches, compute, owned
 
-__all__ = ["always_needed", "branches", "compute", "kernel", "loops", "owned"]
+__all__ = ["loops"]

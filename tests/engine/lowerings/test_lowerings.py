@@ -28,8 +28,8 @@ from framework import Dataset, Sequential, Trainer, function
 from framework.costs import mse
 from framework.engine.compile.graph import Graph
 from framework.engine.compile.tracing import Trace, lower
+from framework.engine.internals import conditionals
 from framework.engine.lowerings import foreign
-from framework.engine.lowerings.control import conditionals
 from framework.engine.lowerings.scalars import FUNCTIONS
 from framework.errors import SlowPathWarning
 from framework.layers import Dense, Lambda
