@@ -25,6 +25,7 @@ GONE = (".can_wait", ".see_last_weights")
 DEFAULT_NOW_NONE = {
     "framework:Trainer": ("batch_size", "shuffle"),
     "framework.trainers:Trainer": ("batch_size", "shuffle"),
+    "framework.weights:import_weights": ("flip_kernels",),
 }
 
 
