@@ -11,8 +11,6 @@ from framework.engine import backend
 from framework.engine.programs import key, store
 
 ROOT = Path(__file__).parent.parent
-# Most of the tests' time is compiling. Those of exact repeats and of the kernels keep LLVM's optimisations on.
-OPTIMISED = {"short_epochs", "trainer", "checkpoints", "processes", "function", "convolution", "pooling", "recurrence"}
 gc.set_threshold(50_000)  # graphs are many small objects
 
 
@@ -34,7 +32,7 @@ def own_cache(tmp_path_factory):
 def quick_compiling(request, monkeypatch):
     store.entries.clear()  # tests change what a program is lowered to
     backend.platform()  # XLA reads its flags now, so that those below reach only child processes
-    if request.path.stem.removeprefix("test_") not in OPTIMISED:
+    if not request.node.get_closest_marker("optimised"):  # most of the tests' time is compiling
         monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
         monkeypatch.setitem(key.CPU_OPTIONS, "xla_backend_optimization_level", 0)
 

@@ -11,6 +11,8 @@ import pytest
 from framework import distribute
 from tests.effort import IS_THOROUGH, thorough
 
+pytestmark = pytest.mark.optimised
+
 CHILD = Path(__file__).with_name("child.py")
 
 

@@ -16,6 +16,8 @@ from framework.optimizers import SGD, Adam
 from framework.schedules import cosine
 from framework.trainers import Callback, CSVLog, NotFiniteError, ValidateEvery, pacing, short_epochs
 
+pytestmark = pytest.mark.optimised
+
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(29, 4)).astype("float32"), rng.integers(3, size=29)
 

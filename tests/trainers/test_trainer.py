@@ -18,6 +18,8 @@ from framework.metrics import error_rate, f1
 from framework.optimizers import SGD, Adam
 from framework.trainers import EarlyStopping
 
+pytestmark = pytest.mark.optimised
+
 rng = np.random.default_rng(0)
 X = rng.normal(size=(21, 4)).astype("float32")
 LABELS, TARGETS = rng.integers(3, size=21), rng.normal(size=(21, 1)).astype("float32")

@@ -16,6 +16,8 @@ from tests.effort import if_thorough
 from tests.engine.native import paths
 from tests.engine.native.paths import gradients_at, normal
 
+pytestmark = pytest.mark.optimised
+
 ONES = [np.ones((1, 3, 1), "float32"), np.ones((3, 1, 1), "float32")]
 
 

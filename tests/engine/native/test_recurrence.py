@@ -7,7 +7,7 @@ from framework import function
 from framework.engine.ops.recurrent.gated import gated
 from tests.engine.native import paths
 
-pytestmark = paths.needs_kernels
+pytestmark = [paths.needs_kernels, pytest.mark.optimised]
 
 
 def random_case(kind, seed, time=None, rows=None, units=None):

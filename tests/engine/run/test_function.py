@@ -18,6 +18,8 @@ from framework.engine.ops.checks import check_indices
 from framework.engine.ops.windowed.convolution import convolve
 from framework.errors import SlowPathWarning
 
+pytestmark = pytest.mark.optimised
+
 X = np.sin(np.arange(24.0) ** 1.5).reshape(6, 4)
 
 

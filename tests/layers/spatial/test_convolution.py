@@ -13,6 +13,8 @@ from framework.layers.spatial.pooling import AveragePool1D, GlobalAveragePool, G
 from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
 from framework.optimizers import Adam
 
+pytestmark = pytest.mark.optimised
+
 
 def normal(*shape):
     # Rounded to what float32 params can hold.

@@ -15,6 +15,8 @@ from framework.layers import Dense, Dropout
 from framework.optimizers import Adam
 from framework.trainers import Callback, EarlyStopping
 
+pytestmark = pytest.mark.optimised
+
 X = np.arange(40, dtype="float32").reshape(10, 4) / 32
 
 

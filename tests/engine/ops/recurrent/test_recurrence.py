@@ -10,6 +10,8 @@ from framework.engine.ops.recurrent.gated import gated
 from framework.engine.ops.recurrent.recurrence import Recurrence, recur
 from framework.engine.ops.recurrent.steps import is_product
 
+pytestmark = pytest.mark.optimised
+
 MASK = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 0], [1, 0, 0]], bool)
 
 

@@ -9,6 +9,8 @@ from framework.engine.ops.windowed.convolution import convolve, convolve_transpo
 from framework.engine.run.function import function
 from framework.engine.windows import Sliding
 
+pytestmark = pytest.mark.optimised
+
 # input, kernel, stride, padding, dilation, groups
 CASES = [
     ((2, 7, 3), (3, 3, 4), (1,), ((2, 0),), (2,), 1),

@@ -9,6 +9,8 @@ from framework.engine.ops.windowed.pooling import MaxPool, average_pool, max_poo
 from framework.engine.run.function import function
 from framework.layers.activations import elu, leaky_relu, relu, silu
 
+pytestmark = pytest.mark.optimised
+
 # input, size, stride, padding, partial, output's spatial sizes
 CASES = [
     ((2, 5, 6, 3), (2, 2), (2, 2), ((0, 0), (0, 0)), False, (2, 3)),
