@@ -7,9 +7,11 @@ which call `native` kernels. XLA compiles the result (`programs`), and `run` cal
 
 from framework.engine import lowerings  # noqa: F401 (importing the lowerings registers them)
 from framework.engine.authors import Author, author_of, origin
-from framework.engine.compile import rows
-from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.graph import (
+from framework.engine.cluster import processes
+from framework.engine.cluster.processes import distribute
+from framework.engine.graph import rows
+from framework.engine.graph.fingerprint import fingerprint
+from framework.engine.graph.graph import (
     BUILDING,
     Graph,
     float_type,
@@ -18,10 +20,10 @@ from framework.engine.compile.graph import (
     with_default_updates,
     with_known,
 )
-from framework.engine.compile.patterns import added_rows, elementwise
-from framework.engine.compile.rewrites.order import before_grad, simplified
-from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.compile.tracing import Trace, Untraceable
+from framework.engine.graph.patterns import added_rows, elementwise
+from framework.engine.graph.rewrites.order import before_grad, simplified
+from framework.engine.graph.shapes import ShapeProbe
+from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
@@ -58,14 +60,13 @@ from framework.engine.ops.windowed.pooling import (
 )
 from framework.engine.programs.jitted import on_device, running_time
 from framework.engine.programs.shapes_seen import ShapesSeen
-from framework.engine.run import devices, memory, processes
+from framework.engine.run import devices, memory
 from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part
 from framework.engine.run.function import Function, function, prepare_function
 from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.run.memory import place, read_all, resident
 from framework.engine.run.printing import TOKEN, printed
-from framework.engine.run.processes import distribute
 from framework.engine.run.runner import Runner, apply_updates
 from framework.engine.types import Shared, Tensor, Value
 from framework.engine.windows import Ints, Padding, PerAxis, Sliding, channels_last, per_axis

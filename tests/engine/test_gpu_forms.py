@@ -15,9 +15,9 @@ from framework import Dataset, Sequential, Trainer
 from framework import layers as L
 from framework.costs import cross_entropy
 from framework.engine import backend
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.rewrites.order import before_grad
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.rewrites.order import before_grad
+from framework.engine.graph.tracing import Trace
 from framework.engine.ops.fused import attention_cudnn
 from framework.engine.programs.key import Computation, Key
 

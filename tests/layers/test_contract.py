@@ -14,7 +14,7 @@ import pytest
 
 from framework import Layer, Model, function
 from framework import layers as L
-from framework.engine.compile.rows import stay_apart
+from framework.engine.graph.rows import stay_apart
 
 ROW, STEPS, IMAGE = (4,), (5, 4), (6, 5, 4)
 

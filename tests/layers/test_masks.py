@@ -10,7 +10,7 @@ import pytest
 
 from framework import Layer, Model, Sequential, costs, function, metrics
 from framework import layers as L
-from framework.engine.compile.rows import stay_apart
+from framework.engine.graph.rows import stay_apart
 from tests.effort import if_thorough
 
 LENGTHS, STEPS = (4, 7), 9

@@ -95,7 +95,7 @@ elif case == "killed":
     broken("killed", 2, lambda _: os.kill(os.getpid(), signal.SIGKILL))
 elif case == "resumed":
     print(json.dumps([broken("killed", None, None), train()]), flush=True)
-    framework.engine.run.group._OTHERS_SECONDS = 1
+    framework.engine.cluster.group._OTHERS_SECONDS = 1
     if rank == 2:
         os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(600)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from framework.engine.run import group
+from framework.engine.cluster import group
 
 
 @pytest.fixture

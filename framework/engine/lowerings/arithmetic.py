@@ -17,8 +17,8 @@ from pytensor.tensor.math import Argmax, Dot, Max, ProdWithoutZeros
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from framework.engine import internals
-from framework.engine.compile.patterns import elementwise, view_of
-from framework.engine.compile.tracing import Trace, is_light, is_static, lower
+from framework.engine.graph.patterns import elementwise, view_of
+from framework.engine.graph.tracing import Trace, is_light, is_static, lower
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.lowerings.scalars import FUNCTIONS
 from framework.engine.native import library, products

@@ -12,7 +12,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, lower, static
+from framework.engine.graph.tracing import Trace, lower, static
 from framework.engine.lowerings.foreign import call_python, is_lowered
 from framework.engine.types import Value
 

@@ -12,7 +12,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.graph.tracing import Trace, Untraceable, is_static, lower, static
 from framework.engine.ops.precision import InFloat32
 from framework.engine.types import Value
 

@@ -20,7 +20,7 @@ from pytensor.tensor.extra_ops import Unique
 
 from framework._support.notices import warn
 from framework.engine.authors import Author, author_of_class
-from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower, static
+from framework.engine.graph.tracing import Trace, Untraceable, is_static, lower, static
 from framework.engine.host.kernels import perform
 from framework.engine.types import Value
 from framework.errors import SlowPathWarning

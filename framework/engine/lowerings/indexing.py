@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import subtensor
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, is_static, lower, static
+from framework.engine.graph.tracing import Trace, is_static, lower, static
 from framework.engine.native import tables
 from framework.engine.types import Value
 

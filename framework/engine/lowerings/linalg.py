@@ -10,7 +10,7 @@ from pytensor.tensor.linalg.inverse import MatrixPinv
 from pytensor.tensor.linalg.solvers.general import Solve
 from pytensor.tensor.signal.conv import Convolve1d
 
-from framework.engine.compile.tracing import Trace, lower, static
+from framework.engine.graph.tracing import Trace, lower, static
 from framework.engine.lowerings.foreign import as_result_floats, call_python
 from framework.engine.types import Value
 

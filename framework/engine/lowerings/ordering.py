@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.extra_ops import FillDiagonal, RavelMultiIndex, SearchsortedOp, UnravelIndex
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
-from framework.engine.compile.tracing import Trace, lower, static
+from framework.engine.graph.tracing import Trace, lower, static
 from framework.engine.types import Value
 
 

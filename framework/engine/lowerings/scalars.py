@@ -9,7 +9,7 @@ from jax.scipy import special
 from pytensor import scalar
 from pytensor.scalar import basic, math
 
-from framework.engine.compile.tracing import is_static
+from framework.engine.graph.tracing import is_static
 from framework.engine.types import Value
 
 

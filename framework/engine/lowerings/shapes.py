@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from framework.engine import internals
-from framework.engine.compile.tracing import Trace, lower, static
+from framework.engine.graph.tracing import Trace, lower, static
 from framework.engine.types import Value
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.native.contraction import Grid, Padding, Product, contract, run, strides
 from framework.engine.windows import Ints, Problem

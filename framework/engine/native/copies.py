@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import jax
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.types import Value
 

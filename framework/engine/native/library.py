@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 
 SWITCH = "FRAMEWORK_KERNELS"
 _BUILDS = {"_avx512": 512, "_avx2": 256}  # with the bits in their vectors

@@ -2,7 +2,7 @@
 
 import jax
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.windows import Windows
 

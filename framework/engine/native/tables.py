@@ -5,7 +5,7 @@ from math import prod
 import jax
 import jax.numpy as jnp
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.types import Value
 

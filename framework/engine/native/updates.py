@@ -15,8 +15,8 @@ import pytensor.scalar as S
 from pytensor.graph.basic import Constant
 from pytensor.tensor.elemwise import DimShuffle
 
-from framework.engine.compile.patterns import added_rows, elementwise
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import added_rows, elementwise
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.types import Tensor, Value
 

@@ -11,8 +11,8 @@ from jax.sharding import PartitionSpec
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from framework.engine.compile import rows
-from framework.engine.compile.tracing import Trace, Untraceable, is_static, lower
+from framework.engine.graph import rows
+from framework.engine.graph.tracing import Trace, Untraceable, is_static, lower
 from framework.engine.programs.jitted import Jitted
 from framework.engine.programs.key import Computation
 from framework.engine.types import Value

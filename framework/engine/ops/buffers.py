@@ -9,8 +9,8 @@ import pytensor.tensor as T
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply
 
-from framework.engine.compile.shapes import sizes_and_known
-from framework.engine.compile.tracing import Trace, static
+from framework.engine.graph.shapes import sizes_and_known
+from framework.engine.graph.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Tensor, Value
 

@@ -9,9 +9,9 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from framework.engine.compile import rows
-from framework.engine.compile.fingerprint import settings
-from framework.engine.compile.tracing import Trace, lower
+from framework.engine.graph import rows
+from framework.engine.graph.fingerprint import settings
+from framework.engine.graph.tracing import Trace, lower
 from framework.engine.types import Tensor, Value
 from framework.errors import BadIndexError
 

@@ -18,9 +18,9 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from scipy.special import erfinv
 
-from framework.engine.compile import rows
-from framework.engine.compile.shapes import sizes_and_known
-from framework.engine.compile.tracing import Trace, static
+from framework.engine.graph import rows
+from framework.engine.graph.shapes import sizes_and_known
+from framework.engine.graph.tracing import Trace, static
 from framework.engine.host.kernels import Kernel, kernel
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Shared, Tensor, Value

@@ -17,7 +17,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax
 
-from framework.engine.compile.rows import is_shape
+from framework.engine.graph.rows import is_shape
 from framework.engine.ops.recurrent.recurrence import Recurrence
 from framework.engine.ops.windowed.convolution import Bilinear
 from framework.engine.types import Tensor

@@ -16,8 +16,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Trace
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.line_search import Measured, chosen, rounding, search
 from framework.engine.types import Tensor, Value

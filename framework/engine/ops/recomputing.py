@@ -11,9 +11,9 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
-from framework.engine.compile.graph import with_known
-from framework.engine.compile.patterns import PassesOn
-from framework.engine.compile.tracing import Trace, is_static, lower
+from framework.engine.graph.graph import with_known
+from framework.engine.graph.patterns import PassesOn
+from framework.engine.graph.tracing import Trace, is_static, lower
 from framework.engine.types import Tensor, Value
 
 

@@ -14,7 +14,7 @@ import jax
 
 from framework._support.garbage import collector_paused
 from framework._support.limits import cores
-from framework.engine.compile.graph import BUILDING
+from framework.engine.graph.graph import BUILDING
 from framework.engine.programs import disk
 from framework.engine.programs.key import Computation, Key
 from framework.engine.programs.program import Program, lowered_for

@@ -11,9 +11,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from framework._support import limits
 from framework.engine import backend
-from framework.engine.compile.tracing import Trace
+from framework.engine.cluster import processes
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import copies
-from framework.engine.run import memory, processes
+from framework.engine.run import memory
 from framework.engine.types import Shared, Value
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.run import memory
 from framework.engine.types import Value

@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from framework._support.garbage import return_freed_pages
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Untraceable, origin
+from framework.engine.cluster import processes
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Untraceable, origin
 from framework.engine.programs.jitted import Jitted
 from framework.engine.programs.shapes_seen import ShapesSeen
-from framework.engine.run import memory, processes
+from framework.engine.run import memory
 from framework.engine.run.devices import Layout
 from framework.engine.run.finite import is_spoilt
 from framework.engine.run.runner import apply_updates

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from tqdm import tqdm
 
-from framework.engine.compile.tracing import Trace, lower
+from framework.engine.graph.tracing import Trace, lower
 from framework.engine.lowerings.foreign import call_python
 from framework.engine.types import Tensor, Value
 

@@ -17,8 +17,8 @@ from pytensor.tensor.subtensor import Subtensor
 
 from framework._support.notices import warn
 from framework.engine.authors import Author, author_of
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Trace, Untraceable, lower
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Trace, Untraceable, lower
 from framework.engine.lowerings.foreign import lower_foreign
 from framework.engine.programs.jitted import Jitted
 from framework.engine.programs.key import Computation

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import copies
 from framework.engine.native.updates import in_one_pass
 from framework.engine.programs.key import Computation

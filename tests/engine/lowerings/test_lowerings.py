@@ -26,8 +26,8 @@ from pytensor.tensor.signal import convolve1d
 
 from framework import Dataset, Sequential, Trainer, function
 from framework.costs import mse
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Trace, lower
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Trace, lower
 from framework.engine.internals import conditionals
 from framework.engine.lowerings import foreign
 from framework.engine.lowerings.scalars import FUNCTIONS

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 
 from framework import function
-from framework.engine.compile.rewrites.order import before_grad
+from framework.engine.graph.rewrites.order import before_grad
 from framework.engine.native import library
 from framework.engine.programs import store
 

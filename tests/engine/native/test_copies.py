@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import copies
 from tests.effort import examples
 from tests.engine.native import paths

@@ -14,9 +14,9 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.special import Softmax
 
-from framework.engine.compile.patterns import elementwise, is_learned, is_like, made_by, number, scaled
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import elementwise, is_learned, is_like, made_by, number, scaled
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import attention as native
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused import attention_cudnn as cudnn

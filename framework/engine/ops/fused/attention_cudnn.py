@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from framework.engine import backend
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.tracing import Trace
 from framework.engine.native.attention import Operands
 from framework.engine.types import Value
 

@@ -7,9 +7,9 @@ import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.graph.basic import Apply
 
-from framework.engine.compile.patterns import is_like, is_zeros, made_by, scaled
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import is_like, is_zeros, made_by, scaled
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Tensor, Value

@@ -13,9 +13,9 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.tensor.math import Sum
 
-from framework.engine.compile.patterns import elementwise, is_like, made_by, number, scaled, squared
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import elementwise, is_like, made_by, number, scaled, squared
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import (

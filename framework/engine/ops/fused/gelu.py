@@ -7,9 +7,9 @@ import jax
 import pytensor.scalar as S
 from pytensor.graph.basic import Apply
 
-from framework.engine.compile.patterns import elementwise, factors, is_like, number
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import elementwise, factors, is_like, number
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import as_vector, checked, is_native, is_row

@@ -13,9 +13,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
-from framework.engine.compile.patterns import elementwise, factors, is_learned, is_like, made_by, squared
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.patterns import elementwise, factors, is_learned, is_like, made_by, squared
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused.base import ScaledAndShifted, as_vector, checked, is_native, is_row

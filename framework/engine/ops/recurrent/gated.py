@@ -10,9 +10,9 @@ from pytensor.gradient import DisconnectedType, disconnected_type, grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors, toposort
 
-from framework.engine.compile import fingerprint
-from framework.engine.compile.graph import Graph
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph import fingerprint
+from framework.engine.graph.graph import Graph
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import recurrence as native
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.recurrent.gates import GATES, STEPS

@@ -14,10 +14,10 @@ from pytensor.gradient import DisconnectedType, disconnected_type, grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
-from framework.engine.compile import rows
-from framework.engine.compile.rewrites.order import FOR_STEP, FOR_STEP_GRADIENT, rewrite
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace, static
+from framework.engine.graph import rows
+from framework.engine.graph.rewrites.order import FOR_STEP, FOR_STEP_GRADIENT, rewrite
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace, static
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.recurrent import steps
 from framework.engine.ops.recurrent.steps import Step, is_float

@@ -15,7 +15,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from framework.engine.compile.graph import Graph
+from framework.engine.graph.graph import Graph
 from framework.engine.types import Tensor
 
 _ARITHMETIC = (ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Sqr, ps.Switch, ps.Cast, ps.Identity, ps.Second)

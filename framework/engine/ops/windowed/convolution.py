@@ -15,7 +15,7 @@ from pytensor.scalar import upcast
 from pytensor.tensor.type import discrete_dtypes, integer_dtypes
 
 from framework._support import arguments
-from framework.engine.compile.tracing import Trace, static
+from framework.engine.graph.tracing import Trace, static
 from framework.engine.native import convolution as native
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.windowed import convolution_xla

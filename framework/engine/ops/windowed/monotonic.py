@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pytensor.scalar as S
 
-from framework.engine.compile.patterns import elementwise, number
+from framework.engine.graph.patterns import elementwise, number
 from framework.engine.types import Tensor
 
 

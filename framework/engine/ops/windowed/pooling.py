@@ -11,8 +11,8 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.tensor.type import discrete_dtypes
 
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.tracing import Trace
 from framework.engine.native import pooling as native
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.windowed import monotonic, pooling_gpu, pooling_xla

@@ -5,7 +5,7 @@ import pytest
 from pytensor.graph.traversal import toposort
 
 from framework import function
-from framework.engine.compile.graph import Graph
+from framework.engine.graph.graph import Graph
 from framework.engine.ops.recurrent.gated import gated
 from framework.engine.ops.recurrent.recurrence import Recurrence, recur
 from framework.engine.ops.recurrent.steps import is_product

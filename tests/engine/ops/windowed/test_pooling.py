@@ -3,8 +3,8 @@ import pytensor.tensor as T
 import pytest
 from pytensor.graph.traversal import toposort
 
-from framework.engine.compile.rewrites.order import before_grad
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.rewrites.order import before_grad
+from framework.engine.graph.tracing import Trace
 from framework.engine.ops.windowed.pooling import MaxPool, average_pool, max_pool, sum_pool
 from framework.engine.run.function import function
 from framework.layers.activations import elu, leaky_relu, relu, silu

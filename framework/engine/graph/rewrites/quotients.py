@@ -17,7 +17,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax, softmax
 
-from framework.engine.compile.patterns import (
+from framework.engine.graph.patterns import (
     Product,
     broadcast_like,
     elementwise,
@@ -33,15 +33,15 @@ from framework.engine.compile.patterns import (
     summed_axes,
     view_of,
 )
-from framework.engine.compile.rewrites.logarithms import (
+from framework.engine.graph.rewrites.logarithms import (
     exponent_of,
     exponential_terms,
     exponents_of,
     is_exponential,
     log_of,
 )
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, applied_to, rule
-from framework.engine.compile.rewrites.zeros import is_gradient
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, applied_to, rule
+from framework.engine.graph.rewrites.zeros import is_gradient
 from framework.engine.types import Tensor
 
 _FARTHEST = 10  # how many nodes may lie between a divisor and the factor that cancels it

@@ -11,7 +11,7 @@ from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.shape import Shape
 
-from framework.engine.compile.tracing import Trace, is_static
+from framework.engine.graph.tracing import Trace, is_static
 from framework.engine.types import Shared, Tensor, Value
 
 BATCH = 24

@@ -36,7 +36,7 @@ from pytensor.tensor.pad import Pad
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
-from framework.engine.compile.rows.walk import Fact, MayMix, Rows, Sizes, Walk, require, rule
+from framework.engine.graph.rows.walk import Fact, MayMix, Rows, Sizes, Walk, require, rule
 
 
 def rows_of(fact: Fact) -> Rows:

@@ -13,8 +13,8 @@ from framework import Dataset, Sequential, Trainer, function
 from framework import layers as L
 from framework.costs import mse
 from framework.engine import Graph, before_grad, float_type, simplified
-from framework.engine.compile.rewrites import order
-from framework.engine.compile.rewrites.rewriter import RULES
+from framework.engine.graph.rewrites import order
+from framework.engine.graph.rewrites.rewriter import RULES
 from framework.optimizers import SGD, Optimizer
 from tests.engine.reference import as_written, assert_same
 from tests.laws import test_graphs as law

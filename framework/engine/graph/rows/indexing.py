@@ -6,9 +6,9 @@ from typing import Any
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 
-from framework.engine.compile.rows.rules import as_sizes, batch_axis, constant, rows_of
-from framework.engine.compile.rows.walk import Fact, Rows, Sizes, Walk, require, rule
-from framework.engine.compile.tracing import perform
+from framework.engine.graph.rows.rules import as_sizes, batch_axis, constant, rows_of
+from framework.engine.graph.rows.walk import Fact, Rows, Sizes, Walk, require, rule
+from framework.engine.graph.tracing import perform
 
 
 @rule.register(Subtensor)

@@ -3,9 +3,9 @@
 A "row" is a slice along the one axis that is followed: usually the batch's, but a sequence's steps are followed alike.
 """
 
-from framework.engine.compile.rows import indexing, rules
-from framework.engine.compile.rows.rules import as_first_input, batch_axis, one_step, with_leading_axis, without_axes
-from framework.engine.compile.rows.walk import (
+from framework.engine.graph.rows import indexing, rules
+from framework.engine.graph.rows.rules import as_first_input, batch_axis, one_step, with_leading_axis, without_axes
+from framework.engine.graph.rows.walk import (
     Fact,
     MayMix,
     Mixed,
@@ -17,7 +17,7 @@ from framework.engine.compile.rows.walk import (
     stay_apart,
     value_ancestors,
 )
-from framework.engine.compile.rows.weighting import Weighting
+from framework.engine.graph.rows.weighting import Weighting
 
 __all__ = [
     "Fact",

@@ -16,8 +16,8 @@ from pytensor.graph.traversal import toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape, Shape_i
 
-from framework.engine.compile.shapes import BATCH, ShapeProbe
-from framework.engine.compile.tracing import origin
+from framework.engine.graph.shapes import BATCH, ShapeProbe
+from framework.engine.graph.tracing import origin
 
 
 @dataclass(frozen=True)

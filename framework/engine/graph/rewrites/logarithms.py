@@ -14,7 +14,7 @@ from pytensor.tensor.linalg.summary import Det, SLogDet
 from pytensor.tensor.math import Max, Prod, Sum
 from pytensor.tensor.special import Softmax, log_softmax
 
-from framework.engine.compile.patterns import (
+from framework.engine.graph.patterns import (
     Product,
     View,
     elementwise,
@@ -26,7 +26,7 @@ from framework.engine.compile.patterns import (
     summed_axes,
     view_of,
 )
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.types import Tensor
 
 # By the scalar Op f and the sign s, the function that equals 1 + s * f(x).

@@ -15,7 +15,7 @@ from pytensor.graph import Apply, Op
 import framework.engine
 from framework import Sequential
 from framework import layers as L
-from framework.engine.compile.fingerprint import fingerprint
+from framework.engine.graph.fingerprint import fingerprint
 
 
 def scanned(x, factor, **options):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import pytensor
 from pytensor.graph.basic import Variable
 
-from framework.engine.compile.rewrites import logarithms, quotients, scans, tidying, zeros  # noqa: F401
-from framework.engine.compile.rewrites.rewriter import Rewriter, copied
+from framework.engine.graph.rewrites import logarithms, quotients, scans, tidying, zeros  # noqa: F401
+from framework.engine.graph.rewrites.rewriter import Rewriter, copied
 
 Passes = Sequence[Sequence[str]]
 

@@ -15,9 +15,9 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from framework.engine.authors import Author, author_of
-from framework.engine.compile.patterns import elementwise, is_float, is_like, made_by, number, operand_of, unfilled
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, applied_to, copied, rule
-from framework.engine.compile.tracing import lower
+from framework.engine.graph.patterns import elementwise, is_float, is_like, made_by, number, operand_of, unfilled
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, applied_to, copied, rule
+from framework.engine.graph.tracing import lower
 from framework.engine.host.kernels import perform
 from framework.engine.types import Tensor
 

@@ -15,7 +15,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import SpecifyShape
 
-from framework.engine.compile.patterns import (
+from framework.engine.graph.patterns import (
     VIEWS,
     broadcast_like,
     elementwise,
@@ -26,7 +26,7 @@ from framework.engine.compile.patterns import (
     number,
     reads_values,
 )
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, rule
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.types import Tensor
 
 _FARTHEST = 6  # how many nodes may lie between a switch and the slope that multiplies it

@@ -15,9 +15,9 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, indices_from_subtensor
 
 from framework.engine.authors import Author, author_of
-from framework.engine.compile.patterns import elementwise, is_like, is_product, made_by
-from framework.engine.compile.rewrites.rewriter import Replacement, Rewriter, applied_to, copied, rule
-from framework.engine.compile.rewrites.zeros import is_gradient
+from framework.engine.graph.patterns import elementwise, is_like, is_product, made_by
+from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, applied_to, copied, rule
+from framework.engine.graph.rewrites.zeros import is_gradient
 from framework.engine.internals import IfElse
 
 # PyTensor's kinds of output, in its order. It calls them mit-mot, mit-sot, sit-sot, nit-sot and untraced sit-sot.

@@ -11,9 +11,9 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 
 from framework._support.garbage import collector_paused
-from framework.engine.compile.fingerprint import fingerprint
-from framework.engine.compile.rewrites.order import FOR_HOST, FOR_XLA, Rewritten, rewritten
-from framework.engine.compile.tracing import Trace
+from framework.engine.graph.fingerprint import fingerprint
+from framework.engine.graph.rewrites.order import FOR_HOST, FOR_XLA, Rewritten, rewritten
+from framework.engine.graph.tracing import Trace
 from framework.engine.host.program import HostProgram
 from framework.engine.types import Shared, Tensor, Value
 

@@ -26,10 +26,10 @@ from pytensor.tensor.math import Any as AnyOp
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import Subtensor
 
-from framework.engine.compile.rows.rules import constant, inlined, rows_of
-from framework.engine.compile.rows.walk import Fact, MayMix, Mixed, Rows, Sizes, Walk, require
-from framework.engine.compile.shapes import ShapeProbe
-from framework.engine.compile.tracing import perform
+from framework.engine.graph.rows.rules import constant, inlined, rows_of
+from framework.engine.graph.rows.walk import Fact, MayMix, Mixed, Rows, Sizes, Walk, require
+from framework.engine.graph.shapes import ShapeProbe
+from framework.engine.graph.tracing import perform
 from framework.engine.types import Tensor
 
 

@@ -17,7 +17,7 @@ from jax.experimental import multihost_utils
 
 from framework._support.arguments import count as counted
 from framework.engine import backend, internals
-from framework.engine.run import group
+from framework.engine.cluster import group
 from framework.errors import ProcessError
 
 _JOINING_SECONDS = 300  # as long as JAX waits

@@ -10,7 +10,7 @@ from pytensor.compile import Mode
 from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
 
-from framework.engine.compile.rows import stay_apart
+from framework.engine.graph.rows import stay_apart
 
 W = np.sin(np.arange(16.0)).reshape(4, 4)
 # Each takes (n, 4, 4) to the same.

@@ -15,7 +15,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from framework.engine.compile.patterns import reads_values
+from framework.engine.graph.patterns import reads_values
 
 # For a node with several outputs, a list in which None leaves an output as it is.
 Replacement: TypeAlias = Variable | Sequence[Variable | None] | None

@@ -1,1 +1,0 @@
-"""From a PyTensor graph to an XLA program."""
