@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.tensor as T
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
+from pytensor.scalar import ScalarOp
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from framework.engine.graph.patterns import reads_values
@@ -33,6 +34,8 @@ class Rule(NamedTuple):
     function: RuleFunction
 
     def is_for(self, op: Op) -> bool:
+        if isinstance(op, ScalarOp):  # by itself it acts on PyTensor's scalars, and the rules are for tensors
+            return False
         return isinstance(op, self.kinds) or (isinstance(op, Elemwise) and type(op.scalar_op) in self.kinds)
 
 
