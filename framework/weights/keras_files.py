@@ -2,6 +2,7 @@
 
 import io
 import math
+import mmap
 import re
 import zipfile
 from collections import Counter, deque
@@ -14,6 +15,7 @@ import numpy as np
 from framework._support.extras import require
 from framework.weights.contents import Contents
 from framework.weights.dtypes import named_dtype
+from framework.weights.hdf5_attributes import TextAttributes
 from framework.weights.keras_models import KerasModel, layer_entries
 from framework.weights.limits import Allowance, RefusedFileError, read_json, read_member, reading
 from framework.weights.safetensors_files import natural_order
@@ -24,19 +26,25 @@ _PARTS = ("query_dense", "key_dense", "value_dense", "output_dense", "forward_la
 _BOOKKEEPING_BYTES = 4096  # what the HDF5 library takes for each group, dataset and chunk that it touches
 
 
-def read_hdf5(source: Path | IO[bytes], allowance: Allowance) -> Contents:
+def read_hdf5(path: Path, allowance: Allowance) -> Contents:
+    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return _read_hdf5(path, data, allowance)
+
+
+def _read_hdf5(source: Path | IO[bytes], data: bytes | mmap.mmap, allowance: Allowance) -> Contents:
     h5py = require("h5py", f"Reading {allowance.path}")
     with reading(allowance.path, "HDF5 file"), h5py.File(source, "r") as file:
+        attributes = TextAttributes(file, data, allowance)
         items = dict(_items(h5py, file, allowance))
         datasets = sorted(name for name, item in items.items() if isinstance(item, h5py.Dataset))
         if any("/vars/" in name for name in datasets):
             datasets.sort(key=_keras_3_order)
-        recorded = [name for root in ("", "model_weights/") for name in _recorded_order(items, root)]
+        recorded = [name for root in ("", "model_weights/") for name in _recorded_order(items, root, attributes)]
         held = set(datasets)
         in_order = dict.fromkeys(name for name in [*recorded, *datasets] if name in held)
-        values = {name.replace("/", "."): _values(name, items[name], allowance) for name in in_order}
-        config = _text(file.attrs.get("model_config", ""))
-        backend = _text(items.get("model_weights", file).attrs.get("backend", ""))
+        values = {name.replace("/", "."): _values(name, items[name], attributes, allowance) for name in in_order}
+        config = attributes.text(file, "model_config")
+        backend = attributes.text(items.get("model_weights", file), "backend")
         return Contents(
             arrays={name: array for name, array in values.items() if array is not None},
             is_ordered=bool(recorded),
@@ -63,10 +71,10 @@ def _items(h5py: Any, file: Any, allowance: Allowance) -> Iterator[tuple[str, An
                 waiting.append((f"{prefix}{key}/", item, depth + 1))
 
 
-def _values(name: str, dataset: Any, allowance: Allowance) -> np.ndarray | None:
+def _values(name: str, dataset: Any, attributes: TextAttributes, allowance: Allowance) -> np.ndarray | None:
     """None if the dataset holds no numbers."""
     # HDF5 has no bfloat16, so Keras stores its bytes, and notes the type beside them.
-    is_bfloat16 = dataset.dtype == "V2" and _text(dataset.attrs.get("dtype", "")) == "bfloat16"
+    is_bfloat16 = dataset.dtype == "V2" and attributes.text(dataset, "dtype") == "bfloat16"
     if dataset.shape is None or not (is_bfloat16 or dataset.dtype.kind in "biufc"):
         return None
     if dataset.external or dataset.is_virtual:
@@ -81,21 +89,11 @@ def _values(name: str, dataset: Any, allowance: Allowance) -> np.ndarray | None:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _recorded_order(items: dict[str, Any], root: str) -> Iterator[str]:
+def _recorded_order(items: dict[str, Any], root: str, attributes: TextAttributes) -> Iterator[str]:
     """The older format lists the layers, and each layer's weights, in attributes."""
-    for layer in dict.fromkeys(_listed(items.get(root.rstrip("/")), "layer_names")):
-        for weight in _listed(items.get(root + layer), "weight_names"):
+    for layer in dict.fromkeys(attributes.texts(items.get(root.rstrip("/")), "layer_names")):
+        for weight in attributes.texts(items.get(root + layer), "weight_names"):
             yield f"{root}{layer}/{weight}"
-
-
-def _listed(group: Any, key: str) -> list[str]:
-    """A long list is cut into the attributes key0, key1 and so on."""
-    parts = [name for name in getattr(group, "attrs", ()) if re.fullmatch(rf"{key}\d*", name)]
-    return [_text(item) for part in sorted(parts, key=natural_order) for item in np.ravel(group.attrs[part])]
 
 
 def _keras_3_order(name: str) -> list[Any]:
@@ -104,7 +102,8 @@ def _keras_3_order(name: str) -> list[Any]:
 
 def read_archive(archive: zipfile.ZipFile, allowance: Allowance) -> Contents:
     """The arrays under their layers' own names, which only the archive's configuration has."""
-    arrays = read_hdf5(io.BytesIO(read_member(archive, ARCHIVED_WEIGHTS)), allowance).arrays
+    weights = read_member(archive, ARCHIVED_WEIGHTS)
+    arrays = _read_hdf5(io.BytesIO(weights), weights, allowance).arrays
     with reading(f"config.json in {allowance.path}", "configuration of Keras"):
         config = read_json(read_member(archive, "config.json"), allowance)
         prefixes = dict(_places(config, "", ""))

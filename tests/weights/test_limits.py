@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import struct
 import tracemalloc
 import zipfile
 
@@ -77,3 +78,50 @@ def test_a_key_that_could_not_be_hashed_is_not(nesting, tmp_path):
 def test_an_array_that_is_reached_in_countless_ways_comes_once(tmp_path):
     (tmp_path / "ways.pkl").write_bytes(b"\x80\x02" + WEIGHTS + b"2\x86" * 60 + b".")
     assert len(read_arrays(tmp_path / "ways.pkl")) == 1
+
+
+@pytest.mark.parametrize("is_archived", [False, True])
+@pytest.mark.parametrize("key", ["model_config", "backend", "layer_names", "layer_names1", "weight_names", "dtype"])
+def test_text_in_an_hdf5_attribute_that_claims_a_great_length_is_refused(tmp_path, key, is_archived):
+    text = "x" * 1234
+    stream = io.BytesIO()
+    with h5py.File(stream, "w") as file:
+        file["dense/W"] = np.zeros(2, "V2")
+        file.attrs["layer_names"] = ["dense"]
+        owner = {"weight_names": "dense", "dtype": "dense/W"}.get(key, "/")
+        file[owner].attrs[key] = ["dense", text] if "names" in key else text
+    heap = struct.pack("<Q", stream.getvalue().index(b"GCOL"))
+    damaged = stream.getvalue().replace(struct.pack("<I", len(text)) + heap, struct.pack("<I", 50_000_000) + heap)
+    path = tmp_path / "net"
+    path.write_bytes(damaged)
+    if is_archived:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("config.json", "{}")
+            archive.writestr("model.weights.h5", damaged)
+    with pytest.raises(ValueError, match="claims more than the file can hold"):
+        read_arrays(path)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_text_in_hdf5_attributes_counts_at_its_length_in_each_version_of_the_format(tmp_path, monkeypatch, libver):
+    path = tmp_path / "net.h5"
+    with h5py.File(path, "w", libver=libver) as file:
+        file["b/W"], file["a/W"] = np.ones(2), np.ones(2)
+        file.attrs.update({f"note{number}": "layer_names" for number in range(20)})  # So many go to a heap.
+        file.attrs["layer_names"] = ["b", "a", "x" * 500_000]
+        file["a"].attrs["weight_names"] = file["b"].attrs["weight_names"] = ["W"]
+    monkeypatch.setattr(limits, "_BYTES_PER_BYTE", 0)
+    assert list(read_arrays(path)) == ["b.W", "a.W"]
+    monkeypatch.setattr(limits, "_BASE_BYTES", 500_000)
+    with pytest.raises(ValueError, match="claims more than the file can hold"):
+        read_arrays(path)
+
+
+def test_a_heap_of_text_that_hdf5_would_walk_for_ever_is_refused(tmp_path):
+    path = tmp_path / "net.h5"
+    with h5py.File(path, "w") as file:
+        file.attrs["backend"] = "jax"
+    size_and_text = struct.pack("<Q", 3) + b"jax"
+    path.write_bytes(path.read_bytes().replace(size_and_text, struct.pack("<Q", 99) + b"jax"))
+    with pytest.raises(ValueError, match=r"net\.h5 is a damaged .* heap"):
+        read_arrays(path)
