@@ -246,7 +246,7 @@ def test_raw_columns_are_prepared_inside_the_file(path):
     assert json.loads(onnx.load(path).metadata_props[0].value) == model.schema
     with pytest.raises(Failure, match="Column 'shop' has a gap, or a category that the training data lacked"):
         serve(path, **columns | {"shop": columns["colour"]})
-    with pytest.raises(Failure, match=r"Column 'size \(m\)' has a gap or an infinity"):
+    with pytest.raises(Failure, match=r"Column 'size \(m\)' has an infinity"):
         serve(path, **columns | {"size (m)": np.full(3, np.inf)})
 
     model.export_onnx(path, frame)

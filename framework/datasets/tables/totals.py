@@ -36,12 +36,12 @@ class _Row(NamedTuple):
 class Totals:
     """Watches the chunks of a table go by.
 
-    Running sums are arrays of (3, columns): the sum, the number of values, and the number of those that are not 0.
+    Running sums are arrays of (4, columns): the sum, and how many values there are in all, other than 0 and below 0.
     """
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._sums: np.ndarray = np.zeros((3, 1))
+        self._sums: np.ndarray = np.zeros((4, 1))
         self._largest: np.ndarray = np.zeros(1)
         self._labelled: list[_Row] = []
         self._edges: list[_Row] = []  # The first row and the last.
@@ -74,7 +74,7 @@ class Totals:
             if np.isnan(total := values.sum()):
                 values = values[~np.isnan(values)]
                 total = values.sum()
-            sums.append((total, len(values), np.count_nonzero(values != 0)))
+            sums.append((total, len(values), np.count_nonzero(values != 0), np.count_nonzero(values < 0)))
             largest.append(abs(values).max(initial=0))
         self._sums = self._sums + np.array(sums).T
         self._largest = np.maximum(self._largest, largest)
@@ -110,15 +110,20 @@ class Totals:
         return [row for row in adding_up if 2 * counts[row.label] >= all_counts[row.label]]
 
     def _is_sum(self, row: _Row, group: np.ndarray, least_terms: int) -> bool:
-        total, _, terms = group
+        total, _, terms, negatives = group
         is_sum = (abs(total - row.values) <= _ROUNDING * abs(row.values)) & (terms >= least_terms)
         is_alone_at_edge = self._is_alone(row) and row.place in [edge.place for edge in self._edges]
         # The foot of a table may have sums in some columns, and rates or averages in the others.
-        return _holds_for_most(row, is_sum) or bool(is_alone_at_edge and (is_sum & (terms > 2)).any())
+        if is_alone_at_edge and (is_sum & (terms > 2)).any():
+            return True
+        # Values of both signs have a sum as small as one of them, so one such column among others often fits by chance.
+        has_both_signs = (negatives > 0) & (negatives < terms)
+        is_chance = is_sum.sum() == 1 and has_both_signs[is_sum].all() and np.nan_to_num(row.values[~is_sum]).any()
+        return _holds_for_most(row, is_sum) and not is_chance
 
     def _edge_summaries(self) -> Iterator[_Row]:
         """The first or last row if it has no label and holds sums, or is the only "Average" and holds averages."""
-        total, count, terms = self._sums
+        total, count, terms, _ = self._sums
         for row in self._edges:
             size = abs(row.values)
             if not row.label:
