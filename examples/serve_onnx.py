@@ -24,7 +24,7 @@ def column(name, rows, schema):
     cells = [row[name] for row in rows]
     if name in schema["categories"]:
         return np.array(cells, object)
-    number = seconds_since_1970 if name in schema["dates"] else float
+    number = seconds_since_1970 if schema["kinds"][name]["kind"] == "date" else float
     return np.array([np.nan if cell in GAPS else number(cell) for cell in cells])
 
 

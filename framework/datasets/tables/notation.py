@@ -89,6 +89,8 @@ def notation_of(table: Table, names: Sequence[str], given: str | None, trained: 
     for cells, has_mark in ambiguous:
         # Semicolons come from countries where 1.234 is a thousand and more.
         is_doubtful = has_mark if table.delimiter == ";" else has_mark & matches(cells.array, ",")
+        if table.delimiter == ",":  # Where prices are written as $1,200 the decimal mark is a point.
+            is_doubtful &= ~matches(cells.array, "^[-( ]*[$£]")
         cells.refuse(is_doubtful, _AMBIGUOUS, decimal=_EITHER_MARK)
     return Notation(table, ".", is_notable=bool(ambiguous) and table.delimiter != ",")
 

@@ -1,5 +1,7 @@
 """One pass over a training table that chooses the kind of each column."""
 
+import math
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from framework.errors import TableError
 _FEW = 20  # So many distinct values may be categories, whatever they look like and however short the table is.
 _VERY_FEW = 3
 _MOSTLY = 0.9  # A column with this share of dates is one of dates, and its other cells are mistakes.
+_LEAST_STEPS = 2048  # Of float64, across a column of long integers. With fewer, rounding would blur it.
+_LABEL = re.compile(r'\d+(st|nd|rd|th|[A-JLN-Z]|-\d+|\+|" \w+)( .*)?')
 _SMALL_TABLE = 1 << 20  # In cells.
 
 
@@ -130,11 +134,20 @@ class _Choice:
         common = {"name": self.name, "role": self.role, "length": tally.length, "unit": unit, "dtype": self.rules.dtype}
         if self.role != "input" and tally.are_integers and has_whole_fill:
             return Integer(**common, is_long=tally.has_long_integers)  # type: ignore[arg-type]
+        if tally.rounded and tally.high - tally.low < _LEAST_STEPS * math.ulp(tally.high):
+            problem = "and the others differ only in digits that a float loses. Subtract the smallest from them all."
+            raise self._error(tally.rounded, problem)
         may_be_codes = self.takes_any_text and self.rules.fills and self._has_few_codes()
         return Number(**common, takes_words=may_be_codes)  # type: ignore[arg-type]
 
     def _has_few_codes(self) -> bool:
         return 0 < len(self.tally.spellings) <= _FEW and not self.tally.has_fractions
+
+    def _has_few_labels(self) -> bool:
+        """For words that start with digits: 1st, 2D and 10-19 are labels, but 12K and <5 are numbers in disguise."""
+        tally = self.tally
+        words = tally.distinct_words
+        return len(words) <= _FEW and not (tally.numbers or tally.dates) and all(map(_LABEL.fullmatch, words))
 
     def _is_plainly_numeric(self) -> bool:
         """For a column of nothing but numbers."""
@@ -179,7 +192,7 @@ class _Choice:
         bare_number = tally.units.get("")
         if bare_number and tally.numbers < words:
             raise self._error(bare_number, "is a number, but most of the column is text. Mend the cell.")
-        if bare_number or tally.numbers > words or tally.all_start_as_numbers:
+        if bare_number or tally.numbers > words or (tally.all_start_as_numbers and not self._has_few_labels()):
             raise self._not_a_number()
         most = MOST_WORDS if self.role == "target" else min(max(words // 2, _FEW), MOST_WORDS)
         if len(tally.distinct_words) > most:
@@ -206,6 +219,9 @@ class _Choice:
         return self._error(last, f"has another unit than {others[0].text!r}. Give all the numbers one unit.")
 
     def _not_a_number(self) -> TableError:
+        if self.tally.dates > self.tally.words and (words := self.tally.plain_words):
+            stray = Example(words[0], self.tally.distinct_words[words[0]])
+            return self._error(stray, "is not a date, as most of the column is. Mend it, or leave the cell empty.")
         remedies = {}
         if not self.tally.numbers:
             remedies["dates"] = f"dates={{{self.name!r}: '%d/%m/%Y'}} with the format of its dates"

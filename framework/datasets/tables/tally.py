@@ -42,6 +42,9 @@ class Tally:
     has_fractions: bool = False
     has_long_integers: bool = False
     needs_origin: bool = False
+    low: float = np.inf
+    high: float = -np.inf
+    rounded: Example | None = None  # An integer that is too long for float64, in a column that is not constant.
     has_either_order: bool = False  # Whether some date is written like 1/2/2024.
     all_start_as_numbers: bool = True  # Of the cells that are no numbers.
     units: dict[str, Example] = field(default_factory=dict)  # "" is that of a bare number.
@@ -117,6 +120,12 @@ class Tally:
         if self.are_integers and abs(values).max() >= EXACT_IN_FLOAT64:
             self.has_long_integers = True
             self.are_integers = as_integers(cells.array.filter(is_number), decimal) is not None
+        self.low = min(self.low, values.min())
+        self.high = max(self.high, values.max())
+        if numbers.are_integers and not self.rounded and max(-self.low, self.high) >= EXACT_IN_FLOAT64:
+            written = cells.array.filter(is_number)
+            if len(written.unique()) > 1:
+                self.rounded = Example(str(written[0].as_py()), int(cells.places[is_number][0]))
         self._look_for_origin(values)
         # Zero is the same in any unit, and is often written without one.
         counts = is_number if numbers.units is None else is_number & (numbers.values != 0)

@@ -94,7 +94,7 @@ def test_a_table_needs_no_target(read, text):
         ("a,y\n1,u\n2,?\n", "line 3, column 'y'.*missing='drop'", {"missing": "drop"}, [[1]]),
         ("a,y\nu,0\n,1\n", "line 3, column 'a'.*missing=", {"missing": 0}, [[0, 1], [1, 0]]),
         ("a,y\n1,0\n2x,1\n", "line 3, column 'a': '2x'.*categorical=", {"categorical": "a"}, [[1, 0], [0, 1]]),
-        ("a,b,y\n5-9,1,0\n", "line 2, column 'a': '5-9'.*drop=", {"drop": ["A"]}, [[1]]),
+        ("a,b,y\n5kg,1,0\n", "line 2, column 'a': '5kg'.*drop=", {"drop": ["A"]}, [[1]]),
         ("a,y\n01/02/2024,0\n01/03/2024,0\n", "line 2, column 'a'.*dates=", {"dates": {"a": "%d/%m/%Y"}}, [[0], [29]]),
         ("a,y\nEU,0\nNA,1\n", "line 3, column 'a'.*categorical=", {"categorical": ["a"]}, [[1, 0], [0, 1]]),
         ("a,y\n1,0\nSource: a survey\n", r"line 3.*skip=\[3\]", {"skip": [3]}, [[1]]),

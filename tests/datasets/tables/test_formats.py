@@ -78,7 +78,7 @@ def test_json_may_be_one_array_of_records(read, indent):
         ('{"a": 1}\n{"a": \n', "line 2.*whole object"),
         ('{"a": 1} {"a": 2}\n', "line 1: More follows"),
         ('{"a": 1}\n\n{"a": null}\n', "line 3, column 'a'.*missing"),
-        ('{"a": {"b": 1}}\n', "flat lists"),
+        ('{"a": {"b": 1}, "c": 2}\n', "flat lists"),
         ('{"a": 1}\n{"a": 1, "a": 2}\n', "line 2: the key 'a' comes twice"),
         ('{"size": 1}\n{"Size": 2}\n', "line 2.*'size' instead"),
         ('[{"a": 1}, {"a": 1, "a": 2}]', "record 2: the key 'a' comes twice"),
@@ -181,3 +181,19 @@ def test_an_error_in_a_cell_is_no_gap(workbook):
     path = workbook(data=[["a", "y"], [1, 0], [2, 0], ["#DIV/0!", 1]])
     with pytest.raises(ValueError, match="sheet 'data', row 4, column 'a': '#DIV/0!'"):
         Dataset.from_excel(path, target="y", missing="mean")
+
+
+def test_a_formula_that_was_never_computed_is_no_gap(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, cell in [(book.active, "=A2*2"), (book.create_sheet("typed"), 2)]:
+        for row in [["a", "b"], [1, cell], [2, 5]]:
+            sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(ValueError, match="cell B2: the formula"):
+        Dataset.from_excel(tmp_path / "book.xlsx", sheet=0, missing="mean")
+    assert Dataset.from_excel(tmp_path / "book.xlsx", sheet="typed")["x"].tolist() == [[1, 2], [2, 5]]
+
+
+def test_json_by_columns_is_refused_with_the_way_to_save_rows(read):
+    with pytest.raises(ValueError, match="orient='records'"):
+        read('{"a": {"0": 1, "1": 2}, "y": {"0": 0, "1": 1}}', Dataset.from_jsonl, target="y")

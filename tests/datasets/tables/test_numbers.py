@@ -145,3 +145,19 @@ def test_raw_values_are_not_taken_for_features_that_count_from_an_origin():
     ):
         with pytest.raises(ValueError, match=r"'time'.*from_frame"):
             attempt()
+
+
+def test_integers_that_differ_only_past_the_digits_of_float64_are_refused(column):
+    with pytest.raises(ValueError, match=r"line 2.*Subtract the smallest"):
+        column([1700000000000000001, 1700000000000000002, 1700000000000000005])
+    nanoseconds = column([1700000000000000001, 1700000001000000001])
+    assert nanoseconds[1] - nanoseconds[0] == 1e9
+
+
+def test_dollars_between_commas_group_their_thousands(column):
+    assert column(["$1,200", "$7"]).tolist() == [[1200], [7]]
+
+
+@pytest.mark.parametrize("labels", [["1st", "2nd"], ["2D", "3D"], ["10-19", "20-29"]])
+def test_a_few_labels_may_start_with_digits(column, labels):
+    assert column(labels).tolist() == [[1, 0], [0, 1]]

@@ -99,3 +99,14 @@ def test_durations_and_times_of_day_are_days(read):
         Dataset.from_frame({"wait": [90], "at": ["6:00"]}, like=train)
     with pytest.raises(ValueError, match="holds duration"):
         Dataset.from_frame(frame[["wait"]], like=Dataset.from_frame({"wait": [90]}))
+
+
+def test_months_with_short_years_need_the_format_that_the_error_gives(column):
+    with pytest.raises(ValueError, match=r"dates=.*'%b-%y'"):
+        column(["Jan-23", "Feb-23"])
+    assert column(["Jan-23", "Feb-23"], dates={"value": "%b-%y"}).tolist() == [[0], [31]]
+
+
+def test_a_stray_cell_among_dates_is_the_one_that_is_named(column):
+    with pytest.raises(ValueError, match=r"line 3.*'0000-00-00'"):
+        column(["2024-01-01", "0000-00-00", "2024-01-05"])

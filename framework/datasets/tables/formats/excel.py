@@ -1,8 +1,11 @@
 """A worksheet of an Excel file as rows of text cells, which then mean what they would in a CSV file."""
 
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +19,9 @@ from framework.datasets.tables.formats.records import Records, widths_of
 from framework.datasets.tables.table import chunk_rows
 from framework.datasets.tables.values.arrays import stripped, written
 from framework.errors import TableError
+
+# A cell with a formula and no value, as libraries write it. A result that is empty text has the type "str".
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 
 
 class Worksheet(Grid):
@@ -32,6 +38,11 @@ class Worksheet(Grid):
     ) -> None:
         chosen = _choose(path, _sheets(path, sheet), expected, header_line)
         self.label = f"{path}, sheet {chosen.name!r}"
+        if cell := _uncomputed_cell(path, chosen.name):
+            raise TableError(
+                f"{self.label}, cell {cell}: the formula was saved without its value. Open the file in a spreadsheet "
+                "and save it again."
+            )
         self._columns = _columns(chosen)
         rows = _first_rows(chosen, header_line)
         header = find_header(rows, expected, header_line)
@@ -70,6 +81,23 @@ def _sheets(path: PathLike, sheet: str | int | None) -> list[Any]:
     if sheet is not None and not sheets:
         raise TableError(f"{path} has no sheet {sheet!r}. It has {[one.name for one in known]}.")
     return [one for one in sheets if one.start is not None]
+
+
+def _uncomputed_cell(path: PathLike, sheet: str) -> str | None:
+    """The first formula with no value in a sheet of an .xlsx file. calamine gives such a cell as an empty one."""
+    with opened(path, "an Excel file", zipfile.BadZipFile, ElementTree.ParseError) as file:
+        if not zipfile.is_zipfile(file) or "xl/workbook.xml" not in (book := zipfile.ZipFile(file)).namelist():
+            return None
+        entries = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        ids = {
+            value for one in entries if one.get("name") == sheet for key, value in one.items() if key.endswith("}id")
+        }
+        for link in ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels")):
+            if link.get("Id") in ids:
+                target = link.attrib["Target"]
+                found = _UNCOMPUTED.search(book.read(target[1:] if target.startswith("/") else f"xl/{target}"))
+                return found[1].decode() if found else None
+    return None
 
 
 def _choose(path: PathLike, sheets: list[Any], expected: Sequence[str], header_line: int | None) -> Any:

@@ -46,6 +46,11 @@ class JsonFile(Table):
                 break
         if not keys:
             raise TableError(f"The dataset is empty: {path} has no rows.")
+        if all(isinstance(value, dict) for value in keys.values()):
+            raise TableError(
+                f"{path} holds objects within objects, and no rows. Save one flat object for each row, as pandas' "
+                "to_json does with orient='records'."
+            )
         self._keys = list(keys)
         self._set_names([" ".join(key.split()) for key in keys])
 

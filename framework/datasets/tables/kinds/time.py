@@ -60,8 +60,11 @@ class Date(Duration):
             return arrays.in_days(cells.array)
         text = arrays.stripped(cells.array) if arrays.is_text(cells.array) else as_words(cells).dictionary_decode()
         dates = times.as_dates(text, self.format, self.order)
-        remedy = f"dates={{{cells.name!r}: '%d/%m/%Y'}}, with the dates' own format"
-        if dates.invalid.any() and not (self.format or self.order):
+        if not dates.invalid.any():
+            return dates.values
+        form = times.format_like(text[dates.invalid.argmax()].as_py())
+        remedy = f"dates={{{cells.name!r}: {form!r}}}, with the dates' own format"
+        if not (self.format or self.order):
             order = notation.date_order(cells.name) if cells.table.is_file else None
             if order is None:
                 problem = "could have its day first or its month. Convert the column to dates such as 2024-12-31."

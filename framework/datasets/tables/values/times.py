@@ -43,7 +43,8 @@ _DATES = [
 # These are numbers, unless the column is known to hold dates.
 _DIGITS_ALONE = rf"{_YEAR}(?:{_PADDED_MONTH}(?P<day>\d\d))?"
 # These are dates, but they do not say which part is the year, or of which century.
-_SHORT_YEAR = rf"\d\d?[-/](?:\d\d?|{_NAME})[-/]\d\d|\d\d\.\d\d\.\d\d"
+_SHORT_YEAR = rf"\d\d?[-/](?:\d\d?|{_NAME})[-/]\d\d|\d\d\.\d\d\.\d\d|(?:{_NAME})-\d\d"
+_USUAL_FORMATS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%y", "%d.%m.%y", "%b-%y"]
 _CLOCK = r"(?P<hour>\d+):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?(?: ?(?P<half>[ap])\.?m\.?)?"
 _ZONE = r"(?: ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)"
 _TIME = rf"(?:(?:t|,? +){_CLOCK}{_ZONE})?"
@@ -70,6 +71,15 @@ def as_dates(text: pa.Array, form: str | None, order: Order | None) -> Numbers:
     if form is None and (dates := _iso_dates(text)):
         return dates
     return _read_each(text, lambda word: _date(word, form, order))
+
+
+def format_like(word: str) -> str:
+    """A format for an error to suggest: one that reads this word, if a usual one does."""
+    for form in _USUAL_FORMATS:
+        with suppress(ValueError):
+            datetime.strptime(word, form)
+            return form
+    return _USUAL_FORMATS[0]
 
 
 def as_durations(text: pa.Array) -> Numbers:
