@@ -10,6 +10,9 @@ import numpy as np
 import pytensor
 import pytest
 
+from framework import Sequential, Trainer
+from framework.costs import cross_entropy
+from framework.layers import Dense, Flatten
 from framework.optimizers import Adam
 from framework.schedules import cosine
 from framework.weights import read_file
@@ -23,6 +26,7 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 # The changelog has a step for each of these.
 GONE = (".can_wait", ".see_last_weights")
 DEFAULT_NOW_NONE = {
+    "framework.weights:import_weights": ("flip_kernels",),
     "framework:Trainer": ("batch_size", "shuffle"),
     "framework.trainers:Trainer": ("batch_size", "shuffle"),
     "framework.weights:import_weights": ("flip_kernels",),
@@ -90,7 +94,10 @@ def test_a_pickled_model_that_holds_a_graph_opens(release):
 def test_a_pickled_model_that_holds_its_training_goes_on(release):
     old, new = unpickled(release / "holder.pickle.gz"), programs.model_that_holds_its_training()
     assert_close(dict(old.history), dict(new.history), 1e-5)
-    assert_close(dict(old.trainer.run()), dict(new.trainer.run()), 1e-5)
+    # Those releases left the third batch's gradient in the optimizer, so the second run goes on as an unbroken one.
+    model, data = Sequential([Flatten(), Dense(3)]), new.trainer.train
+    whole = Trainer(model, data, cost=cross_entropy, optimizer=Adam(0.01, accumulate=2), epochs=6, progress=False).run()
+    assert_close(dict(old.trainer.run()), {name: column[3:] for name, column in whole.items()}, 1e-5)
 
 
 def test_a_checkpoint_from_within_an_epoch_goes_on_to_the_same_end(release, tmp_path):
