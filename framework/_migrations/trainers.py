@@ -11,6 +11,7 @@ from framework.trainers.checkpoints import phases
 from framework.trainers.checkpoints.changes import compare
 from framework.trainers.checkpoints.encoding import as_bytes
 from framework.trainers.checkpoints.folder import Checkpoint
+from framework.trainers.checkpoints.resume import is_past_limits
 from framework.trainers.description import Record
 from framework.trainers.fingerprints import Fingerprints
 from framework.trainers.result import Result
@@ -112,14 +113,13 @@ def _is_earlier_phase(
     ended_before = len(set(released["completed"]) - {released["script"]})
     if released["script"] and ended_here >= ended_before:
         return False
-    is_past_limits = plan.epochs is not None and (run["epoch"], run["step_in_epoch"]) > (plan.epochs, 0)
-    is_past_limits |= plan.max_steps is not None and run["step"] > plan.max_steps
+    is_past = is_past_limits(RunState(step=run["step"], epoch=run["epoch"], step_in_epoch=run["step_in_epoch"]), plan)
     # The hash of the saving run began with its number in the script, and the rest of what went into it is here.
     for number in range(ended_in_all + 1, 1000):
         hashed = json.dumps([number, released["settings"], released["fingerprints"]]).encode()
         if hashlib.sha256(hashed).hexdigest()[:16] == released["script"]:
-            return is_past_limits or bool(changes.problem or changes.method)
-    return is_past_limits
+            return is_past or bool(changes.problem or changes.method)
+    return is_past
 
 
 def upgrade_history(state: State) -> State:

@@ -99,6 +99,7 @@ class Case:
         """All of its files go in `folder`. `edit` names a change that a checkpoint must not let pass."""
         model = MODELS[self.model]()
         options = {"epochs": self.epochs, "max_steps": self.max_steps, "checkpoint_every": self.checkpoint_every}
+        options["checkpoint"] = folder / "run"
         if self.model == "two costs":
             model.cost_weights = {"back": 0.31 if edit == "the cost" else 0.3}
         else:
@@ -113,7 +114,6 @@ class Case:
             valid=self.data(1),
             metrics=[r2],
             callbacks=[*self._callbacks(folder), *more_callbacks],
-            checkpoint=folder / "run",
             progress=False,
             **self._optimizers() | options | overrides,
         )

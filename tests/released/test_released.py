@@ -29,7 +29,6 @@ DEFAULT_NOW_NONE = {
     "framework.weights:import_weights": ("flip_kernels",),
     "framework:Trainer": ("batch_size", "shuffle"),
     "framework.trainers:Trainer": ("batch_size", "shuffle"),
-    "framework.weights:import_weights": ("flip_kernels",),
 }
 
 

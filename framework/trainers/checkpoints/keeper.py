@@ -6,7 +6,7 @@ from enum import Enum, auto
 from framework._support.files import PathLike
 from framework.engine import processes
 from framework.model import Model
-from framework.trainers.checkpoints import phases
+from framework.trainers.checkpoints import origin, phases
 from framework.trainers.checkpoints.changes import compare
 from framework.trainers.checkpoints.folder import Checkpoint, Folder
 from framework.trainers.checkpoints.phases import Phase, Script
@@ -18,7 +18,7 @@ from framework.trainers.display import say
 from framework.trainers.functions import Functions
 from framework.trainers.settings import Plan
 from framework.trainers.state import RunState, Stop
-from framework.weights import checksum, values_of, was_loaded
+from framework.weights import values_of, was_loaded
 
 
 class Start(Enum):
@@ -41,7 +41,6 @@ class Checkpoints:
         self.path = path
         self.model = model
         self._folder = Folder(path, is_shared=processes.are_several())
-        self._first_weights: str | None = None
         self._has_seen_weights = False
         # A pause or an error does not end a phase, so these can outlast a `run()`.
         self._phase_start: Record | None = None
@@ -69,9 +68,8 @@ class Checkpoints:
         self._resumed = self._resumption = None
         names = self._folder.names()
         if not names:
-            phases.scripts_of(self.model)[self._folder.path] = Script()
+            phases.scripts_of(self.model)[self._folder.path] = Script(first_weights=_sketch(self.model), has_begun=True)
             self._folder.known_at = None
-            self._first_weights = _checksum(self.model)
         is_level = bool(names) and names[-1] == self._folder.known_file
         now = self._note_phase(functions, plan, describer, may_go_on=is_level)
         checkpoint = None if is_level else self._folder.newest()
@@ -80,7 +78,14 @@ class Checkpoints:
 
         script = self._script()
         checkpoint = self._in_todays_terms(checkpoint, plan, now)
+        other_weights = [] if script.has_begun or state.step else self._other_first_weights(checkpoint)
+        if not script.has_begun:
+            script.first_weights = _sketch(self.model) if other_weights else checkpoint.header["first_weights"]
+            undo.callback(setattr, script, "has_begun", False)
+            script.has_begun = True
         earlier = phases.decode(checkpoint.header["phases"])[len(script.ended) :]
+        if other_weights and not accepts_changes:
+            earlier = []
         if earlier and phases.is_earlier_phase(now, earlier[0], Record.from_json(checkpoint.header["start"])):
             self._skip(functions, plan, state, Phase(now, earlier[0].file), checkpoint, undo)
             return Start.SKIPPED
@@ -91,8 +96,7 @@ class Checkpoints:
             resumption.restore_for_new_phase(functions, plan, undo)
         else:
             resumption.restore(functions, plan, undo)
-        resumption.check_script(functions, plan, accepts_changes=accepts_changes or is_new_phase)
-        self._first_weights = checkpoint.header["first_weights"]
+        resumption.check_script(functions, plan, other_weights, accepts_changes=accepts_changes or is_new_phase)
         self._resumed = checkpoint
         self._resumption = resumption
         return Start.RESUMED
@@ -106,9 +110,7 @@ class Checkpoints:
             self._folder.known_at = (run["step"], run["epoch"])
         script = self._script()
         script.left_file = None
-        self._saver = Saver(
-            self._folder, script, self._phase_start, self._first_weights, self._first_rows, self._resumed
-        )
+        self._saver = Saver(self._folder, script, self._phase_start, self._first_rows, self._resumed)
         self._resumed = self._resumption = None
         return self._saver
 
@@ -130,7 +132,7 @@ class Checkpoints:
         if checkpoint is None:
             return
         first_weights = checkpoint.header["first_weights"]
-        if _checksum(self.model) != first_weights:
+        if first_weights is None or origin.differing(first_weights, _sketch(self.model)):
             if any(map(was_loaded, self.model.params)):  # they are the user's choice
                 self._has_seen_weights = True
                 return
@@ -143,6 +145,14 @@ class Checkpoints:
         load_weights(self.model, checkpoint)
         self._has_seen_weights = True
         say(f"The model now holds the weights of {checkpoint.path}.")
+
+    def _other_first_weights(self, checkpoint: Checkpoint) -> list[str]:
+        """The params that are not as the checkpoint's script began, unless the model holds that checkpoint's own."""
+        present = _sketch(self.model)
+        paths = origin.differing(checkpoint.header["first_weights"] or {}, present)
+        if paths and not origin.differing(present, origin.sketch(checkpoint.weights(live=False))):
+            return []
+        return paths
 
     def _script(self) -> Script:
         return phases.scripts_of(self.model).setdefault(self._folder.path, Script())
@@ -180,5 +190,5 @@ class Checkpoints:
         say(f"This run() had ended already. The model holds the weights of {checkpoint.path}.")
 
 
-def _checksum(model: Model) -> str:
-    return checksum(values_of(model.named_variables()))
+def _sketch(model: Model) -> origin.Sketch:
+    return origin.sketch(values_of(model.named_params()))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from framework.model import Model
 from framework.trainers.checkpoints.changes import compare
+from framework.trainers.checkpoints.origin import Sketch
 from framework.trainers.description import Record
 from framework.trainers.fingerprints import Fingerprints
 
@@ -30,6 +31,8 @@ class Phase(NamedTuple):
 class Script:
     """What this process has done with one model in one folder."""
 
+    first_weights: Sketch | None = None  # of its first phase. Checkpoints of 0.1.0 do not have them.
+    has_begun: bool = False
     ended: list[Phase] = field(default_factory=list)
     left_file: str | None = None  # the newest checkpoint, if the last `run()` returned with it
 

@@ -85,10 +85,20 @@ class Resumption:
             assign(variables, present, source="the model")
             restart_averages(functions.recipe.optimizers())
 
-    def check_script(self, functions: Functions, plan: Plan, *, accepts_changes: bool) -> None:
-        """The first half's end: refuse a script that is about other data or maths than the one that saved."""
+    def check_script(
+        self, functions: Functions, plan: Plan, other_weights: list[str], *, accepts_changes: bool
+    ) -> None:
+        """The first half's end: refuse a script that is about other data or maths than the one that saved.
+
+        `other_weights` are the params to which it gives other first values than that one did.
+        """
         is_probed = self._saved_start.fingerprints.maths == self._saved.fingerprints.maths
         self._edits = compare(self._saved_start, self._start, self._probe(functions, plan) if is_probed else _unknown)
+        if other_weights:
+            self._edits.problem.append(
+                f"the starting weights of {', '.join(other_weights[:4])} have changed (by another file, another "
+                "initializer, or random numbers without a seed)"
+            )
         self._accepts_changes = accepts_changes
         if self._edits.problem and not accepts_changes:
             self._refuse("is a checkpoint of another run", self._edits.problem, f"{_NEW_FOLDER} {_ACCEPT}")
@@ -102,7 +112,8 @@ class Resumption:
             state.stop = Stop.END
 
         if has_ended(state, plan):
-            if edits.problem or (edits.method and compare(self._saved, now).method):
+            is_overtrained = edits.limits and is_past_limits(state, plan)
+            if edits.problem or is_overtrained or (edits.method and compare(self._saved, now).method):
                 remedy = f"To train on, raise epochs or max_steps, which are totals. {_NEW_FOLDER}"
                 self._refuse("leaves this run no step to take, and was trained otherwise", edits.all(), remedy)
         elif not self._accepts_changes:
@@ -151,6 +162,13 @@ class Resumption:
 
     def _refuse(self, problem: str, sentences: list[str], remedy: str) -> NoReturn:
         raise ValueError(f"{self._checkpoint.path} {problem}: {'; '.join(sentences)}. {remedy}")
+
+
+def is_past_limits(state: RunState, plan: Plan) -> bool:
+    """Whether the run has had more training than the plan asks for."""
+    if plan.epochs is not None and (state.epoch, state.step_in_epoch) > (plan.epochs, 0):
+        return True
+    return plan.max_steps is not None and state.step > plan.max_steps
 
 
 def require_same_model(checkpoint: Checkpoint, problems: str) -> None:

@@ -28,7 +28,6 @@ class Saver:
         folder: Where to write.
         script: The phases before this one.
         start: What this phase's `run()` was called with.
-        first_weights: The checksum of the weights from which the script's first phase began.
         first_rows: Tells which arrays of the data have been replaced since the phase began.
         resumed: The checkpoint that the run goes on from, if any.
     """
@@ -38,13 +37,16 @@ class Saver:
         folder: Folder,
         script: Script,
         start: Record,
-        first_weights: str | None,
         first_rows: FirstRows,
         resumed: Checkpoint | None,
     ) -> None:
         self._folder = folder
         self._kept_files = script.kept_files()
-        self._header = {"phases": phases.encode(script.ended), "start": start.as_json(), "first_weights": first_weights}
+        self._header = {
+            "phases": phases.encode(script.ended),
+            "start": start.as_json(),
+            "first_weights": script.first_weights,
+        }
         self._first_rows = first_rows
         self._known_at_start = folder.known_at
         self._probed_step: int | None = None

@@ -239,3 +239,23 @@ def test_scoring_before_a_run_never_scores_untrained_weights(tmp_path):
     unknown = trainer(tmp_path / "run", layers=[Dropout(0.25), Dense(2, W=1.0)])
     with pytest.raises(ValueError, match=r"call run\(\) or model.load\(\)"):
         unknown.evaluate(unknown.valid)
+
+
+def test_other_starting_weights_are_refused_but_not_their_rounding_or_the_checkpoints_own(tmp_path):
+    def script(first, epochs, load=False, **options):
+        model = Sequential([Dense(2, W=first), Dense(1)]).build(np.ones((1, 2))).freeze("layers.0")
+        data = Dataset(np.eye(2), np.ones(2))
+        model = model.load(tmp_path) if load else model
+        return Trainer(model, data, cost=mse, epochs=epochs, checkpoint=tmp_path, progress=False, **options).run()
+
+    first = np.array([[1.0, 2.0], [3.0, 4.0]])
+    script(first, 2)
+    for epochs in (2, 3):
+        with pytest.raises(ValueError, match=r"starting weights of layers\.0\.W have changed"):
+            script(first.T, epochs)
+    with pytest.raises(ValueError, match="epochs was 2 and is now 1"):
+        script(first, 1)
+    assert script(first * (1 + 1e-6), 3).steps[-1] == 3
+    assert script(first.T, 4, load=True).steps[-1] == 4
+    assert script(first.T, 5, accept_changes=True).steps[-1] == 5
+    assert script(first.T, 6).steps[-1] == 6
