@@ -45,7 +45,7 @@ class TextAttributes:
                     self._checked_heaps.add(heap)
                     self._check_heap(self._base + heap)
         values = [value for name in sorted(names, key=natural_order) for value in _values(item.attrs, name)]
-        return [value.decode() if isinstance(value, bytes) else value for value in values]
+        return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
 
     def _references(self, key: str) -> Iterator[tuple[int, int]]:
         """The stated size and the heap of each text of variable length, in all the file's attributes of this name."""
@@ -95,11 +95,11 @@ def _padded(size: int, multiple: int) -> int:
 
 
 def _values(attributes: Any, name: str) -> list[Any]:
-    """Only text is read, and only of a type that the attribute itself describes: other lengths were not checked."""
+    """Other types that hold lengths, or a type that is described elsewhere in the file, were not checked."""
     attribute = attributes.get_id(name)
     if attribute.shape is None or 0 in attribute.shape:
         return []
-    is_text = attribute.dtype.kind == "S" or (attribute.dtype.metadata or {}).get("vlen") in (str, bytes)
-    if not is_text or attribute.get_type().committed():
+    is_text = (attribute.dtype.metadata or {}).get("vlen") in (str, bytes)
+    if attribute.dtype.hasobject and (not is_text or attribute.get_type().committed()):
         raise ValueError(f"the attribute {name} is not plain text")
     return list(np.ravel(np.asarray(attributes[name], object)))

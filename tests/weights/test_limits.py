@@ -125,3 +125,10 @@ def test_a_heap_of_text_that_hdf5_would_walk_for_ever_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(size_and_text, struct.pack("<Q", 99) + b"jax"))
     with pytest.raises(ValueError, match=r"net\.h5 is a damaged .* heap"):
         read_arrays(path)
+
+
+def test_another_library_may_keep_numbers_under_the_names_of_keras_attributes(tmp_path):
+    with h5py.File(tmp_path / "net.h5", "w") as file:
+        file["W"] = [1.0, 2.0]
+        file.attrs.update(backend=2, layer_names=[0, 1])
+    assert read_arrays(tmp_path / "net.h5")["W"].tolist() == [1, 2]
