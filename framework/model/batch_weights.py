@@ -1,6 +1,6 @@
 """Applying a batch's `weights` and `mask` to the costs, metrics and layers that were written without them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pytensor.tensor as T
@@ -10,7 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from framework.costs import is_over_missing_axis, under_squashing
 from framework.engine import Tensor, free_inputs, is_key, rows, shared_in, with_known
-from framework.layers import Layer, PassResult, describe, reach, refusing_padding, tensors
+from framework.layers import Call, Layer, PassResult, describe, reach, refusing_padding, tensors
 
 
 class Weighed(NamedTuple):
@@ -83,12 +83,9 @@ class BatchWeights:
             "If the field marks no padding, but only what to score, name it 'weights'."
         )
         calls = result.every_call()
-        for call in calls:
-            reads_other_steps = call.causal is not None and not call.step_by_step
-            has_a_mask = any(_has_axes_of(other, mask) for other in call.arguments[1:])
-            if reads_other_steps and not has_a_mask and call.arguments and self._is_padded(call.arguments[0]):
-                problem = f"{describe(call.layer)} gets no mask, {remedy}"
-                one = refusing_padding(one, mask, problem, but_at_the_end=bool(call.causal), over=call.arguments[0])
+        for call in self._calls_without_mask(calls):
+            problem = f"{describe(call.layer)} gets no mask, {remedy}"
+            one = refusing_padding(one, mask, problem, but_at_the_end=bool(call.causal), over=call.arguments[0])
         # A model that has only the sequences can find their padding only by testing them, as with T.neq(x, 0).
         outputs = tensors(result.output)
         if len(given) == 1 and _has_axes_of(given[0], mask) and not any(_has_axes_of(y, mask) for y in outputs):
@@ -97,6 +94,47 @@ class BatchWeights:
                 problem = f"{describe(model)} takes no mask, {remedy}"
                 one = refusing_padding(one, mask, problem, but_at_the_end=False, over=given[0])
         return None if one is unchecked else one
+
+    def forgotten_mask_check(
+        self, result: PassResult, sequences: Tensor, terms: Mapping[str, Any], layer_outputs: Sequence[Tensor]
+    ) -> Tensor | None:
+        """As `padding_check`, for a model that takes the mask and leaves it out of a layer or of one of its `terms`.
+
+        Only what is made from its first argument, the `sequences`, is checked: any other may be padded otherwise.
+        """
+        mask = self.mask
+        if mask is None or mask.ndim < 2:
+            return None
+
+        def has_its_steps(x: Tensor) -> bool:
+            return self._is_padded(x) and free_inputs([x]) - {self._inputs["mask"]} == {sequences}
+
+        unchecked = one = T.ones((), self._dtype)
+        remedy = "so it would read the padding as data. Pass it mask=mask or, if that is meant, mask=T.ones_like(mask)."
+        for call in self._calls_without_mask(result.every_call()):
+            if has_its_steps(x := call.arguments[0]):
+                problem = f"{describe(call.layer)} gets no mask, {remedy}"
+                one = refusing_padding(one, mask, problem, but_at_the_end=bool(call.causal), over=x)
+        masks = {field for name, field in self._inputs.items() if "mask" in name}
+        for name, term in terms.items():
+            read = rows.value_ancestors(tensors(term), layer_outputs)
+            if isinstance(term, tuple) or not masks.isdisjoint(read):
+                continue
+            problem = (
+                f"The cost {name!r} leaves out the mask, so it would score the padding. Give a built-in cost "
+                "mask=mask, or return (values, mask). If it is meant to, return (values, T.ones_like(mask))."
+            )
+            for x in filter(has_its_steps, (x for x in layer_outputs if x in read)):
+                one = refusing_padding(one, mask, problem, but_at_the_end=False, over=x)
+        return None if one is unchecked else one
+
+    def _calls_without_mask(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """The calls in which a layer that says that it reads other steps gets padded sequences, and no mask."""
+        for call in calls:
+            reads_other_steps = call.causal is not None and not call.step_by_step
+            has_a_mask = any(_has_axes_of(other, self.mask) for other in call.arguments[1:])
+            if reads_other_steps and not has_a_mask and call.arguments and self._is_padded(call.arguments[0]):
+                yield call
 
     def _is_padded(self, x: Tensor) -> bool:
         """Whether a layer's input has the mask's steps. Inside a loop it comes from placeholders, and has not."""

@@ -90,8 +90,7 @@ class ForwardPass:
             output = result.output
             self.terms = {} if cost is None else {"cost": figures.scored(cost, self._fields, output, self._batch)}
         self.updates = dict(result.updates)
-        if "mask" not in chosen(getattr(model, method), self._fields):
-            self._refuse_unmasked_padding(result, method)
+        self._refuse_unmasked_padding(result, method)
         self._importance = _importance(model, self.terms)
 
         self.figures = {}
@@ -153,8 +152,13 @@ class ForwardPass:
 
     def _refuse_unmasked_padding(self, result: PassResult, method: str) -> None:
         """Make the cost and the updates fail on a batch whose padding the model is known to read."""
-        given = list(chosen(getattr(self.model, method), self._fields).values())
-        check = self._batch.padding_check(self.model, result, given)
+        given = chosen(getattr(self.model, method), self._fields)
+        if "mask" in given:
+            first = next(iter(given.values()))
+            terms = result.output if method == "costs" else {}
+            check = self._batch.forgotten_mask_check(result, first, terms, _layer_outputs(result, None))
+        else:
+            check = self._batch.padding_check(self.model, result, list(given.values()))
         if check is None:
             return
         for term in self.terms.values():

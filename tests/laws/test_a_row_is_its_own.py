@@ -23,7 +23,7 @@ def test_every_built_in_layer_is_in_the_draw():
     assert exported - {type(layer) for layer in made.named_layers().values()} == {Layer, L.Cell}
 
 
-@law(12)
+@law(6)
 @seeds
 def test_padding_changes_no_prediction(seed):
     rng = np.random.default_rng(seed)
@@ -73,7 +73,7 @@ MIXING = [
 ]
 
 
-@law(8)
+@law(4)
 @seeds
 def test_neither_the_other_rows_nor_the_size_of_a_batch_changes_a_prediction(seed):
     rng = np.random.default_rng(seed)

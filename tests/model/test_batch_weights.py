@@ -182,3 +182,27 @@ def test_statistics_after_rows_have_met_are_refused():
     model = Sequential([L.Lambda(lambda x: x @ x.T @ x), L.BatchNorm()])
     with pytest.raises(ValueError, match=r"statistics.*'weights'"):
         Trainer(model, Dataset({"x": P[:, 0], "y": Y[:, 0], "weights": WEIGHTS}), cost=mse, epochs=1).run()
+
+
+class Forgetful(Model):
+    def __init__(self, forgets):
+        super().__init__()
+        self.forgets, self.dense, self.norm = forgets, L.Dense(2), L.BatchNorm()
+        self.gru = L.GRU(2, return_sequences=True, reverse=True)
+
+    def costs(self, x, mask):
+        h = self.dense(x)
+        h = self.norm(h) if self.forgets == "norm" else self.norm(h, mask)
+        h = self.gru(h) if self.forgets == "gru" else self.gru(h, mask)
+        return {"size": abs(h) if self.forgets == "size" else (abs(h), mask)}
+
+
+@pytest.mark.parametrize("forgets", ["norm", "gru", "size"])
+def test_a_model_that_takes_the_mask_and_leaves_it_out_somewhere_refuses_padding(forgets):
+    x = np.random.default_rng(0).normal(size=(2, 4, 3)).astype("float32")
+    whole, padded = np.ones((2, 4), "float32"), np.array([[1, 1, 1, 1], [1, 1, 0, 0]], "float32")
+    careful, careless = (Trainer(Forgetful(name), Dataset({"x": x, "mask": padded})) for name in (None, forgets))
+    assert careless.training(x=x, mask=whole)["cost"] == pytest.approx(careful.training(x=x, mask=whole)["cost"], 1e-4)
+    assert careful.training(x=x, mask=padded)["cost"] > 0
+    with pytest.raises(ValueError, match=f"{forgets}.*mask.*the padding"):
+        careless.training(x=x, mask=padded)

@@ -3,6 +3,7 @@
 import array
 import dis
 import gc
+import os
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -141,6 +142,8 @@ class _Search:
             self._entered_by_name.append(vars(value))
         if isinstance(value, type):
             self._waiting += value.__bases__
+        elif value is os:
+            self._waiting.append(os.environ)
 
     def _enter_named_attributes(self) -> None:
         for attributes in self._entered_by_name:

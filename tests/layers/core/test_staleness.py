@@ -2,6 +2,7 @@
 
 import array
 import functools
+import os
 from collections import deque
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
@@ -172,6 +173,11 @@ def source_list_in_a_module(patch):
     config = ModuleType("config")
     config.gains = [2.0]
     return Lambda(lambda x: x * config.gains[0]), lambda: config.gains.insert(0, 5.0)
+
+
+def source_environment(patch):
+    patch.setenv("GAIN", "2")
+    return Lambda(lambda x: x * float(os.environ["GAIN"])), lambda: patch.setenv("GAIN", "5")
 
 
 def source_get_value(patch):
