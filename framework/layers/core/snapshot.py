@@ -30,6 +30,17 @@ class Changing:
     """A base for whatever stands for an array that is kept elsewhere. Its `__array__` gives the present values."""
 
 
+class _TorchTensor(Changing):
+    """Its values lie where the garbage collector cannot see them."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        values = self._tensor.detach().cpu()
+        return (values.double() if values.is_floating_point() else values).numpy()  # NumPy has no bfloat16
+
+
 _BUFFERS = (np.ndarray, array.array, bytearray, Changing)
 
 
@@ -107,6 +118,8 @@ class _Search:
             self._waiting.append(type(value))
         elif _package_of(type(value)) == "framework":
             self._entered_by_name.append(getattr(value, "__dict__", {}))
+        elif _package_of(type(value)) == "torch" and hasattr(value, "__dlpack__"):
+            self.arrays.append(_TorchTensor(value))
         elif _package_of(type(value)) not in _LIBRARIES:
             self._waiting += [type(value), *gc.get_referents(value)]
             self._waiting += value.values() if type(value) is dict else ()
@@ -116,6 +129,8 @@ class _Search:
     def _visit_array(self, values: Any) -> None:
         if isinstance(values, np.ndarray) and values.dtype == object:
             self._waiting += list(values.flat)
+        if isinstance(values, np.ndarray) and hasattr(values, "__dict__"):  # a masked array keeps its mask there
+            self._waiting.append(vars(values))
         if _is_read_only(values):
             return
         self.arrays.append(values)

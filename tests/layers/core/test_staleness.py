@@ -82,6 +82,7 @@ EDITS = {
     "long list": lambda: item([2.0] * 100),
     "large dict": lambda: item(dict.fromkeys(range(100), 2.0)),
     "array": lambda: item(np.full(100, 2.0)),
+    "mask": lambda: (np.ma.array([2.0, 3.0], mask=[0, 1]), np.ma.sum, lambda box: box.mask.fill(False)),
     "deque": lambda: item(deque([2.0])),
     "object": lambda: attribute(SimpleNamespace(gain=2.0)),
     "instance": lambda: attribute(Plain(2.0)),
