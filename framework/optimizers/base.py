@@ -63,6 +63,10 @@ class Optimizer:
     -0.25
     """
 
+    # With `accumulate`: the rate as it was at the last batch. Left-over batches make their update at this one, so that
+    # the weights which were scored do not change when a callback lowers the rate.
+    _stored_rate: Shared | None = None
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -141,11 +145,14 @@ class Optimizer:
         self._bind(evaluation.params)
         layer_state = self._state_to_average(evaluation)
         terms = evaluation.terms or [Term(evaluation.grads, evaluation.cost, None)]
+        rate = self._rate.symbolic(self._steps, widest_dtype(self._params))
         if self.accumulate == 1:
-            return self._update(Term(evaluation.grads, evaluation.cost, None), layer_state, conditions=[])
+            return self._update(Term(evaluation.grads, evaluation.cost, None), layer_state, rate, conditions=[])
         sums = self._accumulate(terms)
         is_due = sums[self._accumulators[0].batches] >= self.accumulate
-        return self._update_from_sums(sums, layer_state, is_due)
+        change = self._update_from_sums(sums, layer_state, rate, is_due)
+        assert self._stored_rate is not None
+        return Change(change.deltas, {**change.state, self._stored_rate: rate})
 
     def updates(
         self, params: Params, grads: Grads, *, cost: Tensor | None = None, weight: Tensor | None = None
@@ -228,7 +235,10 @@ class Optimizer:
         self._make_accumulators(1)
         sums = {total: total for total in self._accumulated()}
         layer_state = {shared: shared for shared in self._averages if shared not in self._slots}
-        change = self._update_from_sums(sums, layer_state, is_due=T.constant(True))
+        rate = self._stored_rate
+        if rate is None:
+            rate = self._rate.symbolic(self._steps, widest_dtype(self._params))
+        change = self._update_from_sums(sums, layer_state, rate, is_due=T.constant(True))
         return [(param, param + delta) for param, delta in change.deltas.items()] + list(change.state.items())
 
     @property
@@ -294,6 +304,8 @@ class Optimizer:
             state.append(self._rate.number)
         state += [slot for slots in self._slots.values() for slot in slots.values()]
         state += [*self._averages.values(), *self._accumulated()]
+        if self._stored_rate is not None:
+            state.append(self._stored_rate)
         return {shared.name: shared for shared in state}
 
     def settings(self) -> dict[str, Any]:
@@ -363,7 +375,9 @@ class Optimizer:
                 self._make_average(path, param)
         self._params = params
 
-    def _update(self, term: Term, layer_state: Mapping[Shared, Tensor], conditions: list[Tensor]) -> Change:
+    def _update(
+        self, term: Term, layer_state: Mapping[Shared, Tensor], rate: Tensor, conditions: list[Tensor]
+    ) -> Change:
         """The options in their order, around the rule. The change takes effect only if all `conditions` hold."""
         if self.skip_below is not None:
             _require_cost(term)
@@ -374,18 +388,19 @@ class Optimizer:
         grads = transforms.penalize(term.grads, self._l1.resolve(self._params), self._l2.resolve(self._params))
         grads = transforms.clip_by_value(grads, self.clip_value)
         grads = transforms.clip_by_norm(grads, self.clip_norm)
-        change = self._change_each(grads, tables)
+        change = self._change_each(grads, tables, rate)
         change = self._with_averages(change, layer_state)
         return transforms.only_if(change, conditions)
 
-    def _change_each(self, grads: Mapping[Shared, Tensor], tables: Mapping[Shared, ReadRows]) -> Change:
+    def _change_each(
+        self, grads: Mapping[Shared, Tensor], tables: Mapping[Shared, ReadRows], scheduled: Tensor
+    ) -> Change:
         """`_change_one` for each param, or for the rows of it that were read if it is one of the `tables`."""
         factors = self._rate_factors.resolve(self._params, neutral=1)
         decays = self._weight_decay.resolve(self._params)
         limits = self._max_norm.resolve(self._params)
         # The params of one dtype share these nodes.
         dtypes = {param.dtype for param in grads}
-        scheduled = self._rate.symbolic(self._steps, widest_dtype(self._params))
         next_step = self._steps + 1
         rates = {dtype: T.cast(scheduled, dtype) for dtype in dtypes}
         steps = {dtype: T.cast(next_step, dtype) for dtype in dtypes}
@@ -429,6 +444,8 @@ class Optimizer:
     def _make_accumulators(self, terms: int) -> None:
         if self._rows_only:
             raise ValueError("rows_only needs one batch's row numbers, so gradients cannot also be accumulated.")
+        if self.accumulate > 1 and self._stored_rate is None:
+            self._stored_rate = variable("accumulated_rate", 0, widest_dtype(self._params))
         for index in range(len(self._accumulators), terms):
             self._accumulators.append(Accumulator(self._params, suffix=f"_{index}" if index else ""))
 
@@ -446,11 +463,11 @@ class Optimizer:
         return sums
 
     def _update_from_sums(
-        self, sums: Mapping[Shared, Tensor], layer_state: Mapping[Shared, Tensor], is_due: Tensor
+        self, sums: Mapping[Shared, Tensor], layer_state: Mapping[Shared, Tensor], rate: Tensor, is_due: Tensor
     ) -> Change:
         """If it `is_due`, update from the mean of the sums and clear them. Otherwise only store them."""
         mean = summed([accumulator.mean(sums) for accumulator in self._accumulators if accumulator.weight in sums])
-        change = self._update(mean, layer_state, conditions=[T.gt(mean.weight, 0), is_due])
+        change = self._update(mean, layer_state, rate, conditions=[T.gt(mean.weight, 0), is_due])
         stored = {total: T.switch(is_due, like(0, total), value) for total, value in sums.items()}
         return Change(change.deltas, {**change.state, **stored})
 

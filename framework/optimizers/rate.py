@@ -10,7 +10,7 @@ from pytensor.compile import Mode
 from pytensor.graph import Variable
 
 from framework._support.arguments import real
-from framework.engine import BUILDING, Shared, Tensor
+from framework.engine import BUILDING, Shared, Tensor, fingerprint
 from framework.optimizers.state import variable
 from framework.schedules import Schedule
 
@@ -19,6 +19,8 @@ Rate: TypeAlias = float | Callable[[Tensor], Tensor]
 
 class LearningRate:
     """A number or a schedule, times `scale`. A built-in schedule's constants are variables too."""
+
+    _built_digest: str | None = None  # of the graph that a user's own schedule gave, when a step was last built
 
     def __init__(self, rate: Rate) -> None:
         self.number = variable("learning_rate", 0, "float64")
@@ -71,12 +73,18 @@ class LearningRate:
                 rate = self.schedule(updates, self._constants)
             else:
                 rate = T.as_tensor_variable(self.schedule(updates))
+                self._built_digest = _digest(self.schedule)
         if rate.ndim:
             raise ValueError(f"The schedule must give a scalar rate, and it gave shape {rate.type.shape}.")
         return T.cast(rate, dtype) * T.cast(self.scale, dtype)
 
     def after(self, updates: int) -> float:
         """As `symbolic`, but a number."""
+        if self.schedule and self._built_digest and self._built_digest != _digest(self.schedule):
+            raise ValueError(
+                "The schedule reads a Python value that has changed since the step was built, so the steps would keep "
+                "the old one. Keep that value in a shared variable, set rate_scale, or make a new optimizer."
+            )
         rate = self.get()
         if isinstance(rate, Schedule):
             rate = rate(updates)
@@ -86,3 +94,9 @@ class LearningRate:
             with BUILDING:
                 rate = rate.eval(mode=Mode(linker="py", optimizer=None))
         return float(rate) * float(self.scale.get_value(borrow=True))
+
+
+def _digest(schedule: Callable[[Tensor], Tensor]) -> str:
+    with BUILDING, pytensor.config.change_flags(floatX="float64"):
+        step = T.lscalar()
+        return fingerprint([step], [T.as_tensor_variable(schedule(step))]).digest

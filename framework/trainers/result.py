@@ -13,6 +13,7 @@ import numpy as np
 
 from framework.engine import Shared, memory
 from framework.errors import NotFiniteError
+from framework.layers import frozen_variables
 from framework.optimizers import Optimizer
 from framework.trainers.functions import Functions
 from framework.trainers.settings import Recipe
@@ -75,10 +76,12 @@ class Result:
         self.is_chosen = True
 
     def take_back(self, recipe: Recipe) -> None:
-        """Before more training: bring the live weights back, unless the user has changed those that were left."""
+        """Before more training: bring the live weights back, unless the user has changed or frozen those left."""
         if not self._live:
             return
-        if all(is_same(variable.get_value(borrow=True), value) for variable, value in self._left.items()):
+        is_kept = all(is_same(variable.get_value(borrow=True), value) for variable, value in self._left.items())
+        frozen = frozen_variables(recipe.model).intersection(self._live)
+        if is_kept and all(is_same(self._live[variable], self._left[variable]) for variable in frozen):
             write(self._live)
             for optimizer, state in self._live_state.items():
                 if _updates(optimizer) == self._left_updates[optimizer]:

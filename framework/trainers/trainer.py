@@ -410,6 +410,8 @@ class Trainer:
         if start is Start.SKIPPED:
             return False
 
+        for optimizer in self.optimizers:
+            optimizer.current_rate()  # refuses a schedule that has changed since its step was built
         state.go_on()
         directions = figure_directions(functions, plan)
         state.history.higher_is_better |= {name: way for name, way in directions.items() if way is not None}

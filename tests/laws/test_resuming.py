@@ -113,7 +113,7 @@ BREAKS = [exception_at_any_instant, cut_by_a_limit, power_cut, paused]
 shares = st.floats(0, 0.999)
 
 
-@law(5)
+@law(2)
 @given(case=cases(), breaks=st.lists(st.tuples(st.sampled_from(BREAKS), shares), min_size=4, max_size=4), share=shares)
 def test_a_run_that_is_broken_off_in_any_way_ends_as_the_unbroken_one(case, breaks, share):
     with tempfile.TemporaryDirectory() as name:

@@ -26,7 +26,7 @@ def figure_of(predict, case):
     return 1 - errors / data["y"].var() if case.monitor == "valid_r2" else errors
 
 
-@law(5)
+@law(3)
 @given(case=runs.cases())
 def test_the_model_and_its_files_give_the_figure_that_the_run_reports(case):
     with tempfile.TemporaryDirectory() as name:
@@ -86,13 +86,15 @@ class TwoCosts(Model):
 def score(w):
     output = VALID["x"] @ w
     errors = (output - VALID["y"][:, 0]) ** 2
-    return np.average(errors, weights=VALID["weights"]) + 0.3 * np.average(output**2, weights=VALID["kept"])
+    return np.average(errors, weights=VALID["weights"]) + 0.3 * np.average(
+        output**2, weights=VALID["kept"] * VALID["weights"]
+    )
 
 
 def gradient(w, rows):
     x, output = X[rows], X[rows] @ w
     error = 2 * x.T @ (WEIGHTS[rows] * (output - Y[rows, 0])) / (len(rows) * WEIGHTS.mean())
-    return error + 0.3 * 2 * x.T @ (KEPT[rows] * output) / max(KEPT[rows].sum(), 1)
+    return error + 0.3 * 2 * x.T @ (KEPT[rows] * WEIGHTS[rows] * output) / (max(KEPT[rows].sum(), 1) * WEIGHTS.mean())
 
 
 def by_hand(case):

@@ -81,3 +81,23 @@ def test_a_run_leaves_the_names_of_its_frames_columns_in_the_model():
     Trainer(model, Dataset(frame, Y), cost=mse, epochs=1, progress=False).run()
     for output in (model.predict(frame[list("dcab")]), model.predict(x=frame[list("dcab")])):
         np.testing.assert_array_equal(output, model.predict(X))
+
+
+def test_weights_that_are_frozen_after_a_run_stay_as_it_left_them():
+    one = trainer(SGD(0.1, average=0.9), layers=[Dense(2), Dense(1)])
+    one.run()
+    left = one.params[0].get_value()
+    one.model.freeze("layers.0")
+    one.optimizer, one.epochs = SGD(0.1), 4
+    one.run()
+    np.testing.assert_array_equal(one.model.params[0].get_value(), left)
+
+
+def test_a_schedule_whose_python_value_has_changed_is_refused_before_a_step():
+    rates = [0.1]
+    one = trainer(SGD(lambda step: rates[0] / (1 + step)))
+    one.run()
+    rates[0], one.epochs = 0.2, 4
+    with pytest.raises(ValueError, match="Python value that has changed"):
+        one.run()
+    assert one.step == 2

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from framework.engine import Shared, memory
+from framework.layers import frozen_variables
 from framework.model import Model
 from framework.optimizers import Optimizer
 from framework.trainers.checkpoints import probe
@@ -76,12 +77,14 @@ class Resumption:
                 callback.load_state(unpack(header["callbacks"][name], arrays))
 
     def restore_for_new_phase(self, functions: Functions, plan: Plan, undo: ExitStack) -> None:
-        """For the model that this very checkpoint was left with. Weights that have been edited since then stay."""
+        """For the model that this very checkpoint was left with. Weights edited or frozen since then stay."""
         variables = functions.recipe.model.named_variables()
         present = values_of(variables)
         left = self._checkpoint.weights(live=False)
         self.restore(functions, plan, undo)
-        if not all(is_same(present[path], left[path]) for path in variables):
+        frozen = frozen_variables(functions.recipe.model)
+        has_moved = any(not is_same(present[path], one.get_value()) for path, one in variables.items() if one in frozen)
+        if has_moved or not all(is_same(present[path], left[path]) for path in variables):
             assign(variables, present, source="the model")
             restart_averages(functions.recipe.optimizers())
 
