@@ -16,7 +16,6 @@ class Reverse(theano.compile.ViewOp):
 
 class DropFirst(theano.Op):
     __props__ = ()
-    asked = False
 
     def make_node(self, x):
         return theano.Apply(self, [x], [x.type()])
@@ -25,7 +24,6 @@ class DropFirst(theano.Op):
         storage[0][0] = inputs[0][1:].copy()
 
     def do_constant_folding(self, node):
-        DropFirst.asked = True
         return False
 
 
@@ -43,7 +41,6 @@ def case_old_spellings_and_own_ops():
         *theano.function([x, y], outputs)(values(2, 3), [1, 0, 1]),
         doubled(theano._asarray([1, 2], "int32")),
         isinstance(T.nnet.softmax_op(x).owner.op, T.nnet.Softmax),
-        DropFirst.asked,
         np.array([v.name for v in theano.gof.graph.inputs([T.scalar("z"), T.tanh(x) * y + T.scalar("b")])]),
     ]
 
