@@ -181,7 +181,7 @@ def test_running_totals_of_small_integers_are_right_or_refused():
     total = function([pixels], T.cumsum(pixels))
     assert total([200, 55]).tolist() == [200, 255]
     for call in (lambda: total([200, 56]), lambda: function([mask], counts)([True, True])):
-        with pytest.raises(OverflowError, match="does not fit its dtype"):
+        with pytest.raises(ValueError, match="does not fit its dtype"):
             call()
 
 

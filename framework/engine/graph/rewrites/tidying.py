@@ -23,7 +23,7 @@ from framework.engine.types import Tensor
 
 _HIGHEST_POWER = 8
 _FITS = CheckAndRaise(
-    OverflowError,
+    ValueError,
     "A running sum or product of booleans or small integers does not fit its dtype, which PyTensor takes from its "
     "input. Cast that first, as in T.cumsum(x.astype('int64')).",
 )
