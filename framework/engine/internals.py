@@ -161,6 +161,11 @@ def wrapped_function(op: FromFunctionOp) -> Callable[..., Any]:
     return op._FromFunctionOp__fn
 
 
+def is_made_after(variable: Variable, other: Variable) -> bool:
+    """Whether a variable is younger than another. PyTensor numbers them as they are made."""
+    return int(variable.auto_name.removeprefix("auto_")) > int(other.auto_name.removeprefix("auto_"))
+
+
 def is_building_scan() -> bool:
     """Whether `scan` is calling a step function, during which it collects the shared variables that are made."""
     return sharedvalue.__SHARED_CONTEXT__ is not None

@@ -31,6 +31,12 @@ def test_the_function_of_a_wrapped_op_is_known():
     assert internals.wrapped_function(pytensor.wrap_py([T.dvector], [T.dvector])(np.sort)) is np.sort
 
 
+def test_the_order_in_which_variables_were_made_is_known():
+    first, second = T.vector(), T.vector()
+    assert internals.is_made_after(second, first) and internals.is_made_after(first + 1, second)
+    assert not internals.is_made_after(first, second)
+
+
 def test_the_body_of_a_scan_is_known():
     seen = [internals.is_building_scan()]
     pytensor.scan(lambda x: seen.append(internals.is_building_scan()) or 2 * x, T.vector(), return_updates=False)

@@ -121,6 +121,7 @@ STABILISED = {
 MARKERS = {
     "scale": lambda x, p: grad_scale(x, 0.5) + grad_scale(x, -3.0) * p.v,
     "clip": lambda x, p: grad_clip(x, -0.125, 0.25) + grad_clip(x, -0.5, 0.0625) * p.v,
+    "clipped weights": lambda x, p: T.tanh(x @ grad_clip(p.w, -0.125, 0.125)),
     "zero": lambda x, p: zero_grad(x) * p.other + p.w,
     "straight through": lambda x, p: x + disconnected_grad(T.tanh(x * p.v) - x),
     "marked sigmoid": lambda x, p: T.log(grad_scale(T.sigmoid(x), 2.0)) + T.log1p(grad_clip(x * x, -0.25, 0.25)),

@@ -12,7 +12,7 @@ from scipy import special
 from framework import Dataset, Sequential, Trainer, function
 from framework import layers as L
 from framework.costs import mse
-from framework.engine import Graph, before_grad, float_type, simplified
+from framework.engine import Graph, before_grad, float_type, recur, simplified
 from framework.engine.graph.rewrites import order
 from framework.engine.graph.rewrites.rewriter import RULES
 from framework.optimizers import SGD, Optimizer
@@ -233,6 +233,19 @@ def test_gradient_markers_keep_their_settings(place):
     data = Dataset(np.ones((1, 1, 1), "float32"), np.zeros((1, 1), "float32"))
     Trainer(model, data, cost=lambda y, y_pred: y_pred[:, 0], optimizer=SGD(1.0), epochs=1, progress=False).run()
     assert 1 - model.params[0].get_value().item() == pytest.approx(-0.0625, abs=1e-6)
+
+
+def test_a_weight_is_clipped_at_each_step_or_once_as_it_was_written():
+    xs, w = T.dtensor3(), T.dmatrix()
+    before = grad_clip(w, -1, 1)
+
+    def gradient(weights):
+        outputs, _, _ = recur(lambda x, state: (x @ weights(), state), xs, None, [T.zeros_like(xs[0])])
+        return pytensor.grad(outputs.sum(), w)
+
+    gradients = function([xs, w], [gradient(lambda: grad_clip(w, -1, 1)), gradient(lambda: before)])
+    found = gradients(np.reshape([5, 0.5, 3], (3, 1, 1)), [[1]])
+    assert [x.item() for x in found] == [2.5, 1]
 
 
 @pytest.mark.parametrize(

@@ -165,18 +165,20 @@ def loop(
     emitted: Sequence[Tensor],
     *,
     reverse: bool,
+    stay_inside: Sequence[Tensor] = (),
 ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
     """Build a `Recurrence` from expressions over placeholders and any outer variables.
 
     `sequences` maps a placeholder to its sequence, and `state` to its (initial value, value after the step).
+    What is the same at every step is computed before the loop, unless it follows from one of `stay_inside`.
     Gives the final state by placeholder, and the values over time by emitted expression.
     """
     fresh = [value for value in dict.fromkeys(emitted) if value not in sequences]
     outputs = [*(_conform(new, part) for part, (_, new) in state.items()), *fresh]
-    outputs, extended = steps.hoist_products(outputs, sequences, list(state))
+    outputs, extended = steps.hoist_products(outputs, sequences, [*state, *stay_inside])
     used = set(ancestors(outputs))
     items = [item for item in extended if item in used]
-    outputs, constants = steps.capture(outputs, [*items, *state])
+    outputs, constants = steps.capture(outputs, [*items, *state, *stay_inside])
     wanted = outputs[len(state) :]
     kept = list(dict.fromkeys([*wanted, *state, *steps.worth_keeping(outputs, [*items, *state])]))
 
@@ -206,7 +208,8 @@ def recur(
         held = [where_real(real, new, old) for new, old in zip(new_state, state, strict=True)]
         shown = where_real(real, output, 0)
     changes = dict(zip(state, zip(initial, held, strict=True), strict=True))
-    final, stacked = loop(xs.shape[0], sequences, changes, [shown], reverse=reverse)
+    clipped = steps.clipped_in_step([output, *new_state], x)
+    final, stacked = loop(xs.shape[0], sequences, changes, [shown], reverse=reverse, stay_inside=clipped)
 
     outputs = T.specify_shape(stacked[shown], xs.type.shape[:2] + (None,) * (output.ndim - 1))
     if output in new_state:

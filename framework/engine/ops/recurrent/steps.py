@@ -7,6 +7,8 @@ from typing import Any
 
 import pytensor.scalar as ps
 import pytensor.tensor as T
+from pytensor.compile.ops import ViewOp
+from pytensor.gradient import GradClip
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Join
@@ -15,6 +17,8 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
+from framework.engine import internals
+from framework.engine.authors import Author, author_of
 from framework.engine.graph.graph import Graph
 from framework.engine.types import Tensor
 
@@ -110,11 +114,26 @@ def substitute(outputs: Sequence[Variable], replacements: Mapping[Variable, Vari
     return [new.get(variable, variable) for variable in outputs]
 
 
+def clipped_in_step(outputs: Sequence[Tensor], item: Tensor) -> list[Tensor]:
+    """Values that must stay in the loop even if they never change, since their gradient is not linear.
+
+    `grad_clip(weights)` in a step clips the gradient of each step. Made before the step, it clips their sum. A user's
+    own marker may do the like. `item` is a placeholder that was made just before the step.
+    """
+    return [
+        output
+        for node in toposort(outputs)
+        if isinstance(node.op, GradClip) or (isinstance(node.op, ViewOp) and author_of(node.op) is Author.USER)
+        for output in node.outputs
+        if internals.is_made_after(output, item)
+    ]
+
+
 def hoist_products(
-    outputs: Sequence[Tensor], sequences: Mapping[Tensor, Tensor], state: Sequence[Tensor]
+    outputs: Sequence[Tensor], sequences: Mapping[Tensor, Tensor], per_step: Sequence[Tensor]
 ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
     """Turn each `item @ constant` into an item of a new sequence, computed by one large product before the loop."""
-    varying = dependents(outputs, [*sequences, *state])
+    varying = dependents(outputs, [*sequences, *per_step])
     replacements, extended = {}, dict(sequences)
     for node in toposort(outputs):
         if is_product(node) and node.inputs[0] in sequences and node.inputs[1] not in varying:
