@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from framework.engine import internals
 from framework.engine.host.kernels import Kernel, kernel
 from framework.engine.host.program import HostProgram
 
+# Theano refused a scan of no steps, but PyTensor's own Ops use them, as `pad` does for a width of 0.
+_inside_an_op = ContextVar("inside_an_op", default=False)
+
 
 def _inner_program(op: Any) -> HostProgram:
     return HostProgram(*internals.inner_graph(op))
@@ -20,7 +24,11 @@ def _inner_program(op: Any) -> HostProgram:
 
 @kernel.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply) -> Kernel:
-    function = _inner_program(op).function
+    token = _inside_an_op.set(True)
+    try:
+        function = _inner_program(op).function
+    finally:
+        _inside_an_op.reset(token)
     return Kernel(function if len(node.outputs) > 1 else lambda *values: function(*values)[0])
 
 
@@ -79,10 +87,11 @@ def _scan(op: Scan, node: Apply) -> Kernel:
     sequences, gradients, collected = op.outer_seqs(positions), op.outer_mitmot(positions), op.outer_nitsot(positions)
     states = [*op.outer_mitsot(positions), *op.outer_sitsot(positions)]
     pasts = [-min(taps) for taps in (*info.mit_sot_in_slices, *info.sit_sot_in_slices)]
+    least_steps = 0 if _inside_an_op.get() else 1
 
     def scan(*values: Any) -> Any:
         steps, arguments = int(values[0]), list(values)
-        if steps < 1:
+        if steps < least_steps:
             raise ValueError(f"A scan needs at least one step, not {steps}. Is one of its sequences empty?")
         if any(len(values[position]) < steps for position in sequences):
             raise ValueError(f"A sequence is shorter than the {steps} steps of its scan.")

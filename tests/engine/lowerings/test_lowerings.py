@@ -285,6 +285,13 @@ def test_every_lowering_has_a_case_and_agrees_with_python(monkeypatch):
     assert not set(foreign.VERIFIED) - {kind.__name__ for kind in seen}
 
 
+def test_the_host_pads_by_a_width_of_zero_too():
+    x = given([1.0, 2.0, 3.0], "float64")
+    padded = T.pad(x, (2, 0), mode="symmetric")
+    results = Graph([], [padded, pytensor.grad(padded.sum(), x)]).on_host([])
+    assert [y.tolist() for y in results] == [[2, 1, 1, 2, 3], [2, 2, 1]]
+
+
 def test_what_is_not_verified_runs_in_python(monkeypatch):
     monkeypatch.setattr(foreign, "_announced", set())
     with pytest.warns(SlowPathWarning):

@@ -6,7 +6,9 @@ import pytensor.tensor as T
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Max, Min, Sum
@@ -17,6 +19,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from framework.engine.authors import Author, author_of
 from framework.engine.graph.patterns import elementwise, is_float, is_like, made_by, number, operand_of, unfilled
 from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, applied_to, copied, rule
+from framework.engine.graph.rewrites.zeros import is_gradient
 from framework.engine.graph.tracing import lower
 from framework.engine.host.kernels import perform
 from framework.engine.types import Tensor
@@ -161,10 +164,21 @@ def drop_fills(node: Apply, rewriter: Rewriter) -> Replacement:
 
 @rule(OpFromGraph)
 def inline_graph(node: Apply, rewriter: Rewriter) -> Replacement:
-    """The graph inside an Op that has no lowering of its own. `pad` stays whole, since its scans may have no steps."""
+    """The graph inside an Op that has no lowering of its own.
+
+    One with a scan is rewritten but stays inside an Op, since only there may a scan have no steps. Those of `pad` and
+    of its gradient have none for a width of 0.
+    """
     if isinstance(node.op, Pad) or lower.dispatch(type(node.op)) is not lower.dispatch(OpFromGraph):
         return None
-    return copied(node.op.inner_outputs, dict(zip(node.op.inner_inputs, node.inputs, strict=True)))
+    inputs, outputs = node.op.inner_inputs, node.op.inner_outputs
+    if not any(isinstance(inner.op, Scan) for inner in toposort(outputs)):
+        return copied(outputs, dict(zip(inputs, node.inputs, strict=True)))
+    own = [x.type() for x in inputs]
+    gradients = [inner for inner, x in zip(own, node.inputs, strict=True) if is_gradient(x, rewriter)]
+    results = rewriter.rewrite_inner(own, copied(outputs, dict(zip(inputs, own, strict=True))), gradients)
+    op = OpFromGraph(own, results, on_unused_input="ignore")
+    return rewriter.finished(Apply(op, node.inputs, [y.type() for y in node.outputs]))
 
 
 @rule(CumOp)
