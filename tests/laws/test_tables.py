@@ -16,7 +16,8 @@ from framework import Dataset, Sequential
 from framework import layers as L
 from tests.effort import law
 
-WORDS = ["red", "Total", "dark blue", "Köln", 'say "a,b"', "x;y", "東京"]
+# Not "Total": where a table's only numbers add up by chance, that row is rightly refused.
+WORDS = ["red", "Esso", "dark blue", "Köln", 'say "a,b"', "x;y", "東京"]
 DAY = pd.Timedelta(days=1)
 FIRST_DAY = pd.Timestamp("2024-01-19")
 COLUMNS = {

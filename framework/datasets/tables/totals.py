@@ -114,12 +114,11 @@ class Totals:
         is_sum = (abs(total - row.values) <= _ROUNDING * abs(row.values)) & (terms >= least_terms)
         is_alone_at_edge = self._is_alone(row) and row.place in [edge.place for edge in self._edges]
         # The foot of a table may have sums in some columns, and rates or averages in the others.
-        if is_alone_at_edge and (is_sum & (terms > 2)).any():
-            return True
+        fits = _holds_for_most(row, is_sum) or bool(is_alone_at_edge and (is_sum & (terms > 2)).any())
         # Values of both signs have a sum as small as one of them, so one such column among others often fits by chance.
         has_both_signs = (negatives > 0) & (negatives < terms)
         is_chance = is_sum.sum() == 1 and has_both_signs[is_sum].all() and np.nan_to_num(row.values[~is_sum]).any()
-        return _holds_for_most(row, is_sum) and not is_chance
+        return fits and not is_chance
 
     def _edge_summaries(self) -> Iterator[_Row]:
         """The first or last row if it has no label and holds sums, or is the only "Average" and holds averages."""

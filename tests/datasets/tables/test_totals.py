@@ -74,5 +74,7 @@ def test_rows_to_score_are_checked_and_rows_to_predict_are_not(read):
 def test_one_column_of_both_signs_that_adds_up_by_chance_makes_no_total(read):
     text = "brand,change,price,y\nEsso,31,1.5,a\nAral,-12,1.7,b\nTotal,19,1.6,a\nEsso,4,1.4,b\n"
     assert len(read(text, target="y")) == 4
+    first = "brand,change,price,y\nTotal,23,1.6,a\nEsso,31,1.5,a\nAral,-12,1.7,b\nEsso,4,1.4,b\n"
+    assert len(read(first, target="y")) == 4
     with pytest.raises(ValueError, match="line 4, labelled 'Total'"):
         read(text.replace("1.6", "3.2"), target="y")
