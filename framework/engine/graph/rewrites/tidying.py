@@ -70,9 +70,14 @@ def drop_double_negation(node: Apply, rewriter: Rewriter) -> Replacement:
 @rule(S.Neg)
 def take_minimum(node: Apply, rewriter: Rewriter) -> Replacement:
     """PyTensor writes min(x) as -max(-x), which misses the lowest value of an integer type, its own negative."""
-    (greatest,) = node.inputs
+    (shown,) = node.inputs
+    has_kept_axes = made_by(shown, DimShuffle)
+    greatest = shown.owner.inputs[0] if has_kept_axes else shown
     x = operand_of(greatest.owner.inputs[0], S.Neg) if made_by(greatest, Max) else None
-    return None if x is None else Min(greatest.owner.op.axis)(x)
+    if x is None or x.dtype.startswith("uint"):  # negating those does not reverse their order
+        return None
+    least = Min(greatest.owner.op.axis)(x)
+    return least.dimshuffle(shown.owner.op.new_order) if has_kept_axes else least
 
 
 @rule(S.Pow)
