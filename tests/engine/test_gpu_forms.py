@@ -74,6 +74,7 @@ def test_attention_in_bfloat16_goes_to_cudnn_and_nothing_to_a_cpu_kernel(monkeyp
     assert targets - {"CustomSPMDPartitioning"} == (fused if precision else set()), targets
 
 
+@jax.enable_x64(True)  # as when a program is traced
 def test_what_cudnn_is_asked_for_is_the_attention_that_was_written(monkeypatch):
     asked, attend = [], partial(jax.nn.dot_product_attention, implementation="xla")
     monkeypatch.setattr(
