@@ -190,8 +190,11 @@ class BatchWeights:
         if old not in weighting.copies:
             return Weighed(new)
         # A mean counts for all that it is the mean of. A sum has its weights inside it already.
-        behind = weighting.weight_behind(old)
-        return Weighed(new, self.rows * T.any(row_weights) if behind is None else behind)
+        if (behind := weighting.weight_behind(old)) is not None:
+            return Weighed(new, behind)
+        has_weight = T.any(row_weights)
+        has_weight.tag.is_presence = True  # it does not grow with the weights, so `MeanWeights` must not scale it
+        return Weighed(new, self.rows * has_weight)
 
     def _sources(
         self, values: Sequence[Tensor], model_outputs: Sequence[Tensor], deepest: Tensor

@@ -66,6 +66,9 @@ class MeanWeights:
     def expected(self, total_weight: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         """A batch's total weight, if each of its rows had the mean weight. A stream has no known mean."""
         total_weight = self._with_mean_class_weights(total_weight, batch)
+        presences = [x for x in rows.value_ancestors([total_weight]) if getattr(x.tag, "is_presence", False)]
+        if presences:
+            total_weight = graph_replace(total_weight, dict.fromkeys(presences, T.constant(np.True_)))
         sources = rows.value_ancestors([total_weight])
         if self._measured is None or batch.get("weights") not in sources:
             return total_weight

@@ -69,7 +69,7 @@ class WithOwnCosts(Model):
         return {"error": self.cost(y, output), "activity": 0.1 * T.square(output).mean()}
 
 
-@law(5)
+@law(3)
 @given(st.integers(0, 2**32))
 def test_training_and_scoring_with_weights_is_that_on_repeated_rows(seed):
     rng = np.random.default_rng(seed)

@@ -206,3 +206,15 @@ def test_a_model_that_takes_the_mask_and_leaves_it_out_somewhere_refuses_padding
     assert careful.training(x=x, mask=padded)["cost"] > 0
     with pytest.raises(ValueError, match=f"{forgets}.*mask.*the padding"):
         careless.training(x=x, mask=padded)
+
+
+@pytest.mark.parametrize("reduce", [T.sum, T.max])
+def test_a_cost_that_is_no_mean_takes_the_step_of_the_repeated_rows(reduce):
+    x, y = np.random.default_rng(0).normal(size=(2, 4, 3)).astype("float32")
+    weights, steps = np.array([2, 0, 1, 3]), []
+    repeated = Dataset(x.repeat(weights, axis=0), y.repeat(weights, axis=0))
+    for data in (Dataset({"x": x, "y": y, "weights": weights}), repeated):
+        model, options = Sequential([L.Dense(3)]), {"optimizer": SGD(0.1), "epochs": 1, "progress": False}
+        Trainer(model, data, cost=lambda y, y_pred: reduce((y - y_pred) ** 2), **options).run()
+        steps.append(model.params[0].get_value())
+    np.testing.assert_allclose(*steps, rtol=1e-5, atol=1e-6)
