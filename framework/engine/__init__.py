@@ -65,7 +65,7 @@ from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part
 from framework.engine.run.function import Function, function, prepare_function
 from framework.engine.run.loop import Batches, Branch, Loop, Outcome
-from framework.engine.run.memory import place, read_all, resident
+from framework.engine.run.memory import Room, place, read_all, resident
 from framework.engine.run.printing import TOKEN, printed
 from framework.engine.run.runner import Runner, apply_updates
 from framework.engine.types import Shared, Tensor, Value
@@ -153,6 +153,7 @@ __all__ = [  # noqa: RUF022
     "iteration",
     # Running a graph once per call
     "Function",
+    "Room",
     "Runner",
     "ShapesSeen",
     "function",

@@ -10,9 +10,9 @@ import pytensor.tensor as T
 from numpy.typing import ArrayLike
 
 from framework.datasets.sources.columns import Columns
-from framework.datasets.sources.source import Batch, Field, Source, Subset, common_length, conform
+from framework.datasets.sources.source import Batch, Field, Source, Subset, common_length, conform, piece_rows
 from framework.datasets.stores.order import Epoch, Window
-from framework.engine import Shared, Tensor, check_indices, place, read_all
+from framework.engine import Room, Shared, Tensor, check_indices, place, read_all
 
 
 class MemoryStore:
@@ -32,9 +32,8 @@ class MemoryStore:
 
     def __init__(self, source: Source, static: dict[str, Shared]) -> None:
         self.variables: dict[str, Shared] = {}
-        for name, values in source.read(np.arange(source.size)).items():
-            on_device = place(values, spare_rows=True)
-            self.variables[name] = pytensor.shared(on_device, name=name, borrow=True, shape=(None, *values.shape[1:]))
+        for name, values in _placed(source).items():
+            self.variables[name] = pytensor.shared(values, name=name, borrow=True, shape=(None, *values.shape[1:]))
         self.replaced: set[str] = set()  # The names that `replace` has been given, here or in a subset.
         self._static = static
         self._stored = source.size  # The rows in the variables.
@@ -144,3 +143,17 @@ class MemoryStore:
         # set_value() can change a length behind our back, and XLA would not notice rows that are gone.
         common_length({"the dataset": self._stored} | {name: len(array) for name, array in values.items()})
         return values
+
+
+def _placed(source: Source) -> Batch:
+    """All the rows on the device. They are read a piece at a time, so that they are never in memory twice."""
+    # Each piece of a shuffled subset would read every block again.
+    if source.block is not None or source.size <= piece_rows(source.fields):
+        return {name: place(values, spare_rows=True) for name, values in source.read(np.arange(source.size)).items()}
+    rooms: dict[str, Room] = {}
+    for rows in source.pieces():
+        for name, values in source.read(rows).items():
+            if name not in rooms:
+                rooms[name] = Room((source.size, *values.shape[1:]), values.dtype, spare_rows=True)
+            rooms[name].values[rows[0] : rows[-1] + 1] = values
+    return {name: room.placed() for name, room in rooms.items()}

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from framework.engine import backend, internals
 from framework.engine.internals import EXCHANGE, storage_of
@@ -102,20 +102,32 @@ def place(value: ArrayLike, *, spare_rows: bool = False) -> np.ndarray:
     array = np.asarray(value)
     if type(array.base) is Source:
         return array
-    backend.platform()  # before placing starts XLA
-    is_extended = spare_rows and shares_memory() and 0 < array.nbytes <= _EXTENDED_BYTES
-    shape = (_EXTENDED_BYTES // array[0].nbytes, *array.shape[1:]) if is_extended else array.shape
-    # JAX adopts an aligned host buffer instead of copying it, whatever `may_alias` says: give it one of its own.
-    size = math.prod(shape) * array.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    whole = raw[start : start + size].view(array.dtype.newbyteorder("=")).reshape(shape)
-    own = whole[: len(array)] if is_extended else whole
-    own[...] = array
-    with jax.enable_x64(True):
-        source = Source(jax.device_put(own), own)
-        source.extended = jax.device_put(whole) if is_extended else None
-    return np.asarray(source)
+    room = Room(array.shape, array.dtype, spare_rows=spare_rows)
+    room.values[...] = array
+    return room.placed()
+
+
+class Room:
+    """Memory for an array that is too large to copy: fill `values`, then take `placed()`. It is as from `place`."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, *, spare_rows: bool = False) -> None:
+        backend.platform()  # before placing starts XLA
+        dtype = np.dtype(dtype).newbyteorder("=")
+        size = math.prod(shape) * dtype.itemsize
+        self._is_extended = spare_rows and shares_memory() and 0 < size <= _EXTENDED_BYTES
+        whole_shape = (_EXTENDED_BYTES // (size // shape[0]), *shape[1:]) if self._is_extended else shape
+        # JAX adopts an aligned host buffer instead of copying it, whatever `may_alias` says: give it one of its own.
+        whole_size = math.prod(whole_shape) * dtype.itemsize
+        raw = np.empty(whole_size + 64, np.uint8)
+        start = -raw.ctypes.data % 64
+        self._whole = raw[start : start + whole_size].view(dtype).reshape(whole_shape)
+        self.values = self._whole[: shape[0]] if self._is_extended else self._whole
+
+    def placed(self) -> np.ndarray:
+        with jax.enable_x64(True):
+            source = Source(jax.device_put(self.values), self.values)
+            source.extended = jax.device_put(self._whole) if self._is_extended else None
+        return np.asarray(source)
 
 
 def source_of(variable: Shared) -> Source:
