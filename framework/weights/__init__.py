@@ -12,6 +12,7 @@ from framework.weights.format import checksum
 from framework.weights.format import read as read_file
 from framework.weights.format import values_of as values_of
 from framework.weights.format import write as write_file
+from framework.weights.hdf5_attributes import checked_texts as checked_texts
 from framework.weights.importing import ImportReport, import_weights
 from framework.weights.pickles import read_pickle as read_pickle
 from framework.weights.safetensors_files import shard_names

@@ -10,6 +10,7 @@ import mmap
 import re
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,13 @@ class TextAttributes:
 
     def _number(self, place: int, size: int) -> int:
         return int.from_bytes(self._data[place : place + size], "little")
+
+
+def checked_texts(item: Any, key: str) -> list[str]:
+    """The texts in one attribute of a group or a dataset, whose file h5py has opened by its path."""
+    path = Path(item.file.filename)
+    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return TextAttributes(item.file, data, Allowance(path)).texts(item, key)
 
 
 def _padded(size: int, multiple: int) -> int:

@@ -12,6 +12,7 @@ from framework.datasets.sources.array_files import chosen_keys
 from framework.datasets.sources.columns import Column
 from framework.datasets.sources.files import opened
 from framework.datasets.sources.objects import Names
+from framework.weights import checked_texts
 
 _MOST_VIRTUAL_LEVELS = 8
 _AS_IT_IS = "To take what HDF5 gives for it, open the file with h5py and pass its arrays to Dataset()."
@@ -97,7 +98,10 @@ def _coding(array: Any) -> dict[str, list[Any]]:
     """The attributes by which netCDF's conventions say that stored numbers stand for others, or for gaps."""
     found = {}
     for name in ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"):
-        values = np.ravel(array.attrs.get(name, ())).tolist()
+        if name not in array.attrs:
+            continue
+        has_lengths = array.attrs.get_id(name).dtype.hasobject  # HDF5 would allocate whatever they claim.
+        values = checked_texts(array, name) if has_lengths else np.ravel(array.attrs[name]).tolist()
         if values := [value for value in values if value == value]:  # A gap that is marked by NaN needs no decoding.
             found[name] = values
     return found

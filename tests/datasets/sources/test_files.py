@@ -341,3 +341,15 @@ def test_what_lies_under_transparent_pixels_does_not_show(tmp_path, size):
         assert np.unique([data["x"], Dataset.from_images(tmp_path, like=data)["x"]]).tolist() == [grey]
     released = {"image": {"mode": "RGB", "size": None}}
     assert Dataset.from_images(tmp_path, like=released)["x"][0, 0, 0].tolist() == [200, 0, 0]
+
+
+def test_the_text_of_an_hdf5_attribute_is_checked_before_it_is_read(tmp_path):
+    path = tmp_path / "data.h5"
+    with h5py.File(path, "w") as file:
+        file["x"] = np.array([-1, 2], "int8")
+        file["x"].attrs["_Unsigned"] = "true"
+    assert Dataset.from_hdf5(path)["x"].tolist() == [255, 2]
+    broken = tmp_path / "broken.h5"
+    broken.write_bytes(path.read_bytes().replace(struct.pack("<Q", 4) + b"true", struct.pack("<Q", 99) + b"true"))
+    with pytest.raises(ValueError, match=r"broken.h5.*heap"):
+        Dataset.from_hdf5(broken)

@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -194,6 +196,50 @@ def test_a_formula_that_was_never_computed_is_no_gap(tmp_path):
     assert Dataset.from_excel(tmp_path / "book.xlsx", sheet="typed")["x"].tolist() == [[1, 2], [2, 5]]
 
 
-def test_json_by_columns_is_refused_with_the_way_to_save_rows(read):
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"orient": "index"}])
+def test_json_of_a_frame_keeps_its_order_of_rows(read, options):
+    frame = FRAME.set_index(pd.Index([7, 3, 9]))
+    assert read(frame.to_json(**options), Dataset.from_jsonl, target="y")["x"].tolist() == X
+
+
+def test_json_whose_rows_cannot_be_told_from_its_columns_is_refused(read):
     with pytest.raises(ValueError, match="orient='records'"):
-        read('{"a": {"0": 1, "1": 2}, "y": {"0": 0, "1": 1}}', Dataset.from_jsonl, target="y")
+        read('{"a": {"p": 1, "q": 2}, "y": {"p": 0, "q": 1}}', Dataset.from_jsonl, target="y")
+    with pytest.raises(ValueError, match="the same rows"):
+        read('{"a": {"0": 1}, "y": {"0": 0, "1": 1}}', Dataset.from_jsonl, target="y")
+    lines = '{"o": {"0": 1}, "a": 5, "y": 0}\n{"o": {"0": 2}, "a": 6, "y": 1}'
+    assert read(lines, Dataset.from_jsonl, target="y", drop=["o"])["x"].tolist() == [[5], [6]]
+
+
+def test_a_tabbed_table_of_r_has_row_names_that_its_header_lacks(read):
+    assert read(FRAME.to_csv(sep="\t", index_label=False), target="y")["x"].tolist() == X
+    plain = FRAME.to_csv(sep="\t", index=False)
+    header, rows = plain.split("\n", 1)
+    for text in (header + "\n" + rows.replace("\n", "\t\n"), "Towns\tMay\n" + plain):
+        assert read(text, target="y")["x"].tolist() == X
+
+
+def test_a_zip_of_one_table_is_read(tmp_path):
+    path = tmp_path / "towns.csv.zip"
+    FRAME.to_csv(path, index=False)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("__MACOSX/._towns.csv", "\0")
+    assert Dataset.from_csv(path, target="y")["x"].tolist() == X
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("test.csv", "size\n1\n")
+    with pytest.raises(ValueError, match=r"2 files.*towns.csv.*test.csv"):
+        Dataset.from_csv(path, target="y")
+    path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(ValueError, match=r"Cannot read .*towns.csv.zip"):
+        Dataset.from_csv(path, target="y")
+
+
+def test_a_table_goes_to_the_device_without_a_second_copy():
+    codes = np.arange(200_000) % 50
+    data = Dataset.from_frame({"word": pd.Categorical.from_codes(codes, [f"w{code:02}" for code in range(50)])})
+    tracemalloc.start()
+    x = data.store.variables["x"].get_value(borrow=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes <= peak < 1.6 * x.nbytes
+    np.testing.assert_array_equal(x, np.eye(50, dtype="float32")[codes])

@@ -101,7 +101,7 @@ def _fit(text: str, delimiter: str, expected: Sequence[str], header_line: int | 
     cells = zip(*(column.to_pylist() for column in records.columns), strict=True)
     rows = {line: list(row[:width]) for line, row, width in zip(lines, cells, records.widths, strict=False) if width}
     lengths = dict(zip(lines, records.lengths.tolist(), strict=False))
-    if _has_row_names(text, rows, lengths):
+    if _has_row_names(text, delimiter, rows, lengths):
         first = min(rows)
         rows[first].insert(0, "")
         lengths[first] += 1
@@ -119,12 +119,16 @@ def _fit(text: str, delimiter: str, expected: Sequence[str], header_line: int | 
     return Layout(score, delimiter, header, rows, lines[lines.index(header.line) + 1], all_grouped)
 
 
-def _has_row_names(text: str, rows: Rows, lengths: dict[int, int]) -> bool:
-    """Whether this is how R's write.table saves a table: each row starts with a quoted name that the header lacks."""
+def _has_row_names(text: str, delimiter: str, rows: Rows, lengths: dict[int, int]) -> bool:
+    """Whether this is how R's write.table saves a table: each row starts with a name that the header lacks."""
     if len(rows) < 2:
         return False
     first, *others = rows
     written = text.split("\n")
-    are_longer = all(lengths[line] == lengths[first] + 1 and written[line - 1].startswith('"') for line in others)
+    are_quoted = all(written[line - 1].startswith('"') for line in others)
+    # Any other delimiter may stand inside a cell, and a tab may end each row. With no number, a row may be a header.
+    are_tabbed = delimiter == "\t" and all(len(rows[line]) == lengths[line] for line in others)
+    are_named = are_quoted or (are_tabbed and any(map(NUMBER.fullmatch, rows[others[0]])))
+    are_longer = are_named and all(lengths[line] == lengths[first] + 1 for line in others)
     # A title above a table of two columns would be one cell too.
     return are_longer and lengths[first] > 1 and len({rows[line][0] for line in others}) == len(others)

@@ -1,4 +1,4 @@
-"""A JSON file of records as chunks of columns: an object on each line, or one array of objects."""
+"""A JSON file of records as chunks of columns: an object on each line, an array of objects, or pandas' frame."""
 
 import itertools
 import json
@@ -18,6 +18,10 @@ from framework.errors import TableError
 _MOST_ROWS = 4096  # In a chunk. One cell may be a long list.
 _SPACES = re.compile(r"\s*")
 _AFTER_RECORD = re.compile(r"\s*(,?)\s*")
+_START_CHARACTERS = 1 << 16
+_NESTED = re.compile(r'\ufeff?\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{')  # An object whose first value is one too.
+_NEXT_LINE = re.compile(r"\}\s*\n\s*\{")
+_WHOLE = re.compile(r"-?\d+")
 
 Record = dict[str, Any]
 
@@ -35,7 +39,8 @@ class JsonFile(Table):
         self.label = str(path)
         self.text = TextFile(path, "JSON", encoding)
         self._array = self._read_array()
-        if self._array is not None:
+        self._frame = self._read_frame()
+        if self._array is not None or self._frame is not None:
             self.unit = "record"
         keys: Record = {}
         for place, record in self._records(json.JSONDecoder(object_pairs_hook=_with_distinct_keys)):
@@ -71,8 +76,34 @@ class JsonFile(Table):
                 pass
         return self.text.whole() if character == "[" else None
 
+    def _read_frame(self) -> list[Record] | None:
+        """The rows, if the file is one object of objects as from pandas' to_json: by columns, or else by rows.
+
+        Whichever keys are whole numbers are the rows' labels. If both are, or neither, nothing tells.
+        """
+        with self.text.characters() as text:
+            start = text.read(_START_CHARACTERS)
+        if not _NESTED.match(start) or _NEXT_LINE.search(start):
+            return None
+        content = self.text.whole().lstrip("\ufeff").strip()
+        outer, end = self._decode(json.JSONDecoder(object_pairs_hook=_with_distinct_keys), content, 0, 1)
+        if end < len(content) or not all(isinstance(inner, dict) for inner in outer.values()):
+            return None
+        inner_keys = dict.fromkeys(key for inner in outer.values() for key in inner)
+        is_by_rows, is_by_columns = (all(map(_WHOLE.fullmatch, keys)) for keys in (outer, inner_keys))
+        if is_by_rows == is_by_columns:
+            return None
+        if is_by_rows:
+            return list(outer.values())
+        if any(len(column) < len(inner_keys) for column in outer.values()):
+            raise TableError(f"{self.label}: its columns do not all have the same rows. Write null for a missing cell.")
+        return [{name: column[label] for name, column in outer.items()} for label in inner_keys]
+
     def _records(self, decoder: json.JSONDecoder) -> Iterator[tuple[int, Record]]:
-        """Each object with its place: its line, or in an array its number from 1."""
+        """Each object with its place: its line, or else its number from 1."""
+        if self._frame is not None:
+            yield from enumerate(self._frame, 1)
+            return
         if self._array is not None:
             yield from self._records_of_array(decoder, self._array)
             return

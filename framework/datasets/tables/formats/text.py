@@ -4,17 +4,22 @@ import codecs
 import io
 import itertools
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
 
 import chardet
 
 from framework._support.files import PathLike
+from framework.datasets.schema import brief
 from framework.datasets.sources.files import opened
 from framework.errors import TableError
 
 LONGEST_ROW = 16 << 20
 _BLOCK_CHARACTERS = 1 << 20
+_ENCRYPTED = 1  # The flag of a zip archive's member.
 # A table is no prose, so chardet gives even a right code page a low score. Wrong ones were seen to score up to 0.03.
 _LEAST_CONFIDENCE = 0.05
 _NAME_THE_ENCODING = "encoding=, such as 'cp1252' for a file from Windows in a Western language"
@@ -31,7 +36,7 @@ class TextFile:
     @contextmanager
     def characters(self) -> Iterator[io.TextIOWrapper]:
         """The open file. Bytes that cannot be decoded become surrogates, so that their line can be named."""
-        with opened(self.path, self.kind) as file, io.TextIOWrapper(file, self.encoding, "surrogateescape") as text:
+        with _unpacked(self.path, self.kind) as file, io.TextIOWrapper(file, self.encoding, "surrogateescape") as text:
             yield text
 
     def whole(self) -> str:
@@ -77,9 +82,28 @@ class TextFile:
             )
 
 
+@contextmanager
+def _unpacked(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    """As `opened`, or the one file in a zip archive. Only its name tells such an archive from a workbook."""
+    with opened(path, kind, zipfile.BadZipFile, NotImplementedError) as file:
+        if Path(path).suffix.lower() != ".zip":
+            yield file
+            return
+        with zipfile.ZipFile(file) as archive:
+            # macOS adds hidden files of its own.
+            members = [one for one in archive.infolist() if not (one.is_dir() or Path(one.filename).name[:1] == ".")]
+            if len(members) != 1:
+                names = brief([member.filename for member in members])
+                raise ValueError(f"it holds {len(members)} files, {names}. Unpack it, and read one of them.")
+            if members[0].flag_bits & _ENCRYPTED:
+                raise ValueError("it needs a password. Unpack it first.")
+            with archive.open(members[0]) as member:
+                yield member
+
+
 def _detect_encoding(path: PathLike, kind: str) -> str:
     detector = chardet.UniversalDetector(encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
-    with opened(path, kind) as file:
+    with _unpacked(path, kind) as file:
         while not detector.done and (block := file.read(_BLOCK_CHARACTERS)):
             detector.feed(block)
     found = detector.close()
