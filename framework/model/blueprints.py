@@ -6,18 +6,21 @@ whose graph differs is also as it was if it is:
 - built in, and has the same settings; or
 - a user's, with the same source and attributes, and the library or PyTensor has been upgraded.
 
-A setting that leaves the graph of testing alone, such as a drop probability, is therefore free to change.
+A setting that leaves the graph of testing alone, such as a drop probability, is therefore free to change. A shared
+variable that a layer reads and the model does not hold is in no file, so it must have the value that it had.
 """
 
+import copy
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pytensor
 
 import framework
-from framework.engine import BUILDING
+from framework.engine import BUILDING, Shared
 from framework.errors import DamagedFileError
 from framework.layers import (
     OPAQUE,
@@ -31,6 +34,7 @@ from framework.layers import (
     public_settings,
 )
 from framework.model.own_maths import OwnMaths, digest, own_maths
+from framework.weights import checksum
 
 
 @dataclass
@@ -42,6 +46,7 @@ class _Record:
     attributes: dict[str, Any]
     source: str | None  # a digest, for a layer that its settings do not describe
     maths: OwnMaths | None
+    outside: list[str] | None = None  # in a file, the values of `maths.outside`
 
     @property
     def is_known_by_settings(self) -> bool:
@@ -70,7 +75,7 @@ def blueprint_of(model: Layer) -> dict[str, Any]:
             with traced.tracing(is_first=False):
                 records = _records(model, _inputs(model))
             kept["records"] = traced, records
-    layers = {path: asdict(record) for path, record in records.items()}
+    layers = {path: _as_json(record) for path, record in records.items()}
     return {"release": _release(), "dtype": model.dtype, "inputs": _inputs(model), "layers": layers}
 
 
@@ -99,9 +104,11 @@ def differences(model: Layer, blueprint: Mapping[str, Any]) -> list[str]:
     found = []
     for path, now in _records(model, inputs, _inputs(model)).items():
         # A layer that only one of the models has shows in the graph of its caller.
-        if path in saved and not _has_same_graph(saved[path], now, is_same_dtype):
+        if path in saved:
+            is_same = _has_same_graph(saved[path], now, is_same_dtype)
+            changes = [] if is_same else _changes(saved[path], now, is_upgraded)
             name = f"{path} ({now.kind})" if path else now.kind
-            found += [f"{name}: {change}." for change in _changes(saved[path], now, is_upgraded)]
+            found += [f"{name}: {change}." for change in changes or _changed_outside(saved[path], now, is_upgraded)]
     return found
 
 
@@ -132,6 +139,23 @@ def _records(model: Layer, *inputs: Mapping[str, Any]) -> dict[str, _Record]:
     return records
 
 
+def _as_json(record: _Record) -> dict[str, Any]:
+    """The values of outside variables are read now, since they can change without a new trace."""
+    described = dict(vars(record))
+    if record.maths is not None:
+        described["maths"] = dict(vars(record.maths))
+        described["outside"] = list(map(_value_of, described["maths"].pop("outside")))
+    return copy.deepcopy(described)
+
+
+def _value_of(variable: Shared) -> str:
+    """A number as it is, and an array by its checksum. Floats count to float32's precision, in either dtype."""
+    value = np.asarray(variable.get_value(borrow=True))
+    if value.dtype.kind == "f":
+        value = value.astype("float32")
+    return str(value.flat[0]) if value.size == 1 else f"an array with the checksum {checksum({'': value})}"
+
+
 def _parsed(record: Mapping[str, Any]) -> _Record:
     arguments, maths = record["arguments"], record["maths"]
     return _Record(
@@ -140,6 +164,7 @@ def _parsed(record: Mapping[str, Any]) -> _Record:
         attributes=dict(record["attributes"]),
         source=record["source"],
         maths=None if maths is None else OwnMaths(**maths),
+        outside=None if record.get("outside") is None else list(map(str, record["outside"])),
     )
 
 
@@ -191,6 +216,20 @@ def _changes(saved: _Record, now: _Record, is_upgraded: bool) -> list[str]:
     if is_upgraded and saved.source is not None and saved.source == now.source:
         return []
     return ["its maths have changed: it builds another graph, by another activation, setting or line of code"]
+
+
+def _changed_outside(saved: _Record, now: _Record, is_upgraded: bool) -> list[str]:
+    if saved.outside is None or now.maths is None:
+        return []
+    values = list(map(_value_of, now.maths.outside))
+    if is_upgraded and sorted(values) == sorted(saved.outside):  # another graph may read them in another order
+        return []
+    return [
+        f"it reads the shared variable {variable.name or variable.type}, which no layer holds and so no file keeps. "
+        f"That was {before} and is {value}. Set it so before loading, or make it by add_state to have it saved"
+        for variable, before, value in zip(now.maths.outside, saved.outside, values, strict=False)
+        if value != before
+    ]
 
 
 def _changed_settings(saved: _Record, now: _Record, is_upgraded: bool) -> Iterator[str]:

@@ -9,8 +9,9 @@ import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
+from pytensor.tensor import TensorType
 
-from framework.engine import Shared, fingerprint
+from framework.engine import Shared, fingerprint, is_key
 from framework.layers import (
     Call,
     Layer,
@@ -32,11 +33,13 @@ class OwnMaths:
         digests: Of its graph. They depend on no value of a weight, and on no data.
         outlines: Of only the kinds of operation and the numbers in its graph, which are the same in either dtype.
         uses: The paths of the layers that it calls, in order, and of the variables that it reads.
+        outside: The shared variables that it reads and the model does not hold, apart from random states.
     """
 
     digests: list[str] = field(default_factory=list)
     outlines: list[str] = field(default_factory=list)
     uses: list[list[str]] = field(default_factory=list)
+    outside: list[Shared] = field(default_factory=list)
 
 
 def own_maths(model: Layer, *candidates: Mapping[str, Any]) -> dict[str, OwnMaths]:
@@ -111,12 +114,19 @@ def _add(maths: OwnMaths, call: Call, paths: Mapping[Shared, str]) -> None:
     within = [variable for variable in ancestors(results, blockers=given) if variable not in given]
     read = sorted((variable for variable in within if variable in paths), key=paths.__getitem__)
     uses += [paths[variable] for variable in read]
+    maths.outside += [x for x in within if _is_data(x) and x not in paths and x not in maths.outside]
 
     whole = digest(fingerprint([*given, *read], results).digest, uses)
     if whole not in maths.digests:
         maths.digests.append(whole)
         maths.outlines.append(digest(sorted({word for variable in within for word in _words(variable)}), uses))
         maths.uses.append(uses)
+
+
+def _is_data(variable: Variable) -> bool:
+    """Whether it is a shared variable that keeps its value when the model predicts."""
+    is_array = isinstance(variable, Shared) and isinstance(variable.type, TensorType)
+    return is_array and not is_key(variable) and variable.default_update is None
 
 
 def _held_calls(call: Call) -> Iterator[Call]:

@@ -271,3 +271,19 @@ def test_a_file_can_have_any_name(name, tmp_path, monkeypatch):
     Net().build(X).save(name)
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert Net().load(name)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_shared_variable_that_no_layer_holds_must_be_as_it_was(tmp_path, shape):
+    gain, path = pytensor.shared(np.ones(shape, "float32"), name="gain"), tmp_path / "model.safetensors"
+
+    def network():
+        return Sequential([L.Dense(3), L.Lambda(lambda x: x * gain)])
+
+    model = network().build(X)
+    model.save(path)
+    gain.set_value(np.full(shape, 2, "float32"))
+    with pytest.raises(ValueError, match=r"layers.1 \(Lambda\): it reads the shared variable gain"):
+        network().load(path)
+    model.save(path)
+    np.testing.assert_array_equal(network().load(path).predict(X), model.predict(X))
