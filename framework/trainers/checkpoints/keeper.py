@@ -87,7 +87,8 @@ class Checkpoints:
         if other_weights and not accepts_changes:
             earlier = []
         if earlier and phases.is_earlier_phase(now, earlier[0], Record.from_json(checkpoint.header["start"])):
-            self._skip(functions, plan, state, Phase(now, earlier[0].file), checkpoint, undo)
+            phase = Phase(now, earlier[0].file)
+            self._skip(functions, plan, state, phase, self._left_by(phase, plan, checkpoint, accepts_changes), undo)
             return Start.SKIPPED
 
         resumption = Resumption(checkpoint, now, state)
@@ -177,13 +178,25 @@ class Checkpoints:
         header = translate_for_run(checkpoint, plan, now, len(self._script().ended), sum(runs_ended))
         return checkpoint._replace(header=header)
 
+    def _left_by(self, phase: Phase, plan: Plan, newest: Checkpoint, accepts_changes: bool) -> Checkpoint:
+        """The last checkpoint of a phase that had ended."""
+        if phase.file == newest.path.name:
+            return newest
+        own = self._folder.newest(up_to=phase.file) if phase.file in self._folder.names() else None
+        if own is not None and own.path.name == phase.file:
+            return self._in_todays_terms(own, plan, phase.start)
+        if not accepts_changes:
+            raise ValueError(
+                f"This run() had ended already, but {self._folder.path / phase.file}, which holds the weights that it "
+                "left, is missing or damaged. Put it back. To go on with the newest weights in their place, pass "
+                "accept_changes=True."
+            )
+        return newest
+
     def _skip(
-        self, functions: Functions, plan: Plan, state: RunState, phase: Phase, newest: Checkpoint, undo: ExitStack
+        self, functions: Functions, plan: Plan, state: RunState, phase: Phase, checkpoint: Checkpoint, undo: ExitStack
     ) -> None:
-        """Leave all as the phase left it, or as the newest checkpoint has it if the phase's own is gone."""
-        checkpoint = newest
-        if phase.file != newest.path.name and phase.file in self._folder.names():
-            checkpoint = self._in_todays_terms(self._folder.newest(up_to=phase.file) or newest, plan, phase.start)
+        """Leave all as the phase left it."""
         Resumption(checkpoint, phase.start, state).restore(functions, plan, undo, live=False)
         self._script().ended.append(phase)
         self._folder.known_at = self._phase_start = None

@@ -17,10 +17,6 @@ from framework.trainers.checkpoints.origin import Sketch
 from framework.trainers.description import Record
 from framework.trainers.fingerprints import Fingerprints
 
-# The first phases keep their last checkpoints, so that code between two sees what it saw the first time. The limit is
-# for scripts that call `run()` in a loop.
-_KEPT = 8
-
 
 class Phase(NamedTuple):
     start: Record  # what its `run()` was called with
@@ -36,8 +32,9 @@ class Script:
     ended: list[Phase] = field(default_factory=list)
     left_file: str | None = None  # the newest checkpoint, if the last `run()` returned with it
 
-    def kept_files(self) -> list[str]:
-        return [phase.file for phase in self.ended[:_KEPT]]
+    def kept_files(self) -> set[str]:
+        """Each phase keeps its last checkpoint, so that the code after it sees what it saw the first time."""
+        return {phase.file for phase in self.ended}
 
 
 # By the model's id, since a user's model need not be hashable.

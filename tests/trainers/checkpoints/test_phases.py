@@ -151,15 +151,19 @@ def test_a_new_phase_with_no_step_to_take_is_refused(tmp_path):
         phase(model, tmp_path, y=Y + 1).run()
 
 
-def test_a_loop_of_runs_keeps_few_files(tmp_path):
-    def script(stop):
-        one = phase(network(), tmp_path / "run", epochs=0)
+def test_each_of_a_loop_of_runs_gives_its_own_weights_again_or_is_refused(tmp_path):
+    def script(stop, **options):
+        one, seen = phase(network(), tmp_path / "run", epochs=0, **options), []
         while one.epochs < stop:
             one.epochs += 1
             one.run()
-        return one.history.rows(), weights(one.model)
+            seen.append(weights(one.model))
+        return one.history.rows(), seen
 
-    script(14)
-    assert len(list(tmp_path.glob("run/step-*"))) == 8 + 3
+    _, first = script(14)
     whole = phase(network(), tmp_path / "whole", epochs=15)
-    assert script(15) == (whole.run().rows(), weights(whole.model))
+    assert script(15) == (whole.run().rows(), [*first, weights(whole.model)])
+    (tmp_path / "run" / "step-000000030.safetensors").unlink()
+    with pytest.raises(ValueError, match=r"step-000000030.*is missing"):
+        script(15)
+    assert script(15, accept_changes=True)[1][-1] == weights(whole.model)
