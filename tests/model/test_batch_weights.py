@@ -218,3 +218,13 @@ def test_a_cost_that_is_no_mean_takes_the_step_of_the_repeated_rows(reduce):
         Trainer(model, data, cost=lambda y, y_pred: reduce((y - y_pred) ** 2), **options).run()
         steps.append(model.params[0].get_value())
     np.testing.assert_allclose(*steps, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_a_norm_counts_rows_by_their_weights(axis):
+    def norm(y, y_pred):
+        return T.linalg.norm(y - y_pred, axis=axis)
+
+    repeated = np.repeat((Y - P)[:, 0], WEIGHTS.astype(int), axis=0)
+    found = figures(Dataset({"x": P[:, 0], "y": Y[:, 0], "weights": WEIGHTS}), cost=norm)
+    assert found["cost"] == pytest.approx(np.linalg.norm(repeated, axis=axis).mean(), rel=1e-5)

@@ -238,7 +238,7 @@ class Weighting:
 
     def _contract(self, node: Apply) -> None:
         """A product that sums over the rows of both operands, such as x.T @ x."""
-        require(isinstance(node.op, Dot))
+        require(isinstance(getattr(node.op, "core_op", node.op), Dot) and node.outputs[0].ndim == 2)
         left, right = node.inputs
         levels = self._levels(right)
         require(self._levels(left) == levels)
