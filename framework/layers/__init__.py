@@ -80,6 +80,7 @@ from framework.layers.core.passes import current as current
 
 # isort: split
 # Knowing when what was traced is out of date.
+from framework.layers.core.host_noise import without_host_noise as without_host_noise
 from framework.layers.core.staleness import Traced as Traced
 from framework.layers.core.staleness import is_tracing as is_tracing
 from framework.layers.core.staleness import note_read as note_read
@@ -115,10 +116,10 @@ from framework.layers.branches import takes_mask as takes_mask
 from framework.layers.cache import CannotCacheError as CannotCacheError
 from framework.layers.cache import State as State
 from framework.layers.containers import apply_branch as apply_branch
+from framework.layers.core.steps import layers_taken_as_causal as layers_taken_as_causal
+from framework.layers.core.steps import reach as reach
+from framework.layers.core.steps import refusing_padding as refusing_padding
 from framework.layers.recurrent.cells import checked_state as checked_state
-from framework.layers.steps import layers_taken_as_causal as layers_taken_as_causal
-from framework.layers.steps import reach as reach
-from framework.layers.steps import refusing_padding as refusing_padding
 
 # What users import.
 __all__ = [

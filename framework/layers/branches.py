@@ -14,11 +14,11 @@ from framework.engine import Tensor
 from framework.layers.cache import Cache
 from framework.layers.core import passes
 from framework.layers.core.layer import Layer
+from framework.layers.core.steps import reach, refusing_padding
 from framework.layers.core.tree import describe, layers_in
 from framework.layers.inputs import is_over, sizes_agree, with_finite_padding, without_padding
 from framework.layers.reshaping import Reshape
 from framework.layers.spatial.base import Lengthening, OverTime
-from framework.layers.steps import reach, refusing_padding
 
 Branch: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]]
 
@@ -30,6 +30,8 @@ class Masked(NamedTuple):
     mask: Tensor | None
     is_padded: bool
     """Whether `x` still has the steps that the mask is over. A recurrent layer's last state has not."""
+    resized_by: str | None = None
+    """The layer that has given `x` another number of steps than the mask has, if one is known to have."""
 
 
 # While a container applies a layer: that layer's input, and then what each container inside the layer gives.
@@ -143,8 +145,18 @@ def _apply(step: Callable[..., Any], given: Masked, named: dict[str, Any]) -> Ma
     is_padded = given.is_padded and is_over(mask, x)
     # A decoder lengthens a sequence that it has made itself, of which the input's mask says nothing.
     gets_mask = takes_mask(step) and (is_padded or not isinstance(step, Lengthening))
+    name = describe(step) if isinstance(step, Layer) else getattr(step, "__name__", repr(step))
     with _applying_to(given) as known:
-        y = step(x, mask=mask, **named) if gets_mask else step(x, **named)
+        try:
+            y = step(x, mask=mask, **named) if gets_mask else step(x, **named)
+        except ValueError as error:
+            if not (given.resized_by and gets_mask and "mask" in str(error)):
+                raise
+            raise ValueError(
+                f"{given.resized_by} changes the number of steps, and the mask cannot follow, so it does not fit "
+                f"{name}. Use a stride or a pooling layer, which the mask follows, or change the steps and the mask "
+                "alike in a forward of your own."
+            ) from error
         may_read_padding = not gets_mask and has_padding(x, mask)
     if gets_mask and isinstance(step, OverTime):
         return Masked(y, step.mask_after_windows(mask, y), True)
@@ -152,10 +164,10 @@ def _apply(step: Callable[..., Any], given: Masked, named: dict[str, Any]) -> Ma
         return inner[-1]
     is_trusted = isinstance(step, Reshape) or (isinstance(step, Layer) and step.step_by_step is True)
     if may_read_padding and not is_trusted:
-        name = describe(step) if isinstance(step, Layer) else getattr(step, "__name__", repr(step))
         y = guarded(name, [x], mask, y)
     is_reduced = is_padded and isinstance(y, Tensor) and not is_over(mask, y)
-    return Masked(y, mask, given.is_padded and not is_reduced)
+    resized_by = name if is_reduced and y.ndim == x.ndim else given.resized_by
+    return Masked(y, mask, given.is_padded and not is_reduced, resized_by)
 
 
 def guarded(name: str, inputs: Sequence[Tensor], mask: Tensor, y: Any) -> Any:

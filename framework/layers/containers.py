@@ -20,7 +20,9 @@ from framework.layers.branches import (
     through,
 )
 from framework.layers.cache import Cache
+from framework.layers.core import passes
 from framework.layers.core.layer import Layer
+from framework.layers.core.padding import refusing_own_padding
 from framework.layers.core.tree import describe
 from framework.layers.inputs import sizes_agree
 
@@ -69,7 +71,9 @@ class Lambda(Layer):
             mask: Given to the function if it has a `mask` argument.
         """
         if mask is not None and takes_mask(self.function):
-            return self.function(x, mask=mask)
+            y = self.function(x, mask=mask)
+            active = passes.current.get()
+            return y if active is None else refusing_own_padding(active, describe(self), x, mask, y)
         y = self.function(x)
         return guarded(describe(self), [x], mask, y) if has_padding(x, mask) else y
 

@@ -9,7 +9,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from framework.costs import declared, name_of, paired_by_row, refuse_crossed_rows
 from framework.engine import Tensor
-from framework.layers import map_tensors, note_read, refusing_padding, tensors, watching
+from framework.layers import map_tensors, note_read, refusing_padding, tensors, watching, without_host_noise
 from framework.metrics import EpochMetric
 from framework.model.batch_weights import BatchWeights
 from framework.model.fields import chosen
@@ -108,8 +108,9 @@ def scored(function: Any, fields: Mapping[str, Tensor], output: Any, batch: Batc
         )
     y, taken = fields["y"], fields_taken_by(function, fields)
     note_read(function)
+    score = function.sums if isinstance(function, EpochMetric) else function
     with watching():
-        result = (function.sums if isinstance(function, EpochMetric) else function)(y, output, **taken)
+        result = without_host_noise(name, lambda: score(y, output, **taken), [y, output, taken])
     paired = iter(paired_by_row(tensors(result), y, tensors(output)))
     result = map_tensors(lambda _: next(paired), result)
     refuse_crossed_rows(name, tensors(result))

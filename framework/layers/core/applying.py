@@ -1,5 +1,6 @@
 """Applying a layer: inside a pass, or as the root of a new one."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,11 @@ import pytensor.tensor as T
 from framework.engine import BUILDING, Shared, Tensor, free_inputs
 from framework.layers.core import building, staleness
 from framework.layers.core.freezing import frozen_variables
+from framework.layers.core.host_noise import without_host_noise
 from framework.layers.core.nests import map_tensors, shapes_of, tensors
+from framework.layers.core.padding import refusing_own_padding
 from framework.layers.core.passes import Pass, PassResult, current, loop_error
+from framework.layers.core.settings import is_built_in
 from framework.layers.core.tree import Node, Origin, core_of, describe, layers_in, needs_build, own_dtype, variables_in
 
 
@@ -32,6 +36,9 @@ def apply_layer(active: Pass, layer: Node, method: str, args: tuple[Any, ...], k
             if not is_held and variables_in(layer):
                 active.require_held(layer, f"variables ({', '.join(variables_in(layer))})")
             output = getattr(layer, method)(*given, **named)
+            if is_forward and not is_built_in(forward := layer.forward):
+                arguments = dict(zip(inspect.signature(forward).parameters, given, strict=False)) | named
+                output = refusing_own_padding(active, describe(layer), [given, named], arguments.get("mask"), output)
         except Exception as error:
             if error is not active.failure:
                 shapes = shapes_of([given, named]) or "()"
@@ -60,9 +67,14 @@ def trace_method(
     root: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, training: bool, learning: bool
 ) -> PassResult:
     """A pass through one method of `root`."""
-    result = run_pass(
-        root, lambda active: apply_layer(active, root, method, args, kwargs), (args, kwargs), training, learning
-    )
+
+    def run() -> PassResult:
+        return run_pass(
+            root, lambda active: apply_layer(active, root, method, args, kwargs), (args, kwargs), training, learning
+        )
+
+    name = f"{describe(root)}.{method}"
+    result = without_host_noise(name, run, (args, kwargs), lambda result: [result.output, result.updates])
     if learning and method == "forward":  # what a model was trained on says more than what it was first shown
         building.note_arguments(root, args, kwargs, for_forward=True)
     if learning or not training:  # `predict(training=True)` drops the updates

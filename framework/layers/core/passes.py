@@ -178,6 +178,10 @@ class Pass:
         """Every call that has ended."""
         return self._calls
 
+    def inner_calls(self) -> Sequence[Call]:
+        """The calls that the present one has made so far."""
+        return self._stack[-1].inner
+
     def draw(self, layer: Node, key: Shared) -> Tensor:
         """The key for one more draw of noise."""
         advanced = advance(key, self._draws[key])

@@ -64,6 +64,12 @@ class Snapshot:
         self._names = [name for _, name in found.entries.values()]
         self._arrays = [(values, _contents(values)) for values in found.arrays]
         self._held = self._held_now()
+        for large in (values for values in found.arrays if getattr(values, "nbytes", 0) > _MANY_BYTES):
+            warn(
+                f"The model's code may read an array of the shape {large.shape}, so each call checks whether that has "
+                "changed. Keep what it needs in a variable from add_state, or set array.flags.writeable = False.",
+                SlowPathWarning,
+            )
 
     def is_current(self) -> bool:
         held = self._held_now()
@@ -76,6 +82,12 @@ class Snapshot:
         if self._names:
             held += map(dict.get, self._tables, self._names)
         return held
+
+
+def reachable(values: Collection[Any], stop_at: type) -> tuple[list[Any], set[str]]:
+    """The objects that `values` lead to, as for a `Snapshot`, and the names that a user's functions among them use."""
+    found = _Search(values, stop_at)
+    return list(found.seen.values()), found.names
 
 
 class _Search:
@@ -96,7 +108,7 @@ class _Search:
         self._own_packages = {_package_of(type(value)) for value in values if isinstance(value, stop_at)}
         # Modules, classes and the library's objects hold much that no one reads. So of their attributes, only those
         # are entered that some function of the user's names.
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._entered_by_name: list[Mapping[str, Any]] = []
         self._waiting = list(values)
         while self._waiting:
@@ -134,19 +146,13 @@ class _Search:
         if _is_read_only(values):
             return
         self.arrays.append(values)
-        if isinstance(values, np.ndarray) and values.nbytes > _MANY_BYTES:
-            warn(
-                f"The model's code may read an array of the shape {values.shape}, so each call checks whether that has "
-                "changed. Keep what it needs in a variable from add_state, or set array.flags.writeable = False.",
-                SlowPathWarning,
-            )
 
     def _visit_function(self, function: FunctionType) -> None:
         self._waiting += [*(function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
         # A wrapper takes on the __module__ of what it wraps, but keeps its own globals.
         if self._is_users(function.__globals__.get("__name__")):
             for code in _code_in(function.__code__):
-                self._names.update(code.co_names)
+                self.names.update(code.co_names)
                 for name in _globals_of(code) & function.__globals__.keys():
                     self._watch(function.__globals__, name)
 
@@ -165,7 +171,7 @@ class _Search:
             for name, value in list(attributes.items()):
                 # Python calls such methods as __call__ and __getitem__ without their names.
                 is_implied = isinstance(value, FunctionType) and name.startswith("__") and name != "__init__"
-                if name in self._names or is_implied:
+                if name in self.names or is_implied:
                     self._watch(attributes, name)
 
     def _watch(self, table: Mapping[str, Any], name: str) -> None:
