@@ -35,7 +35,7 @@ class Embedding(Layer):
 
     def build(self) -> None:
         """Make `W`."""
-        self.W = self.add_param((self.vocabulary, self.size), self._initial.W)
+        self.W = self.add_param((self.vocabulary, self.size), self._initial.W, stacked=1)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Look up each token's vector.

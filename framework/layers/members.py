@@ -59,12 +59,13 @@ class MemberDense(Layer):
         width, W = x.type.shape[-1], self._initial.W
         if self.shared:
             self.W = self.add_param((width, self.units), W)
-            self.before = self.add_param((self.members, width), _signs)
-            self.after = self.add_param((self.members, self.units), 1.0)
+            self.before = self.add_param((self.members, width), _signs, stacked=1)
+            self.after = self.add_param((self.members, self.units), 1.0, stacked=1)
         else:
             is_initializer = callable(W) and not isinstance(W, Layer)
-            self.W = self.add_param((self.members, width, self.units), partial(_each, W) if is_initializer else W)
-        self.b = self.add_param((self.members, self.units), self._initial.b)
+            init = partial(_each, W) if is_initializer else W
+            self.W = self.add_param((self.members, width, self.units), init, stacked=1)
+        self.b = self.add_param((self.members, self.units), self._initial.b, stacked=1)
 
     def _check(self, x: Tensor) -> None:
         fits = x.ndim == 2 or (x.ndim == 3 and sizes_agree([self.members], x.type.shape[1:]))

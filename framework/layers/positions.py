@@ -41,7 +41,7 @@ class PositionEmbedding(Layer):
             x: The first input, whose last size is the width of `W`.
         """
         require_shape(self, x, x.ndim == 3, "(batch, time, features)", "Put an Embedding before it.")
-        self.W = self.add_param((self.context_length, x.type.shape[-1]), self._initial.W)
+        self.W = self.add_param((self.context_length, x.type.shape[-1]), self._initial.W, stacked=1)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, *, cache: Cache | None = None) -> Tensor:
         """`x` with the vector of each step's place added.

@@ -6,8 +6,10 @@ from framework.optimizers.evaluation import Change, Evaluation
 from framework.optimizers.evaluation import Term as Term
 from framework.optimizers.lbfgs import LBFGS
 from framework.optimizers.line_search import LineSearch
+from framework.optimizers.muon import Muon
 from framework.optimizers.options import Options
 from framework.optimizers.rules import SGD, Adadelta, AdaGrad, RMSprop
+from framework.optimizers.schedule_free import ScheduleFreeAdamW
 
 # What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "Change",
     "Evaluation",
     "LineSearch",
+    "Muon",
     "Optimizer",
     "Options",
     "RMSprop",
+    "ScheduleFreeAdamW",
 ]

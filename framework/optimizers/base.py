@@ -280,6 +280,11 @@ class Optimizer:
         return int(self._accumulators[0].batches.get_value(borrow=True)) if self._accumulators else 0
 
     @property
+    def keeps_averages(self) -> bool:
+        """Whether the weights to use are averages, and not those that the steps change."""
+        return self.average is not None
+
+    @property
     def averages(self) -> dict[Shared, Shared]:
         """For each variable that is averaged, the one that holds its average. Empty before the first update."""
         if self._averages and self._steps.get_value(borrow=True):
@@ -288,7 +293,7 @@ class Optimizer:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Inside, the params hold their averages. Without `average=`, or before the first update, nothing changes."""
+        """Inside, the params hold their averages. If it keeps none, or before the first update, nothing changes."""
         averages = self.averages
         live = memory.snapshot(list(averages))
         try:
@@ -322,7 +327,7 @@ class Optimizer:
         for counter in (self._steps, *self._accumulated()):
             counter.set_value(np.zeros_like(counter.get_value()))
         for param, slots in self._slots.items():
-            for name, value in self.initial_state(param.get_value()).items():
+            for name, value in self._initial_state_of(param).items():
                 slots[name].set_value(np.asarray(value, slots[name].dtype))
         for param, average in self._averages.items():
             average.set_value(param.get_value())
@@ -369,11 +374,14 @@ class Optimizer:
         for path, param in params.items():
             self._slots[param] = {
                 name: variable(f"{path}.{name}", value, _state_dtype(value, param))
-                for name, value in self.initial_state(param.get_value()).items()
+                for name, value in self._initial_state_of(param).items()
             }
-            if self.average is not None:
+            if self.keeps_averages:
                 self._make_average(path, param)
         self._params = params
+
+    def _initial_state_of(self, param: Shared) -> dict[str, np.ndarray]:
+        return self.initial_state(param.get_value())
 
     def _update(
         self, term: Term, layer_state: Mapping[Shared, Tensor], rate: Tensor, conditions: list[Tensor]
@@ -389,7 +397,7 @@ class Optimizer:
         grads = transforms.clip_by_value(grads, self.clip_value)
         grads = transforms.clip_by_norm(grads, self.clip_norm)
         change = self._change_each(grads, tables, rate)
-        change = self._with_averages(change, layer_state)
+        change = self._with_averages(change, layer_state, rate)
         return transforms.only_if(change, conditions)
 
     def _change_each(
@@ -489,7 +497,7 @@ class Optimizer:
                 chosen[shared] = value
         return chosen
 
-    def _with_averages(self, change: Change, layer_state: Mapping[Shared, Tensor]) -> Change:
+    def _with_averages(self, change: Change, layer_state: Mapping[Shared, Tensor], rate: Tensor) -> Change:
         if self.average is None:
             return change
         values = {param: param + delta for param, delta in change.deltas.items()} | dict(layer_state)

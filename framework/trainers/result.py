@@ -48,7 +48,7 @@ class Result:
                 if with_stored_gradients and optimizer.stored_batches:
                     stack.callback(write, _apply_stored_gradients(functions, optimizer))
             for optimizer in optimizers:
-                if optimizer.average is not None:
+                if optimizer.keeps_averages:
                     stack.enter_context(optimizer.averaged())
             yield
 

@@ -106,10 +106,10 @@ def _is_possible(functions: Functions, plan: Plan) -> bool:
 def _scores_other_weights(optimizer: Optimizer, functions: Functions, plan: Plan) -> bool:
     """Whether validation may need the averages, or an update from the stored gradients: see `result`."""
     if optimizer.accumulate == 1:
-        return optimizer.average is not None
+        return optimizer.keeps_averages
     takes_every_batch = len(functions.recipe.optimizers()) == 1
     leaves_none_over = (plan.train.batches(plan.batch_size) or 0) % optimizer.accumulate == 0
-    return optimizer.average is not None or optimizer.stored_batches > 0 or not (takes_every_batch and leaves_none_over)
+    return optimizer.keeps_averages or optimizer.stored_batches > 0 or not (takes_every_batch and leaves_none_over)
 
 
 def _steps_per_epoch(plan: Plan) -> int:

@@ -133,7 +133,8 @@ def test_every_rule_has_a_case():
     with_rules = {
         kind for kind in public if getattr(kind, "rule", optimizers.Optimizer.rule) is not optimizers.Optimizer.rule
     }
-    assert {kind for kind, _, _ in CASES} == with_rules
+    with_own_files = {optimizers.Muon, optimizers.ScheduleFreeAdamW}
+    assert {kind for kind, _, _ in CASES} == with_rules - with_own_files
 
 
 def test_each_step_follows_the_formula(bank):

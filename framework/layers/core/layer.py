@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 import pytensor.tensor as T
 
-from framework._support.arguments import real
+from framework._support.arguments import count, real
 from framework.engine import Shared, Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.core import (
@@ -271,7 +271,7 @@ class Layer(Node, metaclass=_Assembled):
                 active.assign(self, own, copying.blended(active.latest(own), active.latest(other), share))
         return self
 
-    def add_param(self, shape: int | Sequence[int | None], init: Any = None) -> Any:
+    def add_param(self, shape: int | Sequence[int | None], init: Any = None, *, stacked: int = 0) -> Any:
         """Make a shared variable that is trained and saved.
 
         Args:
@@ -279,16 +279,22 @@ class Layer(Node, metaclass=_Assembled):
             init: A number, an array or an initializer. By default a vector starts at 0, and a matrix or a kernel from
                 `glorot_uniform()`. An existing variable, an expression of one or `tied(...)` is returned in place of
                 a new variable.
+            stacked: How many of the first axes only list separate weights, such as an ensemble's members or a table's
+                rows. `Muon` needs this to tell a matrix from a list of vectors, and a kernel from a list of matrices.
 
         >>> Layer().add_param(2, init=1.5).get_value()
         array([1.5, 1.5], dtype=float32)
         """
+        if count(stacked, f"{describe(self)}: stacked", least=0) > np.size(shape):  # type: ignore[arg-type]
+            raise ValueError(f"{describe(self)}: stacked={stacked} is more axes than the shape {shape} has.")
         if init is None:
             init = glorot_uniform() if np.size(shape) > 1 else 0.0  # type: ignore[arg-type]
         variable = self._variable(shape, init, self.dtype)
         if isinstance(variable, Shared):
             self._list_param(variable)
             variable.tag.is_param = True
+            if stacked:  # a layer that is tied to a table leaves it a table
+                variable.tag.stacked = stacked
         return variable
 
     def add_state(self, shape: int | Sequence[int | None], init: Any = 0.0, *, dtype: str | None = None) -> Any:

@@ -282,7 +282,7 @@ class MultiscaleConv2D(_Conv):
             x: The first input, whose last size is the number of channels.
         """
         super().build(x)
-        self.coefficients = self.add_param((1 + len(self.scales), self.filters), 1 / (1 + len(self.scales)))
+        self.coefficients = self.add_param((1 + len(self.scales), self.filters), 1 / (1 + len(self.scales)), stacked=1)
 
     def _convolve(self, x: Tensor, kernel: Tensor) -> Tensor:
         terms = []
