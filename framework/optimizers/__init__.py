@@ -4,6 +4,7 @@ from framework.optimizers.adam import Adam, Adamax, AdamW
 from framework.optimizers.base import Optimizer
 from framework.optimizers.evaluation import Change, Evaluation
 from framework.optimizers.evaluation import Term as Term
+from framework.optimizers.groups import Groups as Groups
 from framework.optimizers.lbfgs import LBFGS
 from framework.optimizers.line_search import LineSearch
 from framework.optimizers.muon import Muon

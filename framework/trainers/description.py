@@ -86,12 +86,13 @@ def run_settings(functions: Functions, plan: Plan) -> dict[str, Any]:
         "shuffling": plan.shuffling(),
         "frozen": [path for path, param in recipe.model.named_params().items() if param in frozen] or None,
     }
-    for index, objective in enumerate(recipe.all_objectives()):
-        own = objective.optimizer.settings()
+    pairs = [(objective, optimizer) for objective in recipe.all_objectives() for optimizer in objective.optimizers]
+    for index, (objective, optimizer) in enumerate(pairs):
+        own = optimizer.settings()
         own["cost"] = objective.cost
         own["turns"] = objective.turns
-        if objective.params is not None:
-            own["params"] = list(objective.optimizer.trained_params)
+        if objective.params is not None or len(objective.optimizers) > 1:
+            own["params"] = list(optimizer.trained_params)
         found |= {f"optimizer.{index}.{name}": value for name, value in own.items()}
     return json.loads(json.dumps(found))  # so that a tuple is a list, as it is in a checkpoint
 

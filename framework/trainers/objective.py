@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from framework._support.arguments import count
 from framework._support.selection import Choice
-from framework.optimizers import Optimizer
+from framework.optimizers import Groups, Optimizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,7 @@ class Objective:
     Args:
         cost: A key of what `Model.costs` returns, a list of keys to sum, or "cost" for the sum of all.
         params: A layer, a param, a path pattern, a list of those, or None for all.
-        optimizer: An optimizer that no other objective has.
+        optimizer: An optimizer that no other objective has, or a dict of them as for `Trainer`.
         turns: How many batches in a row the objective takes.
 
     >>> from framework.optimizers import Adam
@@ -25,16 +26,20 @@ class Objective:
 
     cost: str | Sequence[str]
     params: "Choice | None"
-    optimizer: Optimizer
+    optimizer: Optimizer | Mapping[Any, Optimizer]
     _: KW_ONLY
     turns: int = 1
 
     def __post_init__(self) -> None:
         count(self.turns, "Objective: turns")
-        if not isinstance(self.optimizer, Optimizer):
-            raise TypeError(f"An optimizer is an object such as Adam(1e-3), not {self.optimizer!r}.")
+        Groups.of(self.optimizer)
         if not isinstance(self.cost, str | list | tuple):
             raise TypeError(f"Objective takes the name of a cost that Model.costs returns, not {self.cost!r}.")
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        """The optimizer, or each of those in its dict."""
+        return Groups.of(self.optimizer).optimizers
 
 
 def cost_names(objective: Objective, terms: Mapping[str, object]) -> list[str]:

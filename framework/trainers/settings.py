@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from framework.datasets import Dataset
 from framework.model import Model, trained_method
-from framework.optimizers import LineSearch, Optimizer
+from framework.optimizers import Groups, LineSearch, Optimizer
 from framework.trainers.hooks import Callback
 from framework.trainers.objective import Objective
 
@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
     model: Model
     cost: Callable[..., Any] | None
     metrics: tuple[Any, ...]
-    optimizer: Optimizer | None
+    optimizer: Groups | None
     objectives: tuple[Objective, ...]
     layer_stats: bool
     precision: str | None
@@ -31,13 +31,13 @@ class Recipe(NamedTuple):
     def all_objectives(self) -> Sequence[Objective]:
         """A single optimizer has the objective of lowering the whole cost, by all params."""
         if self.optimizer is not None:
-            return [Objective("cost", None, self.optimizer)]
+            return [Objective("cost", None, self.optimizer.as_given())]
         return self.objectives
 
     def optimizers(self) -> list[Optimizer]:
         if self.optimizer is not None:
-            return [self.optimizer]
-        return [objective.optimizer for objective in self.objectives]
+            return self.optimizer.optimizers
+        return [optimizer for objective in self.objectives for optimizer in objective.optimizers]
 
     def sole_search(self) -> LineSearch | None:
         """The optimizer, if there is only one and it searches the same function at every step."""

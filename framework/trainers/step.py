@@ -17,7 +17,7 @@ from framework.engine import Shared, Tensor, fingerprint, in_float32, resident, 
 from framework.errors import HousekeepingWarning
 from framework.layers import BatchNorm, describe, frozen_variables, is_param, layers_in, needs_build, variables_in
 from framework.model import Figure, ForwardPass, MeanWeights, Model, as_rows, fit_layers, trained_method
-from framework.optimizers import Change, Evaluation, Term
+from framework.optimizers import Change, Evaluation, Groups, Term
 from framework.trainers.objective import Objective, cost_names
 from framework.trainers.settings import Recipe
 
@@ -114,7 +114,8 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
     cost = forward.cost(names)
     grads = _gradients(forward.model, cost, " + ".join(map(repr, names)), params)
     terms = [Term(grads, cost, forward.divisors[names[0]])]
-    if objective.optimizer.accumulate > 1 and len(groups := _grouped_by_divisor(forward, names)) > 1:
+    accumulates = any(optimizer.accumulate > 1 for optimizer in objective.optimizers)
+    if accumulates and len(groups := _grouped_by_divisor(forward, names)) > 1:
         terms = [_term(forward, group, params) for group in groups]
     evaluation = Evaluation(
         params,
@@ -125,7 +126,7 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
         reported=[term.sums["total"] for term in forward.terms.values()],
         is_repeated=resident(pytensor.shared(False, name="is_repeated")),
     )
-    change = objective.optimizer.change(evaluation)
+    change = Groups.of(objective.optimizer).change(evaluation, forward.model.named_params())
     if forward.is_bfloat16:
         change = _in_float32(change, evaluation)
     return evaluation, change

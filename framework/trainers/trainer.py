@@ -15,7 +15,7 @@ from framework.datasets import Dataset
 from framework.engine import Layout, Shared, Tensor, memory, processes
 from framework.layers import is_tracing
 from framework.model import Model
-from framework.optimizers import Adam, Optimizer
+from framework.optimizers import Adam, Groups, Optimizer
 from framework.trainers import checks
 from framework.trainers.agreement import require_same_data, require_same_run
 from framework.trainers.checkpoints.keeper import Checkpoints, Start
@@ -74,7 +74,8 @@ class Trainer:
         cost: A function of `(y, y_pred)` and of any other fields that it names. Leave it out if the model has `costs`,
             or trains by its layers' updates alone.
         metrics: Functions like `cost`, or `EpochMetric`s, which are only recorded.
-        optimizer: Adam at 1e-3 by default.
+        optimizer: Adam at 1e-3 by default. With a dict from a path pattern, a layer or a param to an optimizer, each
+            param goes to the first that matches it, and all step together.
         objectives: In place of `optimizer`: several, which take turns.
         batch_size: The rows in a step: by default 128, or all of them for a line search. The last batch may be short.
         epochs: The total of epochs that ends the run.
@@ -105,7 +106,7 @@ class Trainer:
     valid: Dataset | Mapping[str, Dataset] | None = None
     cost: Callable[..., Any] | None = None
     metrics: Sequence[Any] = ()
-    optimizer: Optimizer | None = None
+    optimizer: Optimizer | Mapping[Any, Optimizer] | None = None
     objectives: Sequence[Objective] | None = None
     batch_size: int | None = None
     epochs: int | None = None
@@ -359,7 +360,7 @@ class Trainer:
 
     @property
     def optimizers(self) -> list[Optimizer]:
-        """The optimizer, or that of each objective. Empty for a model that trains by its updates alone."""
+        """Those of `optimizer`, or of the objectives. Empty for a model that trains by its updates alone."""
         return self._recipe().optimizers()
 
     @property
@@ -514,7 +515,7 @@ class Trainer:
             model=self.model,
             cost=self.cost,
             metrics=tuple(self.metrics),
-            optimizer=self.optimizer,
+            optimizer=None if self.optimizer is None else Groups.of(self.optimizer),
             objectives=tuple(self.objectives or ()),
             layer_stats=self.layer_stats,
             precision=self.precision,
@@ -541,7 +542,7 @@ class Trainer:
         checks.expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
         checks.expect(self.train, Dataset, "train", "a Dataset. Wrap arrays in Dataset(x, y)")
         checks.check_valid(self.valid)
-        checks.expect(self.optimizer, Optimizer | None, "optimizer", "an object such as Adam(1e-3)")
+        checks.expect(self.optimizer, Optimizer | Mapping | None, "optimizer", "an object such as Adam(1e-3)")
         checks.expect_list(self.metrics, object, "metrics")
         checks.expect_list(self.callbacks, Callback, "callbacks")
         checks.expect_list(self.objectives or (), Objective, "objectives")
