@@ -72,9 +72,14 @@ def _guards_effects(outputs: Sequence[Variable]) -> bool:
 
 
 def _is_faster_in_numpy(node: Apply) -> bool:
-    """XLA's float64 convolutions on a CPU are slower than the matrix products of NumPy's BLAS."""
+    """XLA's float64 convolutions on a CPU are slower than the matrix products of NumPy's BLAS.
+
+    For a scan with `until`, XLA makes room for `n_steps`, which programs set far higher than they expect to reach.
+    """
+    if isinstance(node.op, Scan):
+        return node.op.info.as_while
     is_convolution = isinstance(node.op, Convolution | InputGradient | KernelGradient)
-    return is_convolution and node.outputs[0].dtype == "float64" and node.op.groups == 1
+    return is_convolution and node.outputs[0].dtype == "float64" and node.op.groups == 1 and Trace().platform == "cpu"
 
 
 def _needs_xla(node: Apply) -> bool:
@@ -94,7 +99,7 @@ class TheanoRunner(Runner):
         if self._has_branches and _guards_effects([*outputs, *updates.values()]):
             # Nothing may be computed ahead of its branch, as the engine would do for an Op that reads a stream.
             self._first, self._graph, self._on_xla = None, LazyGraph(inputs, [*outputs, *updates.values()]), False
-        if Trace().platform == "cpu" and not self._always_compiles and any(map(_is_faster_in_numpy, nodes)):
+        if not self._always_compiles and any(map(_is_faster_in_numpy, nodes)):
             self._on_xla = False
         # A loop mostly runs over a sequence, whose length may be new at every call.
         has_loop = any(isinstance(node.op, Scan) and not node.op.info.as_while for node in nodes)

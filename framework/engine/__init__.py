@@ -27,7 +27,7 @@ from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
-from framework.engine.ops import fused, noise  # noqa: F401 (importing the fused Ops registers their rewrites)
+from framework.engine.ops import fused, noise, stopping  # noqa: F401 (importing these Ops registers their rewrites)
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import pytensor
 import pytensor.tensor as T
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytensor.gradient import disconnected_grad, grad_clip, grad_scale, zero_grad
+from pytensor.scan.utils import until
 from pytensor.tensor.special import log_softmax, softmax
 
 from framework import function
 from framework.engine import Block, Graph, before_grad, float_type, max_pool, recomputing, recur
-from tests.effort import law
+from tests.effort import if_thorough, law
 from tests.engine.reference import as_written, assert_same
 
 N = 8  # every matrix is square, so that a rewrite that mixes up two axes raises no error
@@ -200,7 +202,34 @@ class Builder:
             results = pytensor.scan(step, items, states, return_updates=False)
         return READINGS[reading](*results)
 
+    def until(self, x, links, reading, taken):
+        """It stops after `taken` of at most four steps. In any further step, the root would have no slope."""
 
+        def step(item, before, last, left):
+            new = self.chain(last / 2 + T.tanh(item) * self.v, links) - before * T.sqrt(left) / 4
+            return new, left - 1, new * T.cos(item)
+
+        items, starts = T.stack([x, self.w, x.T, -x]), T.stack([x / 2, x.T / 3])
+        left = taken + T.sin(self.v[0]) / 4 - 0.5
+        if self.is_reference:
+            rows = [(starts[0],), (starts[1], left)]
+            for time in range(min(taken, 4)):
+                rows.append(step(items[time], rows[-2][0], *rows[-1][:2]))
+            results = list(map(T.stack, zip(*rows[2:], strict=True)))
+        else:
+            states = [{"initial": starts, "taps": [-2, -1]}, left, None]
+            results = pytensor.scan(
+                lambda *given: (step(*given), until(given[-1] < 1)), items, states, return_updates=False
+            )
+        return STOPPED_READINGS[reading](*results)
+
+
+STOPPED_READINGS = {
+    "last": lambda states, left, collected: states[-1] + collected[-1] * left[-1],
+    "first": lambda states, left, collected: states[0] * collected[0, ::-1],
+    "sums": lambda states, left, collected: (states * left[:, None, None] + collected).mean(0) + left.prod(),
+    "extremes": lambda states, left, collected: collected.max(0) + states.sum(1).min(0) + states.shape[0],
+}
 READINGS = {
     "last": lambda states, totals, collected: totals[-1],
     "all": lambda states, totals, collected: (states + totals + collected).mean(0),
@@ -212,6 +241,7 @@ short_chains = st.lists(plain_links, min_size=1, max_size=2)
 loops = st.one_of(
     st.tuples(st.just("cell"), short_chains),
     st.tuples(st.just("scan"), short_chains, st.sampled_from(list(READINGS))),
+    st.tuples(st.just("until"), short_chains, st.sampled_from(list(STOPPED_READINGS)), st.integers(1, 5)),
 )
 blocks = st.tuples(st.just("recomputed"), st.lists(plain_links | loops, min_size=1, max_size=2))
 
@@ -267,3 +297,9 @@ def test_chains(links, dtype, seed, has_nan):
 @given(before=st.lists(plain_links, max_size=1), middle=loops | blocks, after=short_chains, **drawn)
 def test_loops_and_recomputed_blocks(before, middle, after, dtype, seed, has_nan):
     check([*before, middle, *after], dtype, seed, has_nan)
+
+
+@pytest.mark.filterwarnings("ignore::framework.errors.SlowPathWarning")  # a gradient taken by hand runs in NumPy
+@pytest.mark.parametrize("case", [("sums", 2), *if_thorough(("last", 1), ("first", 5), ("extremes", 3))])
+def test_a_scan_that_stops(case):
+    check([("until", [(next(iter(LINKS)),)], *case)], "float64", 0, has_nan=False)

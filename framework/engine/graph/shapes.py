@@ -63,7 +63,9 @@ class ShapeProbe:
 
         def body(*values: Value) -> None:
             local = given | dict(zip(abstract, values, strict=True))
-            Trace().extend(local, [variable])
+            trace = Trace()
+            trace.steps_to_stop = 1 if size == BATCH else 2  # so that their number counts as unknown
+            trace.extend(local, [variable])
             known.update({v: x if is_static(x) else jax.ShapeDtypeStruct(x.shape, x.dtype) for v, x in local.items()})
 
         if nodes:

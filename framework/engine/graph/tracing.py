@@ -66,6 +66,7 @@ class Trace:
         self.narrow, self.mesh, self.is_bfloat16 = narrow, mesh, is_bfloat16
         self.devices = 1 if mesh is None else mesh.size
         self.inside_an_op = False  # true while the inner graph of an OpFromGraph is traced
+        self.steps_to_stop: int | None = None  # where only shapes are wanted: the steps of any scan with `until`
         self._checks: list[Value] = []
 
     @property

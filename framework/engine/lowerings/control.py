@@ -74,8 +74,6 @@ def _in_float32(op: InFloat32, node: Apply, trace: Trace, *inputs: Value) -> lis
 def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     """Recurrent outputs are carried as a short queue of past values; gradient buffers (mit-mot) are carried whole."""
     info, outer = op.info, list(inputs)
-    if info.as_while:
-        raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
     steps, graph = int(static(outer[0])), internals.inner_graph(op)
     # Theano refused a scan of no steps, but PyTensor's own Ops use them, as `pad` does for a width of 0.
     if steps < (0 if trace.inside_an_op else 1):
@@ -83,6 +81,10 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     sequences = op.outer_seqs(outer)
     if any(len(sequence) < steps for sequence in sequences):
         raise ValueError(f"A sequence is shorter than the {steps} steps of its scan.")
+    if info.as_while and info.n_untraced_sit_sot == len(node.outputs):
+        return _last_states(op, trace, steps, outer)
+    if info.as_while and trace.steps_to_stop is None:
+        raise Untraceable("a scan that stops with `until` has a length that is known only at run time")
     buffers = [*op.outer_mitsot(outer), *op.outer_sitsot(outer)]
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     starts = [buffer[: -min(tap)] for buffer, tap in zip(buffers, taps, strict=True)]
@@ -117,7 +119,7 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
     (_, whole, _, untraced), (recurrent, collected) = trace.scan(
         step, (*first, list(op.outer_untraced_sit_sot(outer))), [rows[:steps] for rows in sequences], length=steps
     )
-    return [
+    outputs = [
         *whole,
         *(
             _fit(jnp.concatenate([start, rows]), len(buffer))
@@ -126,6 +128,27 @@ def _scan(op: Scan, node: Apply, trace: Trace, *inputs: Value) -> list[Value]:
         *(_fit(rows, int(static(size))) for rows, size in zip(collected, op.outer_nitsot(outer), strict=True)),
         *untraced,
     ]
+    if info.as_while:  # only the shapes are wanted
+        return [rows[: len(rows) - steps + min(steps, trace.steps_to_stop or 0)] for rows in outputs]
+    return outputs
+
+
+def _last_states(op: Scan, trace: Trace, steps: int, outer: list[Value]) -> list[Value]:
+    """A scan with `until` that keeps no rows."""
+    sequences = list(map(jnp.asarray, op.outer_seqs(outer)))
+
+    def step(carry: Any) -> Any:
+        t, states, _, _ = carry
+        arguments = [*(rows[t] for rows in sequences), *states, *op.outer_non_seqs(outer)]
+        (*new_states, stops), ok = trace.checked(trace.run, *internals.inner_graph(op), arguments)
+        if [row.shape for row in new_states] != [row.shape for row in states]:
+            raise Untraceable("a value that a scan carries changes its shape from step to step")
+        return t + 1, new_states, (stops == 0) & (t + 1 < steps) & ok, ok
+
+    first = (np.int64(0), list(op.outer_untraced_sit_sot(outer)), np.True_, np.True_)
+    _, states, _, ok = jax.lax.while_loop(lambda carry: carry[2], step, first)
+    trace.require(ok)
+    return states
 
 
 def _fit(rows: Value, size: int) -> Value:

@@ -29,6 +29,8 @@ _TIDY_AFTER_GRADIENT = (
     "read_wide_totals",
     "take_last_step",
 )
+# For a scan with `until`, in ops/stopping.
+_READ_TAKEN_ROWS = ("map_taken_rows", "reduce_taken_rows", "index_taken_rows", "count_taken_rows", "pick_size")
 # Maths for which there are kernels, in ops/fused and ops/windowed.
 _FUSE = (
     "fuse_attention",
@@ -48,7 +50,7 @@ _STABILISE = (
     "complement",
     "stable_logarithm",
 )
-_STABILISE_AFTER_GRADIENT = ("stable_determinant", "drop_zero_gradients", "rewrite_scan_step")
+_STABILISE_AFTER_GRADIENT = ("stable_determinant", "drop_zero_gradients", "rewrite_scan_step", "rewrite_skippable")
 # Less work for the same values.
 _LIGHTEN = (
     "fold_numbers",
@@ -60,13 +62,13 @@ _LIGHTEN = (
 )
 
 BEFORE_GRADIENT: Passes = (
-    (*_TIDY, "real_part_of_reals"),
+    (*_TIDY, "real_part_of_reals", "pad_scan", *_READ_TAKEN_ROWS),
     (*_FUSE, "share_moments"),
     _STABILISE,
 )
 FOR_XLA: Passes = (
     (*_TIDY, *_TIDY_AFTER_GRADIENT),
-    _FUSE,
+    (*_FUSE, "pad_scan_for_its_rows", *_READ_TAKEN_ROWS),
     (*_STABILISE, *_STABILISE_AFTER_GRADIENT),
     (*_LIGHTEN, "join_input_gradients"),
 )
@@ -77,7 +79,7 @@ FOR_HOST: Passes = (
 )
 FOR_EXPORT: Passes = FOR_HOST[:-1]
 # A recurrence stabilises its step before it differentiates it, and guards the gradient that it finds.
-FOR_STEP: Passes = (("expand_powers", *_STABILISE, "drop_zero_gradients"),)
+FOR_STEP: Passes = (("expand_powers", "pad_scan", *_READ_TAKEN_ROWS, *_STABILISE, "drop_zero_gradients"),)
 # In the slope of a sigmoid, 1 - sigmoid(x) stays: the backward loop reads the stored sigmoid, and need not keep x.
 FOR_STEP_GRADIENT: Passes = (tuple(name for name in FOR_STEP[0] if name != "complement"),)
 
