@@ -40,6 +40,7 @@ from framework.engine.ops.recurrent.gates import gru_step, lstm_step
 from framework.engine.ops.recurrent.recurrence import Recurrence, recur, where_real
 from framework.engine.ops.recurrent.steps import dependents, item_of, substitute
 from framework.engine.ops.repeat import placeholder_for, repeat
+from framework.engine.ops.step_numbers import StepNumbers
 from framework.engine.ops.windowed.convolution import (
     Convolution,
     InputGradient,
@@ -87,6 +88,7 @@ __all__ = [  # noqa: RUF022
     "fingerprint",
     "free_inputs",
     "is_building_scan",
+    "StepNumbers",
     "item_of",
     "origin",
     "rows",

@@ -2,11 +2,14 @@
 
 import copy
 import importlib
+import inspect
 import os
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +20,7 @@ from pytensor.compile.ops import FromFunctionOp, ViewOp
 from pytensor.gradient import GradClip
 from pytensor.graph.basic import Apply, Variable
 from pytensor.link.basic import Container
+from pytensor.scan.basic import scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
@@ -169,6 +173,28 @@ def is_made_after(variable: Variable, other: Variable) -> bool:
 def is_building_scan() -> bool:
     """Whether `scan` is calling a step function, during which it collects the shared variables that are made."""
     return sharedvalue.__SHARED_CONTEXT__ is not None
+
+
+class ScanCall(NamedTuple):
+    """One call of `scan`. PyTensor tells a step function nothing of the loop that it is for, so this is its frame."""
+
+    frame: FrameType
+
+    @property
+    def arguments(self) -> list[Variable]:
+        """What the step function was given."""
+        return self.frame.f_locals["args"]
+
+    @property
+    def op(self) -> Any:
+        """The Op that the call has made, or None while its step function runs."""
+        return self.frame.f_locals.get("local_op")
+
+
+def scans_being_built() -> list[ScanCall]:
+    """Those whose step functions are running, outermost first. A scan of one step makes no loop, and is left out."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code is scan.__code__]
+    return [ScanCall(frame) for frame in reversed(frames) if not frame.f_locals["single_step_requested"]]
 
 
 def calls_python(lowered: Any) -> bool:

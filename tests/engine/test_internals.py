@@ -43,6 +43,19 @@ def test_the_body_of_a_scan_is_known():
     assert [*seen, internals.is_building_scan()] == [False, True, False]
 
 
+def test_a_step_function_can_find_its_scan():
+    seen = []
+
+    def step(x):
+        seen.append((x, internals.scans_being_built()))
+        return 2 * x
+
+    result = pytensor.scan(step, T.vector(), return_updates=False)
+    pytensor.scan(step, T.vector(), n_steps=1, return_updates=False)
+    (x, (call,)), (_, of_one_step) = seen
+    assert (call.arguments, call.op, of_one_step) == ([x], result.owner.op, [])
+
+
 def test_a_call_into_python_is_known():
     x = np.ones(2, "float32")
     assert internals.calls_python(jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(x))

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytensor
 import pytensor.tensor as T
 from hypothesis import strategies as st
+from pytensor.scan.utils import until
 
 from framework import Dataset, Model, Objective, Sequential, Trainer
 from framework.costs import mae, mse
 from framework.layers import BatchNorm, Dense, Dropout, Embedding, Flatten, Standardize
 from framework.metrics import r2
-from framework.optimizers import LBFGS, SGD, Adam, RMSprop
+from framework.optimizers import LBFGS, SGD, Adam, Muon, RMSprop, ScheduleFreeAdamW
 from framework.schedules import cosine
 from framework.trainers import Callback, CSVLog, EarlyStopping, KeepBest, ReduceOnPlateau, ValidateEvery
 
@@ -35,7 +37,23 @@ class TwoCosts(Model):
         return {"mse": mse(y, self.out(code)), "back": (T.square(self.back(code) - x).mean(axis=1), x[:, 0] > 0)}
 
 
+class Wanders(Model):
+    """A walk with noise in training, which stops once any entry is far out."""
+
+    def __init__(self):
+        super().__init__(seed=3)
+        self.hidden, self.drop, self.out = Dense(3, "tanh"), Dropout(0.25), Dense(1)
+
+    def forward(self, x):
+        def step(h):
+            new = h + self.drop(self.hidden(h))
+            return new, until(abs(new).max() > 7)
+
+        return self.out(pytensor.scan(step, outputs_info=x, n_steps=4, return_updates=False)[-1])
+
+
 MODELS = {
+    "looped": Wanders,
     "plain": lambda: Sequential([Dense(4, "tanh"), Dense(1)]),
     "noisy": lambda: Sequential([Standardize(), Dense(4, bias=False), BatchNorm("relu"), Dropout(0.25), Dense(1)]),
     "partly frozen": lambda: Sequential([Dense(4), BatchNorm("tanh"), Dense(1)]).freeze("layers.0"),
@@ -46,6 +64,8 @@ RULES = {
     "momentum": lambda **options: SGD(0.05, momentum=0.8, clip_norm=2.0, **options),
     "adam": lambda **options: Adam(cosine(0.2, 20, warmup=2), l2=0.01, **options),
     "rmsprop": lambda **options: RMSprop(0.05, weight_decay=0.1, **options),
+    "muon": lambda **options: Muon(0.05, **options),
+    "schedule-free": lambda average, **options: ScheduleFreeAdamW(0.1, weight_decay=0.1, **options),
 }
 
 
@@ -72,7 +92,7 @@ class Case:
     rule: str
     accumulate: int
     average: float | None
-    has_objectives: bool
+    sharing: str | None  # how two optimizers share the params
     store: str
     batch_size: int
     shuffle: bool
@@ -122,9 +142,11 @@ class Case:
         if self.rule == "lbfgs":
             return {"optimizer": LBFGS(history=3)}
         first = RULES[self.rule](accumulate=self.accumulate, average=self.average)
-        if not self.has_objectives:
+        if self.sharing is None:
             return {"optimizer": first}
         second = SGD(0.02, accumulate=2)
+        if self.sharing == "in one step":
+            return {"optimizer": {r"W$": first, ".*": second}}
         return {"objectives": [Objective("cost", r"W$", first, turns=2), Objective("cost", r"b$", second)]}
 
     def _callbacks(self, folder):
@@ -145,7 +167,7 @@ def cases(draw):
         return draw(st.sampled_from(values))
 
     model = one_of(*reversed(MODELS))
-    rule = one_of(*RULES, *["lbfgs"] * (model != "noisy"))
+    rule = one_of(*RULES, *["lbfgs"] * (model not in ("noisy", "looped")))
     store = one_of("memory", "online", *["stream"] * (rule != "lbfgs"))
     monitor = one_of("valid_cost", "valid_r2", *["train_cost"] * (store != "stream"))
     return Case(
@@ -153,7 +175,7 @@ def cases(draw):
         rule=rule,
         accumulate=one_of(2, 1, 3),
         average=one_of(0.6, None, 1),
-        has_objectives=one_of(False, False, True),
+        sharing=one_of(None, "in one step", "by turns", None),
         store=store,
         batch_size=ROWS if rule == "lbfgs" else one_of(5, 7),
         shuffle=draw(st.booleans()),

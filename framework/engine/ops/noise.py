@@ -53,16 +53,25 @@ def advance(key: Tensor, draws: int = 1) -> Tensor:
     return key + np.array([0, draws], "uint64")
 
 
+def for_step(key: Tensor, step: Tensor) -> Tensor:
+    """Another key for each step of a loop. The factor keeps the steps (0, 1) and (1, 0) of nested loops apart."""
+    return key * np.array([_GOLDEN, 1], "uint64") + step.astype("uint64") * np.array([1, 0], "uint64")
+
+
 def _mix(z: Value) -> Value:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
 
 
+def _bits(key: Value, positions: Value) -> Value:
+    start = _mix(key[0] ^ _mix((key[1] + np.uint64(1)) * _GOLDEN))
+    return _mix(start + positions * _GOLDEN)
+
+
 def unit_numbers(key: Value, positions: Value, dtype: str) -> Value:
     """A key's uniform numbers at these positions, from JAX arrays or NumPy arrays."""
-    start = _mix(key[0] ^ _mix((key[1] + np.uint64(1)) * _GOLDEN))
-    bits = _mix(start + positions * _GOLDEN)
+    bits = _bits(key, positions)
     # The midpoints of 2**kept equal cells: never 0 or 1, so that a logarithm of them is finite.
     kept, whole, dtype = (52, "int64", "float64") if dtype == "float64" else (23, "int32", "float32")
     return ((bits >> np.uint64(64 - kept)).astype(whole).astype(dtype) + 0.5) * 2.0**-kept
@@ -82,6 +91,8 @@ class Noise(XlaOp):
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         key, shape = jnp.asarray(inputs[0]), [int(static(size)) for size in inputs[1:]]
         positions = jnp.arange(math.prod(shape), dtype="uint64").reshape(shape)
+        if self.distribution == "bits":
+            return _bits(key, positions)
         unit = unit_numbers(key, positions, trace.dtype(node.outputs[0]).name)
         return unit if self.distribution == "uniform" else math.sqrt(2) * jax.lax.erf_inv(2 * unit - 1)
 
@@ -96,7 +107,10 @@ class Noise(XlaOp):
 def _noise_on_host(op: Noise, node: Apply) -> Kernel:
     def draw(key: np.ndarray, *sizes: Any) -> np.ndarray:
         shape = tuple(map(int, sizes))  # In their own dtype, which may be int8, their product would overflow.
-        unit = unit_numbers(key, np.arange(math.prod(shape), dtype="uint64").reshape(shape), op.dtype)
+        positions = np.arange(math.prod(shape), dtype="uint64").reshape(shape)
+        if op.distribution == "bits":
+            return np.asarray(_bits(key, positions))
+        unit = unit_numbers(key, positions, op.dtype)
         return np.asarray(unit if op.distribution == "uniform" else math.sqrt(2) * erfinv(2 * unit - 1), op.dtype)
 
     return Kernel(draw, True)
@@ -121,6 +135,11 @@ def _sizes(shape: Any) -> list[Any]:
 def uniform(key: Tensor, shape: Shape, dtype: str) -> Tensor:
     """Uniform between 0 and 1, both left out."""
     return Noise("uniform", str(dtype))(key, *_sizes(shape))
+
+
+def bits(key: Tensor, shape: Shape, dtype: str) -> Tensor:
+    """Any value of an unsigned dtype, all equally likely."""
+    return Noise("bits", dtype)(key, *_sizes(shape))
 
 
 def normal(key: Tensor, shape: Shape, dtype: str) -> Tensor:

@@ -1,5 +1,6 @@
 """A pass: one run of a model's `forward` on symbolic inputs, which gathers what its layers update and report."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -16,11 +17,13 @@ from framework.engine import (
     Block,
     ShapeProbe,
     Shared,
+    StepNumbers,
     Tensor,
     advance,
     float_type,
     free_inputs,
     is_building_scan,
+    noise,
     printed,
 )
 from framework.layers.core import advice
@@ -112,6 +115,8 @@ class Pass:
         self.failure: Exception | None = None  # the error that already names its layer
         self._updates: dict[Shared, Tensor] = {}
         self._draws: Counter[Shared] = Counter()
+        self._step_numbers = StepNumbers()
+        self._drawn_in_scans: set[Tensor] = set()
         self._stats: dict[str, list[Tensor]] = defaultdict(list)
         self._paths: dict[int, str] = {}
         self._layers: dict[int, LayerInPass] = {}
@@ -183,11 +188,13 @@ class Pass:
         return self._stack[-1].inner
 
     def draw(self, layer: Node, key: Shared) -> Tensor:
-        """The key for one more draw of noise."""
+        """The key for one more draw of noise. In the body of a scan, it is another at each step."""
         advanced = advance(key, self._draws[key])
         self._draws[key] += 1
-        self._note_effect(f"{describe(layer)} draws noise", advanced)
-        return advanced
+        self._stack[-1].effects[advanced] = f"{describe(layer)} draws noise"
+        if steps := self._step_numbers.present():
+            self._drawn_in_scans.add(advanced)
+        return functools.reduce(noise.for_step, steps, advanced)
 
     def print(self, layer: Node, items: Sequence[Any], when: Any) -> None:
         self._note_effect(f"{describe(layer)} prints")
@@ -201,11 +208,10 @@ class Pass:
     def latest(self, variable: Shared) -> Tensor:
         return self._updates.get(variable, variable)
 
-    def _note_effect(self, effect: str, key: Tensor | None = None) -> None:
-        # Noise of a fixed shape that is drawn in a scan gives the very graph of noise that was drawn before it.
+    def _note_effect(self, effect: str) -> None:
         if is_building_scan():
             raise loop_error(f"{effect} inside the body of a scan")
-        self._stack[-1].effects[key] = effect
+        self._stack[-1].effects[None] = effect
 
     def _find_layers(self) -> None:
         """Also those that have been made since the last look."""
@@ -221,6 +227,7 @@ class Pass:
             if node is not None and node not in self._settled:
                 self._settled.add(node)
                 node.tag.layer_path = self._stack[-1].path  # so that an error about the node can name its layer
+                self._step_numbers.fill(node)
                 waiting += node.inputs
                 if updated:
                     # In place, so that whoever holds one of these variables sees the change.
@@ -247,12 +254,19 @@ class Pass:
     def _result(self, inputs: Any, output: Any) -> PassResult:
         """A call was in the body of a loop if its arguments come from that body's placeholders."""
         reached = set(ancestors(tensors([inputs, output])))
+        if self._step_numbers.unfilled(reached):
+            raise ValueError(
+                "Noise that is drawn in a scan is used outside it, or in a gradient that the model itself takes "
+                "through it. Move the scan into a layer of its own, or draw the noise for all steps first."
+            )
         placeholders = free_inputs([x for call in self._calls for x in call.arguments]) - reached
+        of_other_loops = placeholders - self._step_numbers.placeholders()
         layer_outputs = defaultdict(list)
         for call in self._calls:
             if placeholders and not placeholders.isdisjoint(graph_inputs(call.arguments)):
+                is_in_other_loop = not of_other_loops.isdisjoint(graph_inputs(call.arguments))
                 for key, effect in call.effects.items():
-                    if key is None or key in reached:
+                    if key is None or key in reached or (is_in_other_loop and key in self._drawn_in_scans):
                         raise loop_error(f"{effect} inside the body of a scan or a recurrence")
             elif call.path is not None:
                 layer_outputs[call.path].append(call.output)

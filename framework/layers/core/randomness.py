@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import pytensor.tensor as T
+from pytensor.raise_op import CheckAndRaise
 
 from framework.engine import Shared, Tensor, noise, resident
 from framework.layers.core import passes
@@ -33,6 +34,18 @@ class Rng:
         draws = self._draw(noise.uniform, shape)
         return (draws < p).astype(draws.dtype)
 
+    def integers(self, shape: noise.Shape, low: Any, high: Any = None) -> Tensor:
+        """Whole numbers from `low` up to but not including `high`, as int64. With one bound, from 0 up to that."""
+        low, high = map(T.as_tensor, (0, low) if high is None else (low, high))
+        if not all(bound.dtype.startswith(("int", "uint")) for bound in (low, high)):
+            raise TypeError(f"{describe(self._layer)}: integers needs whole bounds, not {low.dtype} and {high.dtype}.")
+        count = high.astype("int64") - low.astype("int64")
+        problem = f"{describe(self._layer)}: integers needs a high that is above low."
+        count = CheckAndRaise(ValueError, problem)(count, T.all(count > 0))
+        # Of 2**64 equal chances, so that no remainder is likelier than another by more than count / 2**64.
+        bits = self._draw(noise.bits, shape, "uint64")
+        return low.astype("int64") + (bits % count.astype("uint64")).astype("int64")
+
     def categorical(self, logits: Tensor) -> Tensor:
         """For each row, an index into the last axis, with the probabilities softmax(logits). -inf is never drawn."""
         logits = T.as_tensor(logits)
@@ -40,7 +53,7 @@ class Rng:
             raise ValueError(f"{describe(self._layer)}: categorical needs logits with the choices on the last axis.")
         return chosen_by(self._draw(noise.uniform, logits.shape), logits)
 
-    def _draw(self, distribution: Callable[..., Tensor], shape: noise.Shape) -> Tensor:
+    def _draw(self, distribution: Callable[..., Tensor], shape: noise.Shape, dtype: str | None = None) -> Tensor:
         layer, active = self._layer, passes.current.get()
         if active is None:
             raise RuntimeError(
@@ -53,7 +66,7 @@ class Rng:
         _, draws_so_far = key.get_value()
         if not draws_so_far:  # so it follows the layer into whichever model holds it now
             key.set_value(noise.new_key((origin.seed, origin.path, use)))
-        return distribution(active.draw(layer, key), shape, origin.dtype)
+        return distribution(active.draw(layer, key), shape, dtype or origin.dtype)
 
 
 def chosen_by(uniform: Tensor, logits: Tensor) -> Tensor:

@@ -109,13 +109,12 @@ def test_noise_is_fresh_at_each_draw_and_step():
     assert len({array.tobytes() for array in [*draw(X), *draw(X)]}) == 4
 
 
-@pytest.mark.parametrize("layer", [Counter, Noisy])
-def test_updates_and_noise_inside_scan_are_refused(layer):
+def test_updates_inside_scan_are_refused():
     def body(m, x):
         return pytensor.scan(m.inner, sequences=x, return_updates=False)
 
     with pytest.raises(ValueError, match="inside the body of a scan"):
-        Holder(body, inner=layer()).build(X)
+        Holder(body, inner=Counter()).build(X)
 
 
 def test_a_layer_that_the_model_does_not_hold_is_named():
@@ -155,16 +154,6 @@ def test_a_width_that_would_broadcast_is_refused():
 
     with pytest.raises(ValueError, match=r"layers.0 \(Shift\).* 4 wide.* 1 wide"):
         Sequential([Shift()]).build(X).predict(X[:, :1])
-
-
-def test_noise_of_a_fixed_shape_is_refused_in_a_scan_and_allowed_before_it():
-    def looped(x, noise):
-        return pytensor.scan(lambda row: row + noise(), sequences=x, return_updates=False)
-
-    with pytest.raises(ValueError, match="Holder draws noise inside the body of a scan"):
-        Holder(lambda m, x: looped(x, lambda: m.rng.normal(4))).build(X)
-    noise = Holder(lambda m, x: looped(x, lambda drawn=m.rng.normal(4): drawn)).predict(X) - X  # noqa: B008
-    np.testing.assert_allclose(noise, [noise[0]] * len(X), atol=1e-6)
 
 
 def test_the_order_of_freezes_does_not_depend_on_the_clock(monkeypatch):
