@@ -213,6 +213,7 @@ def test_json_whose_rows_cannot_be_told_from_its_columns_is_refused(read):
 
 def test_a_tabbed_table_of_r_has_row_names_that_its_header_lacks(read):
     assert read(FRAME.to_csv(sep="\t", index_label=False), target="y")["x"].tolist() == X
+    assert read("size\ty\nr1\tNA\ta\nr2\t2\tb\n", target="y", missing=0)["x"].tolist() == [[0], [2]]
     plain = FRAME.to_csv(sep="\t", index=False)
     header, rows = plain.split("\n", 1)
     for text in (header + "\n" + rows.replace("\n", "\t\n"), "Towns\tMay\n" + plain):

@@ -128,7 +128,7 @@ def _has_row_names(text: str, delimiter: str, rows: Rows, lengths: dict[int, int
     are_quoted = all(written[line - 1].startswith('"') for line in others)
     # Any other delimiter may stand inside a cell, and a tab may end each row. With no number, a row may be a header.
     are_tabbed = delimiter == "\t" and all(len(rows[line]) == lengths[line] for line in others)
-    are_named = are_quoted or (are_tabbed and any(map(NUMBER.fullmatch, rows[others[0]])))
+    are_named = are_quoted or (are_tabbed and any(cell == "NA" or NUMBER.fullmatch(cell) for cell in rows[others[0]]))
     are_longer = are_named and all(lengths[line] == lengths[first] + 1 for line in others)
     # A title above a table of two columns would be one cell too.
     return are_longer and lengths[first] > 1 and len({rows[line][0] for line in others}) == len(others)
