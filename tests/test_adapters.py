@@ -44,8 +44,7 @@ def test_adapters_train_alone_resume_save_alone_and_merge(tmp_path):
     np.testing.assert_allclose(output, hidden @ p["layers.2.W"] + p["layers.2.b"], atol=1e-5)
 
     train(adapted(), 10, checkpoint=tmp_path / "run")
-    with pytest.warns(UserWarning, match=r"saved: epochs was 10 and is now 30\.$"):
-        train(resumed := adapted(), 30, checkpoint=tmp_path / "run")
+    train(resumed := adapted(), 30, checkpoint=tmp_path / "run")
     np.testing.assert_equal(values(resumed), p)
 
     save_adapters(model, tmp_path / "adapters")

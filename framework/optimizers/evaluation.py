@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
+import pytensor.tensor as T
+
 from framework.engine import Shared, Tensor, with_known
 
 
@@ -42,7 +44,7 @@ class Evaluation:
     terms: Sequence[Term] = ()
     layer_state: Mapping[str, tuple[Shared, Tensor]] = field(default_factory=dict)
     reported: Sequence[Tensor] = ()
-    is_repeated: Tensor | bool = False
+    is_repeated: Tensor = field(default_factory=lambda: T.constant(False))
 
     def cost_after(self, deltas: Mapping[Shared, Tensor]) -> Tensor:
         """The cost of the same batch at other params. Each call adds a forward pass to the step.

@@ -46,9 +46,8 @@ class LBFGS(LineSearch):
 
         # The search measures what the Trainer reports too, so that a step needs no forward pass outside it.
         reported = T.stack(list(evaluation.reported)) if evaluation.reported else T.zeros(0)
-        is_repeated = T.as_tensor(evaluation.is_repeated)
         deltas, measured, new_memory = iteration(
-            params, evaluation.cost, grads, reported, rate, is_repeated, memory, self.tolerance
+            params, evaluation.cost, grads, reported, rate, evaluation.is_repeated, memory, self.tolerance
         )
         return Change(
             deltas=dict(zip(params, deltas, strict=True)),

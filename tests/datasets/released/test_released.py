@@ -16,13 +16,20 @@ PICKLES = pickle.loads(gzip.decompress(Path(__file__).with_name("datasets.pickle
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", SCHEMAS["tables"])
+@pytest.mark.parametrize("name", [name for name in SCHEMAS["tables"] if name != "blank rows"])
 def test_an_old_schema_reads_its_tables_as_it_did(tmp_path, name):
     case = SCHEMAS["tables"][name]
     (tmp_path / "table.csv").write_text(case["text"], "utf-8")
     data = Dataset.from_csv(tmp_path / "table.csv", like=case["schema"], **case["options"])
     assert {field: values.tolist() for field, values in data[:].items()} == case["fields"]
     assert data.schema == case["schema"]
+
+
+def test_an_old_schema_keeps_the_row_of_gaps_that_its_release_dropped(tmp_path):
+    case = SCHEMAS["tables"]["blank rows"]
+    (tmp_path / "table.csv").write_text(case["text"], "utf-8")
+    first, last = case["fields"]["x"]
+    assert Dataset.from_csv(tmp_path / "table.csv", like=case["schema"])["x"].tolist() == [first, [0, 0], last]
 
 
 def test_an_old_schema_takes_a_categorical_of_integers_as_numbers():

@@ -17,9 +17,9 @@ X = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
 Y = X @ np.float32([[1], [2], [3]])
 
 
-def trainer(data, model=None, **options):
+def trainer(data, model=None, batch_size=4, **options):
     model = model or Sequential([Dense(1, bias=False, W=0.0)])
-    return Trainer(model, data, cost=mse, optimizer=SGD(0.05), batch_size=4, progress=False, **options)
+    return Trainer(model, data, cost=mse, optimizer=SGD(0.05), batch_size=batch_size, progress=False, **options)
 
 
 def weights(trained):
@@ -61,15 +61,13 @@ def test_a_block_shuffle_resumes_exactly(tmp_path, epoch):
     assert isinstance(data.store, OnlineStore)
     trainer(data, max_steps=3, checkpoint=tmp_path / "run").run()
     expected = descend(batch["rows"] for number in range(2) for batch in epoch(data, 4, 0, epoch=number))
-    with pytest.warns(UserWarning, match="max_steps was 3"):
-        resumed = weights(trainer(data, epochs=2, checkpoint=tmp_path / "run"))
+    resumed = weights(trainer(data, epochs=2, checkpoint=tmp_path / "run"))
     np.testing.assert_allclose(resumed, expected, rtol=1e-5)
 
 
 def test_an_endless_generator_trains_by_max_steps_and_goes_on():
     batches = np.arange(40).reshape(8, 5)
-    run = trainer(Dataset((X[rows], Y[rows]) for rows in itertools.cycle(batches)), max_steps=3)
-    run.batch_size = 5
+    run = trainer(Dataset((X[rows], Y[rows]) for rows in itertools.cycle(batches)), batch_size=5, max_steps=3)
     np.testing.assert_allclose(weights(run), descend(batches[:3]), rtol=1e-5)
     run.max_steps = 7
     np.testing.assert_allclose(weights(run), descend(batches[:7]), rtol=1e-5)

@@ -105,7 +105,7 @@ def test_pooling_moves_before_just_those_functions_that_never_decrease():
     others = [silu(x), leaky_relu(x, -0.5), x * b, x + image, T.switch(x > 1, x, 0), T.switch(x > 0, 2 - x, x)]
     others += [T.maximum(x, 0), T.switch(x > 0, x, 0)]  # one has a slope at its kink, and the other clears NaN
     pooled = [max_pool(y, 2) for y in rising + others]
-    moved = before_grad(pooled)
+    moved = [before_grad([y])[0] for y in pooled]  # one by one, since a sum that several read is not moved
     pools = [next(node for node in toposort([y]) if isinstance(node.op, MaxPool)) for y in moved]
     assert [node.inputs[0] is x for node in pools] == [True] * len(rising) + [False] * len(others)
 
