@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from framework.engine import distribute, function
     from framework.generation import generate
     from framework.layers import Layer
-    from framework.model import Ensemble, Model, Sequential
+    from framework.model import Ensemble, Model, Sequential, load, save
     from framework.trainers import Objective, Trainer
 
 __version__ = "0.2.0"
@@ -31,7 +31,9 @@ __all__ = [
     "distribute",
     "function",
     "generate",
+    "load",
     "one_hot",
+    "save",
 ]
 
 _PACKAGE_OF = {
@@ -46,7 +48,9 @@ _PACKAGE_OF = {
     "distribute": "engine",
     "function": "engine",
     "generate": "generation",
+    "load": "model",
     "one_hot": "costs",
+    "save": "model",
 }
 # `framework.layers.Dense` works after a bare `import framework`. Not so `compat`, whose import changes the process.
 _MODULES = (

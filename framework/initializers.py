@@ -51,6 +51,11 @@ class _Recipe:
         return f"{self.draw.__name__.lstrip('_')}({', '.join(map(repr, self.arguments))})"
 
 
+def recipe_of(value: object) -> tuple[str, tuple[float, ...]] | None:
+    """The name and the arguments of a built-in initializer, by which a file keeps it. None for anything else."""
+    return (value.draw.__name__.lstrip("_"), value.arguments) if isinstance(value, _Recipe) else None
+
+
 def constant(value: float) -> Initializer:
     """An initializer that sets every entry to one value. A plain number in an initializer's place does the same.
 

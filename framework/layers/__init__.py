@@ -93,6 +93,9 @@ from framework.layers.core.building import refuse_missing_mask as refuse_missing
 from framework.layers.core.settings import OPAQUE as OPAQUE
 from framework.layers.core.settings import is_built_in as is_built_in
 from framework.layers.core.settings import public_settings as public_settings
+from framework.layers.core.storing import restored_state as restored_state
+from framework.layers.core.storing import stored_state as stored_state
+from framework.layers.core.variables import Tie as Tie
 from framework.layers.core.variables import shapes_only as shapes_only
 
 # isort: split

@@ -10,7 +10,9 @@ from framework.model.forward_pass import ForwardPass as ForwardPass
 from framework.model.mean_weights import MeanWeights as MeanWeights
 from framework.model.model import Model, Sequential
 from framework.model.model import trained_method as trained_method
+from framework.model.parts import storable
 from framework.model.saving import header_of as header_of
+from framework.model.whole import load, save
 
 # What users import. The names above that are not listed here are for the library's other packages.
-__all__ = ["Ensemble", "Model", "Sequential", "blueprint_of", "differences"]
+__all__ = ["Ensemble", "Model", "Sequential", "blueprint_of", "differences", "load", "save", "storable"]

@@ -13,6 +13,7 @@ from framework.datasets import check_schema
 from framework.engine import Tensor
 from framework.layers import map_tensors, shapes_of, tensors
 from framework.model.model import Model
+from framework.model.parts import storable
 
 _AVERAGES = ("outputs", "probabilities")
 
@@ -48,6 +49,7 @@ class Ensemble(Model):
             self.forward = _Forward(self)  # type: ignore[method-assign]
 
 
+@storable
 class _Forward:
     """`Ensemble.forward`. It has the first member's signature, by which it is given the fields of a dataset."""
 

@@ -21,6 +21,7 @@ from framework.layers import (
     decode_argument,
     describe,
     ensure_built,
+    frozen_variables,
     layers_in,
     needs_build,
     own_dtype,
@@ -30,6 +31,7 @@ from framework.layers import (
     variables_in,
 )
 from framework.model.blueprints import blueprint_of, differences
+from framework.model.parts import ARRAY_PREFIX, Encoder
 from framework.weights import LoadReport, assign, checkpoints_in, compare, read_file, trying, values_of, write_file
 
 # A checkpoint keeps the model's variables under this prefix.
@@ -47,12 +49,27 @@ def header_of(model: Layer) -> dict[str, Any]:
 
 
 def save(model: Layer, path: PathLike) -> None:
-    write_file(path, "weights", values_of(model.named_variables()), header_of(model))
+    arrays = values_of(model.named_variables())
+    parts = Encoder(model)
+    header = header_of(model) | {"frozen": frozen_paths(model), "parts": parts.description}
+    write_file(path, "weights", arrays | parts.arrays, header)
+
+
+def frozen_paths(model: Layer) -> list[str]:
+    if core_of(model).built_at is None:  # A freeze chooses among variables that are yet to be.
+        return []
+    frozen = frozen_variables(model)
+    return [path for path, variable in variables_in(model).items() if variable in frozen]
 
 
 def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadReport:
     """As `Model.load`. Everything is checked before the model is changed."""
-    saved = _read(path)
+    advice = "Make it as that model was. To take the weights all the same, as for fine-tuning, pass strict=False."
+    return fill(model, _read(path), strict, only, advice=advice)
+
+
+def fill(model: Layer, saved: "Saved", strict: bool = True, only: str | None = None, *, advice: str) -> LoadReport:
+    """Build the model if need be, and give it the saved weights. `advice` is for a model that has other maths."""
     arrays = _picked(saved.arrays, only)
     if only and not arrays:
         raise ValueError(f"{only!r} matches nothing in {saved.path}, which holds: {', '.join(saved.arrays)}.")
@@ -64,7 +81,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadRe
     left_out = sorted(saved.arrays.keys() - arrays.keys())
     skipped = {**report.skipped, **dict.fromkeys(left_out, f"it does not match {only!r}")}
     if strict and not only:  # Whoever takes part of a file, or whatever fits, does not expect the same predictions.
-        _refuse_other_maths(trial, saved)
+        _refuse_other_maths(trial, saved, advice)
     if not is_built:
         _refuse_unfounded_sizes(trial, saved)
         _build(model, saved)
@@ -75,7 +92,7 @@ def load(model: Layer, path: PathLike, strict: bool, only: str | None) -> LoadRe
 
 
 @dataclass
-class _Saved:
+class Saved:
     """What a file holds of a model."""
 
     path: Path
@@ -85,30 +102,41 @@ class _Saved:
     blueprint: dict[str, Any] | None  # Files of 0.1.0 have none.
 
 
-def _read(given: PathLike) -> _Saved:
+def file_at(given: PathLike) -> Path:
+    """The file itself, or a folder's newest checkpoint."""
     path = expanded(given)
-    if path.is_dir():
-        checkpoints = checkpoints_in(path)
-        if not checkpoints:
-            raise FileNotFoundError(f"The folder {path} holds no checkpoint. Give the path of a weights file.")
-        path = checkpoints[-1]
+    if not path.is_dir():
+        return path
+    checkpoints = checkpoints_in(path)
+    if not checkpoints:
+        raise FileNotFoundError(f"The folder {path} holds no checkpoint. Give the path of a weights file.")
+    return checkpoints[-1]
+
+
+def _read(given: PathLike) -> Saved:
+    path = file_at(given)
     kind, arrays, header = read_file(path, "weights", "checkpoint")
     if kind == "checkpoint":
         names = [name for name in arrays if name.startswith(_IN_CHECKPOINT)]
         arrays = {name.removeprefix(_IN_CHECKPOINT): arrays[name] for name in names}
+    return saved_model(path, arrays, header)
+
+
+def saved_model(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Saved:
     blueprint = header.get("blueprint")
     inputs = blueprint.get("inputs") if isinstance(blueprint, dict) else header.get("inputs")
     schema = header.get("schema")
     if not (isinstance(inputs, dict) and isinstance(schema, dict | None)):
         raise DamagedFileError(f"{path} is damaged: its header does not describe a model. Restore it from a copy.")
-    return _Saved(path, arrays, inputs, schema, blueprint)
+    variables = {name: array for name, array in arrays.items() if not name.startswith(ARRAY_PREFIX)}
+    return Saved(path, variables, inputs, schema, blueprint)
 
 
 def _picked(named: Mapping[str, Value], only: str | None) -> dict[str, Value]:
     return {name: named[name] for name in matching(named, only or "", "load")}
 
 
-def _trial_copy(model: Layer, saved: _Saved) -> Layer:
+def _trial_copy(model: Layer, saved: Saved) -> Layer:
     """A copy that is built for the file's inputs. Its new variables take no memory, whatever sizes the file claims."""
     trial = copy.deepcopy(model)
     try:
@@ -123,7 +151,7 @@ def _trial_copy(model: Layer, saved: _Saved) -> Layer:
     return trial
 
 
-def _refuse_unfounded_sizes(trial: Layer, saved: _Saved) -> None:
+def _refuse_unfounded_sizes(trial: Layer, saved: Saved) -> None:
     """A variable that is skipped is still made, in a size that follows from the inputs that the file claims."""
     for name, variable in variables_in(trial).items():
         if name not in saved.arrays:
@@ -136,7 +164,7 @@ def _refuse_unfounded_sizes(trial: Layer, saved: _Saved) -> None:
             )
 
 
-def _refuse_other_maths(model: Layer, saved: _Saved) -> None:
+def _refuse_other_maths(model: Layer, saved: Saved, advice: str) -> None:
     if saved.blueprint is None:
         return
     # `forward` may ask the schema for its sizes, or a layer's state whether it has been fitted.
@@ -145,8 +173,7 @@ def _refuse_other_maths(model: Layer, saved: _Saved) -> None:
     if found:
         listing = "".join(f"\n  {difference}" for difference in found)
         raise ValueError(
-            f"{describe(model)} would not predict as the model that saved {saved.path} did:{listing}\n"
-            "Make it as that model was. To take the weights all the same, as for fine-tuning, pass strict=False."
+            f"{describe(model)} would not predict as the model that saved {saved.path} did:{listing}\n{advice}"
         )
 
 
@@ -160,7 +187,7 @@ def _having_schema(model: Layer, schema: dict[str, Any] | None) -> Iterator[None
         vars(model)["schema"] = own
 
 
-def _build(model: Layer, saved: _Saved) -> None:
+def _build(model: Layer, saved: Saved) -> None:
     """Build by `forward` if that was used, so that sizes follow this model; then what other methods built."""
     schema = getattr(model, "schema", None) or saved.schema
     for layer in layers_in(model).values():  # A model inside it, such as an Ensemble's member, may build by the schema.

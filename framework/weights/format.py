@@ -16,8 +16,13 @@ from framework.engine import Shared
 from framework.errors import DamagedFileError
 
 # The version that is written of each kind of file. All earlier ones are read.
-VERSIONS = {"weights": 2, "checkpoint": 3, "adapters": 2}
-_READERS = {"weights": "Model.load", "checkpoint": "Model.load", "adapters": "load_adapters"}
+VERSIONS = {"weights": 2, "checkpoint": 3, "adapters": 2, "estimator": 1}
+_READERS = {
+    "weights": "Model.load",
+    "checkpoint": "Model.load",
+    "adapters": "load_adapters",
+    "estimator": "framework.load",
+}
 _MOST_NAMED = 20  # arrays, in an error
 
 
@@ -37,7 +42,7 @@ def write(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray], header: M
 
     Args:
         path: The file.
-        kind: "weights", "adapters" or "checkpoint".
+        kind: "weights", "estimator", "adapters" or "checkpoint".
         arrays: Arrays of numbers, by name.
         header: Anything that JSON can hold.
 
@@ -95,7 +100,8 @@ def read(path: PathLike, *kinds: str) -> tuple[str, dict[str, np.ndarray], dict[
 
 def _other_kind(path: Path, kind: str, wanted: str, names: list[str]) -> ValueError:
     if kind in _READERS and _READERS[kind] != _READERS[wanted]:
-        return ValueError(f"{path} holds {kind}. Read it with {_READERS[kind]}.")
+        held = "an estimator" if kind == "estimator" else kind
+        return ValueError(f"{path} holds {held}. Read it with {_READERS[kind]}.")
     return DamagedFileError(
         f"{path} is not a {wanted} file of this library. It holds: {', '.join(names[:_MOST_NAMED])}. "
         "For another library's weights, see framework.weights.import_weights."

@@ -1,16 +1,21 @@
-"""Law 3 for weights and adapters: a model that takes a file predicts as the one that saved it."""
+"""Law 3 for files: a model that takes a file, or is put together from one, predicts as the one that saved it."""
 
 import functools
+import inspect
 
 import numpy as np
 import pytensor.tensor as T
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework import Layer, Model, Sequential
+import framework
+from framework import Ensemble, Layer, Model, Sequential
 from framework import layers as L
 from framework.adapters import add_adapters, load_adapters, save_adapters
+from framework.model import blueprint_of
 from tests.effort import law
+from tests.laws import stacks
 
 X = 3 * np.random.default_rng(0).normal(size=(3, 7, 4)).astype("float32")
 ACTIVATIONS = [None, "tanh", "gelu", "gelu_tanh", T.sin, functools.partial(L.activations.leaky_relu, slope=0.5)]
@@ -119,3 +124,58 @@ def test_a_model_that_takes_a_file_predicts_as_the_one_that_saved_it(tmp_path_fa
         assert changed not in FREE
     else:
         np.testing.assert_array_equal(other.predict(X), saved.predict(X))
+
+
+def own_parts(model):
+    """What the author of a model would pass to `framework.load`: the layers and functions that are not built in."""
+    found = {}
+    for path, layer in model.named_layers().items():
+        if type(layer).__module__.startswith("tests"):
+            found[path] = type(layer)
+        for name, value in vars(layer).items():
+            if inspect.isfunction(value) and value.__module__.startswith("tests"):
+                found[f"{path}.{name}"] = value
+    return found
+
+
+def reopened(model, path):
+    model.save(path)
+    return framework.load(path, custom=own_parts(model))
+
+
+def input_for(part):
+    if part in stacks.TOKENS:
+        return np.arange(6).reshape(3, 2)
+    if part in (*stacks.IMAGES, *stacks.AUGMENTATION):
+        return np.ones((3, 6, 6, 4), "float32")
+    return X[:, 0] if part in (*stacks.ROWS, *stacks.LEARNING_BY_NOISE) else X
+
+
+@pytest.mark.parametrize("number", range(len(stacks.EVERY_PART)))
+def test_every_layer_comes_back_from_its_file_with_its_settings_and_its_maths(number, tmp_path):
+    part = stacks.EVERY_PART[number]
+    rng = np.random.default_rng(number)
+    model = stacks.disturbed(Sequential(part(rng)).build(input_for(part)), rng)
+    loaded = reopened(model, tmp_path / "net")
+    assert blueprint_of(loaded)["layers"] == blueprint_of(model)["layers"]
+    assert list(loaded.named_params()) == list(model.named_params())
+    for variable, twin in zip(model.named_variables().values(), loaded.named_variables().values(), strict=True):
+        np.testing.assert_array_equal(twin.get_value(), variable.get_value(), strict=True)
+
+
+@law(6)
+@given(st.integers(0, 2**32), st.sampled_from(["float32", "float64"]), st.booleans(), st.booleans())
+def test_a_model_from_a_file_alone_predicts_as_the_one_that_saved_it(tmp_path_factory, seed, dtype, is_many, is_tuned):
+    rng = np.random.default_rng(seed)
+
+    def member():
+        layers = stacks.drawn(rng, [*stacks.FEATURES, *stacks.NOISE, *stacks.SEQUENCES], most=3)
+        layers = [L.Dense(4), *stacks.nested(rng, layers), *stacks.drawn(rng, stacks.SUMMARIES, most=1), L.Dense(2)]
+        return Sequential(layers, dtype=dtype)
+
+    model = (Ensemble([member(), member()]) if is_many else member()).build(X)
+    if is_tuned:
+        add_adapters(model, r"^(members.\d.)?layers.0.W", rank=2)
+    loaded = reopened(stacks.disturbed(model, rng), tmp_path_factory.mktemp("law") / "net")
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert loaded.summary().splitlines()[-1] == model.summary().splitlines()[-1]  # what is trained, and what frozen
