@@ -12,6 +12,8 @@ import pytensor
 from numpy.typing import ArrayLike
 
 from framework._support.arguments import count
+from framework._support.keywords import explain_keywords
+from framework._support.views import html_table, shown
 from framework.datasets import hashing
 from framework.datasets.batching import Batching
 from framework.datasets.readers import Readers
@@ -29,6 +31,7 @@ from framework.engine import Shared, place
 RowChoice = slice | Sequence[int] | np.ndarray
 
 
+@explain_keywords
 class Dataset(Readers, TableReaders):
     """Named fields with one row per example.
 
@@ -157,6 +160,14 @@ class Dataset(Readers, TableReaders):
         rows = "a stream" if self.size is None else f"{self.size} rows"
         fields = ", ".join(f"{name}: {dtype} {shape}" for name, (dtype, shape) in self.fields.items())
         return f"Dataset({rows}; {fields})"
+
+    def _repr_html_(self) -> str:
+        cells = [("Field", "Type", "Shape of a row")]
+        cells += [(name, str(dtype), str(shape)) for name, (dtype, shape) in self.fields.items()]
+        rows = "A stream" if self.size is None else f"{self.size:,} rows"
+        schema = self.schema or {}
+        named = [f"{key}: {shown(schema[key])}" for key in ("columns", "classes") if schema.get(key)]
+        return html_table(cells, "; ".join([rows, *named]))
 
     @overload
     def __getitem__(self, key: str) -> np.ndarray: ...

@@ -10,6 +10,7 @@ from framework._support.arguments import count
 from framework._support.extras import require
 from framework._support.files import PathLike
 from framework._support.notices import warn
+from framework._support.tracebacks import shortened
 from framework.datasets import Dataset, updated
 from framework.engine import Tensor
 from framework.errors import HousekeepingWarning
@@ -17,7 +18,7 @@ from framework.layers import Cache, Layer, adopt, apply_branch, current, describ
 from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
-from framework.model.summary import summarise
+from framework.model.summary import as_html, summarise
 from framework.weights import LoadReport
 
 
@@ -90,6 +91,7 @@ class Model(Layer):
         """
         raise NotImplementedError(f"{describe(self)} has no costs method.")
 
+    @shortened
     def build(self, *example: Any, **named: Any) -> Self:  # type: ignore[override]
         """Create the params from example inputs. Nothing is computed.
 
@@ -116,6 +118,7 @@ class Model(Layer):
 
     build.makes_nothing = True  # type: ignore[attr-defined]
 
+    @shortened
     def prepare(self, data: Any, *, batches: int | None = None) -> Self:
         """Fit layers such as `Standardize` afresh. A Trainer fits those that are unfitted by itself.
 
@@ -249,7 +252,7 @@ class Model(Layer):
         return prediction.predict(self, inputs, named, request)
 
     def save(self, path: PathLike) -> None:
-        """Write the params and the state as a safetensors file.
+        """Write a safetensors file of the params, the state and the built-in parts, for `framework.load` or `load`.
 
         Args:
             path: The file. One that is there already is replaced whole or not at all.
@@ -288,6 +291,9 @@ class Model(Layer):
         'layers.0  Dense       (None, 2)       8'
         """
         return summarise(self)
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self)
 
 
 def trained_method(model: Model) -> str:

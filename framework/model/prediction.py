@@ -11,6 +11,7 @@ import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework._support.notices import warn
+from framework._support.tracebacks import shortened
 from framework.datasets import Dataset, check_schema, in_training_order
 from framework.engine import BUILDING, TOKEN, Runner, Shared, Tensor, is_key, rows, with_default_updates
 from framework.errors import BadIndexError, SlowPathWarning
@@ -50,6 +51,7 @@ class Request(NamedTuple):
 Batch: TypeAlias = list[np.ndarray]
 
 
+@shortened
 def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], request: Request) -> Any:
     batch_size = count(request.batch_size, "predict: batch_size")
     if not isinstance(request.method, str) or not isinstance(request.layer, Layer | str | None):

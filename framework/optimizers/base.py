@@ -11,6 +11,8 @@ import pytensor
 import pytensor.tensor as T
 
 from framework._support.arguments import count, positive, real
+from framework._support.keywords import explain_if_built_in
+from framework._support.views import changed_settings
 from framework.engine import Shared, Tensor, memory, shared_in
 from framework.optimizers import transforms
 from framework.optimizers.evaluation import Change, Evaluation, Term
@@ -110,8 +112,15 @@ class Optimizer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        explain_if_built_in(cls, options_of=Optimizer)
         if "deltas" in vars(cls):
             raise TypeError(f"A Trainer would never call {cls.__name__}.deltas. Override change(evaluation) instead.")
+
+    def __repr__(self) -> str:
+        settings = self.settings()
+        del settings["learning_rate"]
+        shown = [repr(self.learning_rate), *changed_settings(type(self), settings)]
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def initial_state(self, value: np.ndarray) -> dict[str, np.ndarray]:
         """The arrays that the rule keeps for one param, by name, as they are before the first update.

@@ -1,15 +1,16 @@
 """Runs side by side: their settings, their best figures and their curves."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from framework._support.extras import require
 from framework._support.files import PathLike, csv_line, replacing
+from framework._support.views import html_table, text_table
 from framework.trainers.checkpoints.folder import Folder
 from framework.trainers.curves import draw_together
 from framework.trainers.history import History
+from framework.trainers.overview import best
 from framework.trainers.state import RunState
 from framework.trainers.trainer import Trainer
 
@@ -41,6 +42,18 @@ class Comparison:
             runs = {f"run {index}" if isinstance(run, Trainer) else run: run for index, run in enumerate(runs)}
         self._runs = {str(name): _read(run) for name, run in runs.items()}
         self.histories = {name: state.history for name, (state, _) in self._runs.items()}
+
+    def __repr__(self) -> str:
+        return text_table(self._cells())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._cells())
+
+    def _cells(self) -> list[list[str]]:
+        """A column for each run, since there are more settings than runs."""
+        rows = self.rows()
+        names = dict.fromkeys(["run", *(name for row in rows for name in row)])
+        return [[name, *(_as_text(row.get(name)) for row in rows)] for name in names]
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each run, in the order in which they were given."""
@@ -93,14 +106,17 @@ def _as_cell(setting: Any) -> Any:
     return json.dumps(setting) if isinstance(setting, list | dict) else setting
 
 
+def _as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "" if value is None else str(value)
+
+
 def _best_figures(history: History) -> dict[str, float]:
     found = {}
     for name, values in history.items():
         if name in history.higher_is_better:
-            first_step = history.comparable_from.get(name, 0)
-            comparable = [value for step, value in zip(history.steps, values, strict=True) if step >= first_step]
-            best = max if history.higher_is_better[name] else min
-            found[f"best_{name}"] = best(filter(math.isfinite, comparable), default=math.nan)
+            found[f"best_{name}"] = best(history, name)
         elif not name.startswith("learning_rate"):
             found[f"last_{name}"] = values[-1]
     return found

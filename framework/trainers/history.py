@@ -5,6 +5,7 @@ from typing import Any
 
 from framework._support.extras import require
 from framework._support.files import PathLike
+from framework.trainers import overview
 from framework.trainers.curves import draw
 
 _MISSING = float("nan")  # told by its identity from a figure that is NaN
@@ -67,6 +68,21 @@ class History(Mapping[str, list[float]]):
     def __repr__(self) -> str:
         last = [f"{name}={value:.4g}" for _, figures in self.entries(start=-1) for name, value in figures.items()]
         return f"<History of {len(self.steps)} entries{': ' if last else ''}{', '.join(last)}>"
+
+    def _repr_html_(self) -> str:
+        return overview.as_html(self)
+
+    def summary(self) -> str:
+        """A table of each figure's first, last and best value, and its curve in characters.
+
+        >>> history = History()
+        >>> for step, cost in enumerate([0.9, 0.5, 0.2]):
+        ...     history.record(step, {"train_cost": cost})
+        >>> print(history.summary())
+        Figure      First  Last  Best  Curve
+        train_cost    0.9   0.2        █▄▁
+        """
+        return overview.as_text(self)
 
     def record(self, step: int, figures: Mapping[str, float]) -> None:
         """Add figures.

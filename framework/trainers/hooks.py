@@ -3,7 +3,11 @@
 The Trainer is built on this module, so the hooks cannot name its type here. A subclass can.
 """
 
+import reprlib
 from typing import Any
+
+from framework._support.keywords import explain_if_built_in
+from framework._support.views import changed_settings
 
 
 class Callback:
@@ -30,10 +34,15 @@ class Callback:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        explain_if_built_in(cls)
         hooks = [name for name in vars(Callback) if name.startswith("on_")]
         for name, value in vars(cls).items():
             if name.startswith("on_") and callable(value) and name not in hooks:
                 raise TypeError(f"{cls.__name__}.{name} would never be called. The hooks are: {', '.join(hooks)}.")
+
+    @reprlib.recursive_repr()  # It may hold the Trainer.
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(changed_settings(type(self), vars(self)))})"
 
     def on_run_start(self, trainer: Any) -> None:
         """Before the first step of each `run()`, and after any checkpoint has been restored.

@@ -11,6 +11,9 @@ import numpy as np
 from framework._support.arguments import count
 from framework._support.files import PathLike
 from framework._support.interrupts import Interrupts, of_the_group
+from framework._support.keywords import explain_keywords
+from framework._support.tracebacks import shortened
+from framework._support.views import changed_settings
 from framework.datasets import Dataset
 from framework.engine import Layout, Shared, Tensor, memory, processes
 from framework.layers import is_tracing
@@ -63,6 +66,7 @@ def _progress(name: str, doc: str) -> Any:
     return property(read, write, doc=doc)
 
 
+@explain_keywords
 @dataclass(eq=False, repr=False)
 class Trainer:
     """Trains a model, many steps to each call of XLA. Each argument is also an attribute, which may be changed.
@@ -146,6 +150,12 @@ class Trainer:
         self._checkpoints: Checkpoints | None = None
         self._is_running = False
 
+    def __repr__(self) -> str:
+        lines = [f"model={type(self.model).__name__}"]
+        lines += changed_settings(Trainer, {name: value for name, value in vars(self).items() if name != "model"})
+        done = f"at epoch {self._run_state.epoch}, step {self._run_state.step}"
+        return f"{type(self).__name__}(\n" + "".join(f"  {line},\n" for line in lines) + f") {done}"
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the arguments and the progress, and makes its own functions."""
         caches = ("_compiled", "_describer", "_checkpoints", "_is_running")
@@ -160,6 +170,7 @@ class Trainer:
         vars(self).update(state)
         self._clear_caches()
 
+    @shortened
     def setup(self) -> None:
         """Build the model, and make the training function and the testing function.
 
@@ -196,6 +207,7 @@ class Trainer:
         functions.trace(self.train, [valid.data for valid in self._plan().valid])
         self._compiled = functions
 
+    @shortened
     def run(self) -> History:
         """Train until `epochs` or `max_steps` is reached or a callback calls `stop`, and return the whole history.
 
@@ -208,6 +220,7 @@ class Trainer:
         self._check()
         checks.check_plan(self._plan(), self.optimizers)
         checkpoints = self._folder()
+        steps_before = self._run_state.step
         with processes.together(), self._running(checkpoints):
             with ExitStack() as undo:  # a checkpoint that is refused leaves no trace
                 is_skipped = not self._start(checkpoints, undo)
@@ -218,8 +231,11 @@ class Trainer:
             if not is_skipped:
                 self._train(saver)
                 self._end(checkpoints)
+        if self.progress and 0 < steps_before == self._run_state.step and not self._run_state.stop:
+            say(f"No step is left after epoch {self.epoch}, step {self.step}. To train on, raise epochs or max_steps.")
         return self.history
 
+    @shortened
     def evaluate(self, dataset: Dataset) -> dict[str, float]:
         """The cost, metrics and stats over a whole dataset, in testing mode.
 
@@ -244,6 +260,7 @@ class Trainer:
         with self.scored_weights():
             return validate(self._functions(), self._plan()) or {}
 
+    @shortened
     def training(self, *arrays: Any, **named: Any) -> dict[str, float]:
         """Take one step on one batch, and return its figures.
 
@@ -264,6 +281,7 @@ class Trainer:
         self._result.take_back(functions.recipe)
         return take_one_step(functions.training(batch_type), window, self._run_state, self.skip_nonfinite)
 
+    @shortened
     def testing(self, *arrays: Any, **named: Any) -> dict[str, float]:
         """The figures of one batch, in testing mode.
 
@@ -280,6 +298,7 @@ class Trainer:
         with self.scored_weights():
             return self._functions().testing(batch_type).score([window], "the batch") or {}
 
+    @shortened
     def find_learning_rate(self, *, low: float = 1e-6, high: float = 10.0, steps: int = 100) -> RateCurve:
         """Train at a rising rate until the cost blows up, and then put the model and the optimizer back as they were.
 

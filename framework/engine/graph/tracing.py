@@ -17,6 +17,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
 
+from framework._support.tracebacks import locate
 from framework.engine import backend
 from framework.engine.authors import Author, author_of, origin
 from framework.engine.host.kernels import perform
@@ -147,7 +148,7 @@ class Trace:
                 error.node = node
                 raise
             except Exception as error:
-                error.add_note(f"In {node.op}. {origin(node)}".strip())
+                locate(error, f"In {node.op}. {origin(node)}".strip())
                 raise
             for variable, result in zip(node.outputs, results, strict=True):
                 known[variable] = self._cast(variable, result)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytensor.tensor as T
 
+from framework._support.tracebacks import locate
 from framework.engine import BUILDING, Shared, Tensor, free_inputs
 from framework.layers.core import building, staleness
 from framework.layers.core.freezing import frozen_variables
@@ -42,7 +43,7 @@ def apply_layer(active: Pass, layer: Node, method: str, args: tuple[Any, ...], k
         except Exception as error:
             if error is not active.failure:
                 shapes = shapes_of([given, named]) or "()"
-                error.add_note(f"In the layer {describe(layer)}, called on the shapes {shapes}.")
+                locate(error, f"In the layer {describe(layer)}, called on the shapes {shapes}.")
                 active.failure = error
             raise
         if output is None:

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import reprlib
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -10,6 +11,8 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count, real
+from framework._support.keywords import explain_if_built_in
+from framework._support.tracebacks import shortened
 from framework.engine import Shared, Tensor
 from framework.initializers import glorot_uniform
 from framework.layers.core import (
@@ -20,6 +23,7 @@ from framework.layers.core import (
     freezing,
     passes,
     settings,
+    showing,
     staleness,
     tree,
     variables,
@@ -79,6 +83,12 @@ class derived:
 
 
 class _Assembled(ABCMeta):
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of `__init__`, which `__call__` and `__new__` would hide from `help` and from notebooks."""
+        signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+        return inspect.Signature(list(signature.parameters.values())[1:])
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
         core_of(layer).assembling = False
@@ -134,12 +144,17 @@ class Layer(Node, metaclass=_Assembled):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        explain_if_built_in(cls)
         if "training" in inspect.signature(cls.forward).parameters:
             raise TypeError(f"Nothing would fill the argument `training` of {cls.__name__}.forward. Use self.training.")
         if "forward" in vars(cls):
             for fact in ("step_by_step", "causal"):
                 if fact not in vars(cls):
                     setattr(cls, fact, getattr(Layer, fact))
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        return showing.as_text(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         active = passes.current.get()
@@ -180,6 +195,7 @@ class Layer(Node, metaclass=_Assembled):
         """
         raise NotImplementedError(f"{describe(self)} has no forward method. Write one, as in: def forward(self, x).")
 
+    @shortened
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args = tuple(T.as_tensor(value) if isinstance(value, np.ndarray) else value for value in args)
 
@@ -195,6 +211,7 @@ class Layer(Node, metaclass=_Assembled):
         self.updates, self.stats = result.updates, dict(result.stats)
         return result.output
 
+    @shortened
     def trace(self, *inputs: Any, training: bool = False, method: str = "forward", **named: Any) -> PassResult:
         """Build a graph for a hand-written `function`.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from framework._support.arguments import count, fraction, positive, real
 from framework._support.files import PathLike, check_writable, expanded, set_aside
+from framework._support.keywords import explain_if_built_in
 from framework.trainers.callbacks.timing import ValidateEvery
 from framework.trainers.history import History
 from framework.trainers.hooks import Callback
@@ -49,6 +50,10 @@ class Watcher(Callback):
         self.by_step = by_step
         self._history: History | None = None
         self._forget()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        explain_if_built_in(cls, options_of=Watcher)
 
     def on_run_start(self, trainer: Trainer) -> None:
         self._check(trainer)
