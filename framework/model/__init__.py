@@ -12,6 +12,7 @@ from framework.model.model import Model, Sequential
 from framework.model.model import trained_method as trained_method
 from framework.model.parts import storable
 from framework.model.saving import header_of as header_of
+from framework.model.timing import layer_times as layer_times
 from framework.model.whole import load, save
 
 # What users import. The names above that are not listed here are for the library's other packages.

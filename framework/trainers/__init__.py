@@ -9,6 +9,7 @@ from framework.trainers.history import History
 from framework.trainers.hooks import Callback
 from framework.trainers.many import run_all
 from framework.trainers.objective import Objective
+from framework.trainers.profiling import Profile
 from framework.trainers.rates import RateCurve
 from framework.trainers.trainer import Trainer
 
@@ -22,6 +23,7 @@ __all__ = [
     "KeepBest",
     "NotFiniteError",
     "Objective",
+    "Profile",
     "RateCurve",
     "ReduceOnPlateau",
     "TensorBoard",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from framework.datasets import Dataset, check_schema
-from framework.engine import Batches, EpochsLoop, Shared, float_type, function
+from framework.engine import Batches, EpochsLoop, Shared, float_type, function, running_time
 from framework.layers import Traced
 from framework.model import MeanWeights
 from framework.optimizers import Optimizer
@@ -33,6 +33,7 @@ class Functions:
     ) -> None:
         self.recipe = recipe
         self.mean_weights = mean_weights
+        self.seconds_building = 0.0
         self._makers = {"training": training, "testing": testing}
         self._traced = Traced(recipe.model)
         self._made: dict[_Key, Any] = {}
@@ -106,5 +107,7 @@ class Functions:
 
     def _make(self, key: _Key) -> None:
         kind, batch = key
+        started = running_time()
         self._made[key] = self._makers[kind](batch)
+        self.seconds_building += running_time() - started
         self._ever_made.add(key)

@@ -29,6 +29,7 @@ from framework.trainers.functions import Functions
 from framework.trainers.history import History
 from framework.trainers.hooks import Callback
 from framework.trainers.objective import Objective
+from framework.trainers.profiling import Profile, measure
 from framework.trainers.rates import RateCurve, sweep
 from framework.trainers.result import Result
 from framework.trainers.run import Run, Stretch, figure_directions, has_ended, take_one_step, total_steps, validate
@@ -314,6 +315,22 @@ class Trainer:
         >>> trainer.optimizer.learning_rate = curve.suggestion
         """
         return sweep(self._functions(), self._plan(), low, high, steps)
+
+    @shortened
+    def profile(self, steps: int = 50, *, by_layer: bool = True) -> Profile:
+        """Time some steps and say where the time goes. The model and the optimizer are then put back as they were.
+
+        Args:
+            steps: How many steps to time.
+            by_layer: Whether to time each layer too, for which each is compiled alone.
+
+        >>> from framework import Sequential, costs, datasets, layers
+        >>> trainer = Trainer(Sequential([layers.Dense(3)]), datasets.spirals(128), cost=costs.cross_entropy)
+        >>> profile = trainer.profile()
+        >>> list(profile.seconds), list(profile.layers)
+        (['building', 'compiling', 'data', 'steps'], ['layers.0'])
+        """
+        return measure(self._functions(), self._plan(), steps, by_layer=by_layer)
 
     def stop(self, *, final: bool = True) -> None:
         """End the run after the present hook. `Callback` has an example.

@@ -35,6 +35,7 @@ class Jitted:
     def __init__(self, computation: Computation, shapes_seen: ShapesSeen | None = None) -> None:
         self._computation = computation
         self._shapes_seen = shapes_seen or ShapesSeen()
+        self.seconds_compiling = 0.0  # that callers have waited
         # A short way into the store. Making a whole key takes longer than a call of a small model.
         self._entries: WeakValueDictionary[Hashable, store.Entry] = WeakValueDictionary()
 
@@ -51,6 +52,7 @@ class Jitted:
             with _not_running():
                 entry = self._entry_for(arrays)
                 program = entry.program()
+            self.seconds_compiling += time.perf_counter() - started
             self._shapes_seen.note([array.shape for array in arrays], started)
             _require_memory(program, arrays)
             self._entries[shapes] = entry
@@ -58,8 +60,10 @@ class Jitted:
 
     def start_compiling(self, *arrays: Any) -> None:
         """Trace now, and leave XLA to compile in the background, beside whatever is traced next."""
+        started = time.perf_counter()
         with _not_running():
             self._entry_for(arrays, in_background=True)
+        self.seconds_compiling += time.perf_counter() - started
 
     def _entry_for(self, arrays: Sequence[Any], *, in_background: bool = False) -> store.Entry:
         if self.is_forked:

@@ -15,6 +15,7 @@ from framework._support.garbage import return_freed_pages
 from framework.engine.cluster import processes
 from framework.engine.graph.graph import Graph
 from framework.engine.graph.tracing import Untraceable, origin
+from framework.engine.programs import operations
 from framework.engine.programs.jitted import Jitted
 from framework.engine.programs.shapes_seen import ShapesSeen
 from framework.engine.run import memory
@@ -199,6 +200,16 @@ class Loop:
         """Have the program for such batches compiled in the background."""
         arguments = self._arguments(batches, 0, np.zeros(1, int), memory.read_all(self.variables))
         self._jitted(batches.fetching).start_compiling(*arguments)
+
+    @property
+    def seconds_compiling(self) -> float:
+        """How long calls have waited for their programs to be traced and compiled, or read from the cache."""
+        return sum(jitted.seconds_compiling for jitted in self._variants.values())
+
+    def without_kernel(self, batches: Batches) -> list[str]:
+        """The heavy operations of a step on such batches that have no native kernel."""
+        arguments = self._arguments(batches, 0, np.zeros(1, int), memory.read_all(self.variables))
+        return operations.without_kernel(self.steps(batches.fetching), arguments)
 
     def _jitted(self, fetching: Fetching) -> Jitted:
         if fetching not in self._variants:
