@@ -237,6 +237,12 @@ def chain(parts, length, fan):
         (lambda parts: chain(parts, 5000, 1), ValueError, "nested more than 64"),
         (lambda parts: chain(parts, 40, 2), ValueError, "more than 100,000 parts"),
         (lambda parts: parts.update(root=json.loads("[" * 200 + "]" * 200)), ValueError, "nested more than 64"),
+        (
+            lambda parts: parts.update(root={"cells": ["U", [-1], ["a" * 10**5, *"b" * 10**4]]}),
+            ValueError,
+            "characters",
+        ),
+        (lambda parts: parts.update(root=[{"array": "layers.0.W"}]), DamagedFileError, "damaged"),
         (lambda parts: parts.update(root={"object": 99}), DamagedFileError, "damaged"),
         (lambda parts: parts.update(objects=[3]), DamagedFileError, "damaged"),
         (lambda parts: parts.update(root={"eval": "1"}), DamagedFileError, "damaged"),

@@ -20,6 +20,7 @@ from framework.model.parts.encoding import VERSION
 
 MOST_OBJECTS = 100_000  # Layers, variables and the like, each counted once for each place in which it is used.
 MOST_DEPTH = 64  # Of objects inside objects, and of containers inside containers.
+MOST_CHARACTERS = 100_000_000  # In NumPy arrays of text.
 _OTHER_WAY = "Make the model as it was, and call its load method."
 _MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 
@@ -41,6 +42,14 @@ _CONTAINERS: dict[str, Callable[[Any], Any]] = {
     "tie": lambda parts: Tie(*parts),
     "transposed": lambda variable: variable.mT,
     "tuple": tuple,
+}
+# By NumPy's letter for the kind of an array: its dtype, and the type of a cell.
+_CELLS: dict[str, tuple[Any, type]] = {
+    "O": (object, object),
+    "S": (bytes, bytes),
+    "T": ("T", str),
+    "U": (str, str),
+    "c": (complex, complex),
 }
 
 
@@ -65,7 +74,8 @@ class Decoder:
     def __init__(
         self, description: Any, arrays: Mapping[str, np.ndarray], custom: Mapping[str, Any], source: Path
     ) -> None:
-        self._arrays = arrays
+        self._arrays = dict(arrays)  # Each is taken once, so a short file cannot have one copied many times.
+        self._characters = 0
         self._custom = custom
         try:
             records = _records(description)
@@ -115,7 +125,7 @@ class Decoder:
         raise _Refusal(f"holds a {name!r}, which is not built in. Import the module that defines it, and load again.")
 
     def _variable(self, record: dict[str, Any]) -> Shared:
-        array = self._arrays[record["variable"]]
+        array = self._arrays.pop(record["variable"])
         variable = pytensor.shared(array, record["name"], allow_downcast=True, borrow=True, shape=record["shape"])
         if record["is_param"]:
             variable.tag.is_param = True
@@ -153,12 +163,11 @@ class Decoder:
             case "object", int(index):
                 return self._objects[index]
             case "array", str(name):
-                return self._arrays[name]
+                return self._arrays.pop(name)
             case "times", [str(dtype), np.ndarray() as counts] if dtype.startswith(("datetime64", "timedelta64")):
                 return counts.astype(dtype)
-            case "cells", [str(kind), list(shape), list(items)]:
-                cells = np.fromiter(items, object, len(items))
-                return cells.astype({"O": object, "S": bytes, "T": "T", "U": str, "c": complex}[kind]).reshape(shape)
+            case "cells", [str(letter), list(shape), list(items)]:
+                return self._cells(letter, items).reshape(shape)
             case "record", [str(name), list(items)] if issubclass(kind := self._class(name), tuple):
                 return tuple.__new__(kind, items)
             case "function", str(name):
@@ -176,6 +185,16 @@ class Decoder:
                     f"is of a model with a symbolic expression at {place}, which a file cannot hold. {_OTHER_WAY}"
                 )
         raise ValueError(f"a value of the kind {tag!r}")
+
+    def _cells(self, letter: str, items: list[Any]) -> np.ndarray:
+        dtype, item_type = _CELLS[letter]
+        if not all(isinstance(item, item_type) for item in items):
+            raise ValueError("an array whose cells have the wrong type")
+        if letter in "SU":  # NumPy pads each text to the longest.
+            self._characters += len(items) * max(map(len, items), default=0)
+            if self._characters > MOST_CHARACTERS:
+                raise _Refusal(f"has arrays of text with more than {MOST_CHARACTERS:,} characters. Keep it in lists.")
+        return np.fromiter(items, object, len(items)).astype(dtype)
 
 
 def inventory(description: Any, source: Path) -> tuple[str, list[str]]:

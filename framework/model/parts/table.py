@@ -63,7 +63,7 @@ def classes_for(names: set[str]) -> dict[str, type]:
     return {class_name(kind): kind for kind in _subclasses(Layer) if is_built_in(kind)} | _marked
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _subclasses(subclass)
