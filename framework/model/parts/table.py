@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import pytensor.tensor as T
 from pytensor.tensor.elemwise import Elemwise
 
-from framework import initializers
+from framework import initializers, layers
 from framework.engine import MaxPool, Sliding, SumPool
-from framework.layers import Layer, activations, is_built_in
+from framework.layers import Layer, is_built_in
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -72,6 +72,7 @@ def _subclasses(kind: Any) -> Iterator[type]:
 @functools.cache
 def functions() -> dict[str, Callable[..., Any]]:
     """What an activation, a `Lambda` or a merge can be. Each only builds a graph, or a container."""
+    activations = layers.activations
     found: dict[str, Callable[..., Any]] = {name: getattr(activations, name) for name in activations.__all__}
     found |= {f"T.{name}": value for name, value in vars(T).items() if isinstance(value, Elemwise)}
     found |= {f"T.{name}": getattr(T, name) for name in ("clip", "concatenate", "max", "mean", "min", "stack", "sum")}
