@@ -47,7 +47,8 @@ def arguments(item: Any) -> set[str]:
     function = item.__init__ if inspect.isclass(item) else item
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return set()  # a property, or a class with the constructor of a built-in type
-    return set(inspect.signature(function).parameters) - {"self"}
+    as_written = inspect.unwrap(function)  # A class's own signature spells out its `**options`.
+    return set(inspect.signature(as_written).parameters) - {"self"}
 
 
 def documented_arguments(docstring: str) -> set[str]:
