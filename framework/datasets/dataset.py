@@ -23,7 +23,7 @@ from framework.datasets.sources.columns import Column
 from framework.datasets.sources.files import memory_budget
 from framework.datasets.sources.source import Batch, Field, Source, Subset, field_of, row_numbers
 from framework.datasets.sources.stream import NO_ROW_NUMBERS, Stream
-from framework.datasets.splits import fold_numbers, split_rows
+from framework.datasets.splits import fold_numbers, folds_in_time, split_in_time, split_rows
 from framework.datasets.stores import Epoch, MemoryStore, OnlineStore, Window, choose_store
 from framework.datasets.tables.readers import TableReaders
 from framework.engine import Shared, place
@@ -223,6 +223,8 @@ class Dataset(Readers, TableReaders):
     ) -> tuple["Dataset", ...]:
         """Hold out parts of the data. Whatever a reader learned from a table is learned again from the rest alone.
 
+        Windows from `from_series` are divided in time, whatever the seed, unless `groups` is given.
+
         Args:
             held_out: The size of each part: a fraction, or a number of rows.
             seed: Chooses the rows. With None the parts are the last rows, as a time series needs.
@@ -237,13 +239,19 @@ class Dataset(Readers, TableReaders):
         >>> [len(part) for part in data.split(0.2, 10, stratify="y")]
         [70, 20, 10]
         """
-        training, *others = split_rows(len(self), held_out, seed, *self._labels_and_groups(stratify, groups))
+        if times := self._target_times(stratify, groups):
+            training, *others = split_in_time(*times, held_out)
+        else:
+            training, *others = split_rows(len(self), held_out, seed, *self._labels_and_groups(stratify, groups))
         return self._divided(training, others)
 
     def folds(
         self, k: int, *, seed: int | None = 0, stratify: str | None = None, groups: str | ArrayLike | None = None
     ) -> list[tuple["Dataset", "Dataset"]]:
         """Divide the data for cross-validation. Whatever a reader learned from a table is learned again for each fold.
+
+        Windows from `from_series` are divided in time, unless `groups` is given: each `train` is all that came before
+        its `valid`.
 
         Args:
             k: The number of folds.
@@ -257,9 +265,21 @@ class Dataset(Readers, TableReaders):
         >>> [valid["x"].tolist() for train, valid in Dataset(np.arange(5)).folds(2, seed=None)]
         [[0, 1, 2], [3, 4]]
         """
-        numbers = fold_numbers(len(self), k, seed, *self._labels_and_groups(stratify, groups))
-        pairs = (self._divided(np.flatnonzero(numbers != fold), [numbers == fold]) for fold in range(k))
+        if times := self._target_times(stratify, groups):
+            pairs = (self._divided(before, [period]) for before, period in folds_in_time(*times, k))
+        else:
+            numbers = fold_numbers(len(self), k, seed, *self._labels_and_groups(stratify, groups))
+            pairs = (self._divided(np.flatnonzero(numbers != fold), [numbers == fold]) for fold in range(k))
         return [(train, valid) for train, valid in pairs]
+
+    def _target_times(
+        self, stratify: str | None, groups: str | ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """What to divide the rows by, if they are windows of series and no groups are asked for."""
+        times = self.source.target_times() if groups is None and isinstance(self.source, Source) else None
+        if times and stratify is not None:
+            raise ValueError("Windows of series are divided in time. Leave out stratify=, or add groups='series'.")
+        return times
 
     def _labels_and_groups(
         self, stratify: str | None, groups: str | ArrayLike | None

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
+from numpy.typing import ArrayLike
+
 from framework._support.files import PathLike
 from framework.datasets.schema import Like, schema_of, with_class_numbers
 from framework.datasets.sources.array_files import read_idx, read_npy, read_npz
@@ -13,6 +15,7 @@ from framework.datasets.sources.hdf5 import read_hdf5
 from framework.datasets.sources.images import Images
 from framework.datasets.sources.objects import Names
 from framework.datasets.sources.sequences import Padded, Truncate
+from framework.datasets.sources.series import Series, SeriesWindows
 from framework.datasets.sources.stream import Batches, Stream
 
 Paths = PathLike | Mapping[str, PathLike]
@@ -192,6 +195,47 @@ class Readers(ABC):
         """
         fields, schema = with_class_numbers(by_name(x, y), schema_of(like))
         return cls(Padded(fields, length, truncate, pad), mem_size=mem_size, like=schema)
+
+    @classmethod
+    def from_series(
+        cls,
+        series: Series,
+        lookback: int,
+        horizon: int,
+        *,
+        past: Series | None = None,
+        known: Series | None = None,
+        static: ArrayLike | None = None,
+        starts: ArrayLike | None = None,
+        partial: bool = False,
+        mem_size: float | None = None,
+    ) -> Self:
+        """Slide a window over time series. Windows are gathered as they are needed, and are split in time order.
+
+        Args:
+            series: An array with time on its first axis, or a list of them. NaN is a gap.
+            lookback: The steps before a window's origin, which are the field "x".
+            horizon: The steps from its origin on, which are the field "y".
+            past: Covariates with a value for each step, given as `series` is. The field "past" has their `lookback`.
+            known: Covariates that are known in advance. The field "known" has their `lookback + horizon` steps.
+            static: An entry for each series, for the field "static".
+            starts: The number of each series' first step, on a clock that all share. By default, all end together.
+            partial: Whether to keep the windows that have gaps or reach past their series, so that every step but the
+                first is an origin. What is missing is 0, as are its marks in "observed" for "x" and "weights" for "y".
+            mem_size: As for `Dataset`.
+
+        Returns:
+            A dataset of windows, by series and then by time. The field "series" has the number of each one's series.
+
+        >>> from framework import Dataset
+        >>> windows = Dataset.from_series([[1, 2, 3, 4], [7, 8, 9]], lookback=2, horizon=1)
+        >>> windows["x"].tolist(), windows["y"].tolist()
+        ([[1, 2], [2, 3], [7, 8]], [[3], [4], [9]])
+        """
+        windows = SeriesWindows(
+            series, lookback, horizon, past=past, known=known, static=static, starts=starts, partial=partial
+        )
+        return cls(windows, mem_size=mem_size)
 
     @classmethod
     def from_rows(

@@ -1,6 +1,8 @@
 """Dividing row numbers into a training part and held-out parts, or into folds."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
@@ -46,6 +48,33 @@ def fold_numbers(
     numbers = np.empty(size, np.int64)
     numbers[rows] = dealt[np.lexsort((dealt, classes[rows]))]
     return numbers
+
+
+def split_in_time(first: np.ndarray, last: np.ndarray, held_out: Sequence[float]) -> list[np.ndarray]:
+    """As `split_rows`, for windows whose targets run from the time `first` to `last`. The parts follow one another."""
+    sizes = [len(part) for part in split_rows(len(first), held_out, None, None, None)]
+    cuts = np.sort(first)[np.cumsum(sizes[:-1])].tolist()
+    return [_between(first, last, start, stop) for start, stop in pairwise([-math.inf, *cuts, math.inf])]
+
+
+def folds_in_time(first: np.ndarray, last: np.ndarray, k: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Cut time into `k` + 1 periods. Each but the first is held out once, and all before it is for training."""
+    if not isinstance(k, Integral) or not 2 <= k < len(first):
+        raise ValueError(f"k is a whole number of folds, from 2 to below the dataset's {len(first)} rows, not {k!r}.")
+    cuts = np.sort(first)[np.arange(1, k + 1) * len(first) // (k + 1)].tolist()
+    periods = pairwise([*cuts, math.inf])
+    return [(_between(first, last, -math.inf, start), _between(first, last, start, stop)) for start, stop in periods]
+
+
+def _between(first: np.ndarray, last: np.ndarray, start: float, stop: float) -> np.ndarray:
+    """The windows whose targets all lie in a period. One that reaches across a cut is in no part."""
+    rows = np.flatnonzero((first >= start) & (last < stop))
+    if not rows.size:
+        raise ValueError(
+            "Windows of series are divided in time, and one of the parts would be shorter than their horizon. "
+            "Ask for fewer parts or more even ones, or hold out whole series with groups='series'."
+        )
+    return rows
 
 
 def _shuffled(size: int, seed: int | None) -> np.ndarray:

@@ -69,6 +69,10 @@ class Source(ABC):
         """The same rows with the numbers that another schema gives them, if the source can tell; else itself."""
         return self
 
+    def target_times(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For windows of series, the times of each row's first and last target, by which they are split."""
+        return None
+
     def take(self, rows: np.ndarray) -> Batch:
         """The rows with these numbers, in any order and with repeats."""
         if not rows.size:
@@ -139,6 +143,10 @@ class Subset(Source):
     def encoded_by(self, schema: Schema) -> Source:
         encoded = self.whole.encoded_by(schema)
         return self if encoded is self.whole else Subset(encoded, self.index)
+
+    def target_times(self) -> tuple[np.ndarray, np.ndarray] | None:
+        times = self.whole.target_times()
+        return None if times is None else (times[0][self.index], times[1][self.index])
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:

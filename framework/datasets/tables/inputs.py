@@ -67,7 +67,7 @@ class TableInputs:
     def _chunks(self, source: Any) -> Iterator[dict[str, Values]]:
         is_path = isinstance(source, str | os.PathLike)
         try:
-            table = _open(source, self.columns) if is_path else Frame(source)
+            table = open_file(source, self.columns) if is_path else Frame(source)
             names = {name: own for name in self.columns if (own := table.find(name))}
             if missing := [name for name in self.columns if name not in names]:
                 raise missing_columns(table.label, missing, table.names)
@@ -83,18 +83,18 @@ class TableInputs:
             raise TableError(error.problem + advice) from None
 
 
-def _open(path: str | os.PathLike[str], expected: list[str]) -> Table:
+def open_file(path: str | os.PathLike[str], expected: list[str], **layout: Any) -> Table:
     """A file by the ending of its name, which may be followed by that of its compression."""
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
     if suffixes & {".parquet", ".pq"} or Path(path).expanduser().is_dir():
         from framework.datasets.tables.formats.parquet import Parquet  # It takes a while to import.
 
-        return Parquet(path)
+        return Parquet(path, **layout)
     if suffixes & {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}:
         require("python_calamine", "Reading Excel files", "python-calamine")
         from framework.datasets.tables.formats.excel import Worksheet
 
-        return Worksheet(path, expected)
+        return Worksheet(path, expected, **layout)
     if suffixes & {".json", ".jsonl", ".ndjson"}:
-        return JsonFile(path)
-    return CsvFile(path, expected)
+        return JsonFile(path, **layout)
+    return CsvFile(path, expected, **layout)

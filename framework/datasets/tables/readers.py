@@ -1,7 +1,7 @@
 """The readers of tables, which `Dataset` inherits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -15,6 +15,8 @@ from framework.datasets.tables.options import SETTLED_BY_LIKE, TableOptions, Tar
 from framework.errors import TableError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from framework.datasets.tables.inputs import TableInputs
     from framework.datasets.tables.table import Table
 
@@ -250,6 +252,30 @@ class TableReaders(ABC):
         except TableError as error:
             raise error.advising(available) from None
         return cls(source, mem_size=options.get("mem_size"))
+
+
+def read_columns(table: Any, kinds: Mapping[str, str], *, optional: Collection[str] = (), **options: Any) -> "pa.Table":
+    """Read some columns of a frame or a file as the other readers do, and give their values instead of features.
+
+    Args:
+        table: A frame, a dict of columns, or the path of a file whose name ends as its format's do.
+        kinds: The columns, each with its kind. "number" gives float64, with nulls for gaps. "key" gives text, as a
+            dictionary. "time" gives microseconds in UTC, or int64 for whole numbers other than dates such as 20241231.
+            "any" gives numbers, times or text. A gap in a key or a time is an error.
+        optional: The columns that the table may lack.
+        options: `dates`, `decimal` and `skip`, and what the format's own reader takes for a file's layout:
+            `encoding`, `delimiter`, `header_line`, `names` and `sheet`.
+
+    Returns:
+        An Arrow table, whose columns are named as in `kinds`.
+
+    >>> read_columns({"Day": ["31 Dec 2024"], "Sold": ["$1,200.50"]}, {"day": "time", "sold": "number"}).to_pylist()
+    [{'day': datetime.datetime(2024, 12, 31, 0, 0), 'sold': 1200.5}]
+    """
+    require("pyarrow", "Reading tables")
+    from framework.datasets.tables import columns
+
+    return columns.read(table, kinds, optional, options)
 
 
 def table_inputs(schema: Schema, fields: Collection[str]) -> "TableInputs":
