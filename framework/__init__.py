@@ -59,6 +59,7 @@ _MODULES = (
     "datasets",
     "errors",
     "estimators",
+    "forecasting",
     "initializers",
     "layers",
     "metrics",

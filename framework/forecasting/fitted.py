@@ -1,0 +1,132 @@
+"""What fitting learns, and the forecasts that follow from it."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from framework import Model
+from framework.errors import TableError
+from framework.forecasting import training
+from framework.forecasting.clock import Clock
+from framework.forecasting.covariates import Covariates
+from framework.forecasting.frames import Columns, Style
+from framework.forecasting.networks import Network, OwnNetwork
+from framework.forecasting.observations import Observations, Rows, label_of
+from framework.forecasting.panel import Panel
+from framework.forecasting.quantiles import Calibration, interpolated
+from framework.forecasting.shapes import reach_of, shape_for
+from framework.forecasting.windows import Shape, Windows
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Forecaster` that decide the training."""
+
+    horizon: int
+    seasons: Sequence[int] | None
+    lookback: int | None
+    steps: int | None
+    model: Model | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class History:
+    """As much of each series as a forecast needs, with its name and its anchor on the clock."""
+
+    style: Style
+    ids: list[str]
+    anchors: np.ndarray
+    panel: Panel
+
+    def ticks_ahead(self, horizon: int) -> np.ndarray:
+        """(series, horizon)."""
+        return (self.panel.starts + self.panel.lengths)[:, None] + np.arange(horizon)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Everything that was learned from the training rows."""
+
+    clock: Clock
+    shape: Shape
+    covariates: Covariates
+    model: Model
+    calibration: Calibration
+
+    @classmethod
+    def to(cls, observations: Observations, columns: Columns, settings: Settings) -> Self:
+        if len(observations.y) == len(observations.ids):
+            raise TableError("There is nothing to learn from: no series has two rows. Give a longer history.")
+        covariates = Covariates.fitted(observations, columns)
+        panel = covariates.panel(observations, observations.ends)
+        shape = shape_for(panel, observations.clock, settings.horizon, settings.seasons, settings.lookback)
+        model: Model
+        if settings.model is None:
+            model = Network(shape.horizon, reach_of(shape), panel.past.shape[1], panel.known.shape[1], settings.seed)
+        else:
+            model = OwnNetwork(copy.deepcopy(settings.model), settings.seed)
+        calibration = training.train(
+            model,
+            Windows(panel, shape, observations.clock),
+            steps=settings.steps or training.usual_steps(len(observations.y), shape.lookback),
+            seed=settings.seed,
+            trust=None if settings.model is None else 1.0,  # Whoever brings a model wants its forecasts.
+        )
+        return cls(observations.clock, shape, covariates, model, calibration)
+
+    def history(self, observations: Observations, ends: np.ndarray) -> History:
+        """The series up to the ticks `ends`."""
+        panel = self.covariates.panel(observations, ends).tail(self.shape.lookback)
+        return History(observations.style, observations.ids, observations.anchors, panel)
+
+    def times_ahead(self, history: History) -> np.ndarray:
+        """(series, horizon)."""
+        ticks = history.ticks_ahead(self.shape.horizon)
+        series = np.repeat(np.arange(len(ticks)), self.shape.horizon)
+        return self.clock.times(ticks.ravel(), history.anchors, series).reshape(ticks.shape)
+
+    def rows_ahead(self, history: History, future: Rows) -> np.ndarray:
+        """(series, horizon): the row of `future` for each step to come, or -1."""
+        times = self.times_ahead(history)
+        bounds = np.append(future.firsts, len(future.times)).tolist()
+        places = {name: place for place, name in enumerate(future.ids)}
+        rows = np.full(times.shape, -1)
+        for series, name in enumerate(history.ids):
+            # A table without ids, such as a list of holidays, holds for every series.
+            place = places.get(name, places.get(""))
+            if place is not None:
+                own = future.times[bounds[place] : bounds[place + 1]]
+                found = np.searchsorted(own, times[series]).clip(max=len(own) - 1)
+                rows[series] = np.where(own[found] == times[series], bounds[place] + found, -1)
+        return rows
+
+    def known_ahead(self, future: Rows, rows: np.ndarray) -> np.ndarray:
+        """(series, horizon, features), from `rows_ahead`. A step with no row gets the means."""
+        features = self.covariates.known(future.values.take(rows.ravel().clip(0)), rows.size)
+        return features.reshape(*rows.shape, features.shape[1]) * (rows >= 0)[..., None]
+
+    def require_rows(self, history: History, rows: np.ndarray) -> None:
+        if (rows < 0).any():
+            series, step = np.argwhere(rows < 0)[0]
+            time = history.style.shown(self.times_ahead(history)[series, step])
+            raise TableError(
+                f"future= has no row for {label_of(history.ids[series])} at {time}. "
+                f"It needs the known covariates for each of the {self.shape.horizon} steps after every series' end."
+            )
+
+    def quantiles(self, history: History, known: np.ndarray | None, levels: Sequence[float]) -> np.ndarray:
+        """(series, horizon, levels). `known` is from `known_ahead`, if there are such covariates."""
+        panel = history.panel
+        series = np.arange(len(panel.lengths))
+        if known is None:
+            known = np.zeros((len(series), self.shape.horizon, 0), "float32")
+        windows = Windows(panel.extended(known), self.shape, self.clock)
+        pieces = []
+        for fields, level, unit in training.predicted(self.model, windows, series, panel.lengths):
+            scaled = interpolated(self.calibration(fields["outputs"], fields["baseline"]), levels)
+            pieces.append(level[..., None] + unit[..., None] * scaled)
+        return np.maximum(np.concatenate(pieces), panel.floors[:, None, None])
