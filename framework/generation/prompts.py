@@ -1,9 +1,11 @@
 """Prompts in the forms that users give, as the one padded array that the loop fills, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from framework.generation.loop import Progress
 
 
 class Prompts:
@@ -26,14 +28,30 @@ class Prompts:
             line[: len(row)] = row
         return text
 
-    def continued(self, text: np.ndarray, lengths: np.ndarray, steps: int) -> Any:
-        """Each prompt as it was given, and `steps` more tokens. A row that has ended repeats its end token."""
-        rows = []
-        for given, line, start, stop in zip(self._given, text, self.lengths, lengths, strict=True):
-            rows.append(np.concatenate([given, line[np.arange(start, start + steps).clip(max=stop - 1)]]))
+    def continued(self, progress: Progress, steps: int) -> Any:
+        """Each prompt as it was given, and `steps` more tokens."""
+        added, _ = self._added(progress, range(steps))
+        rows = [np.concatenate(parts) for parts in zip(self._given, added, strict=True)]
         if self._is_single:
             return rows[0]
         return np.stack(rows) if len(set(map(len, rows))) == 1 else rows
+
+    def scores(self, progress: Progress, steps: int) -> np.ndarray:
+        """The log-probability of each of the `steps` new tokens."""
+        _, scores = self._added(progress, range(steps))
+        return scores[0] if self._is_single else scores
+
+    def each_step(self, progress: Progress, steps: range) -> Iterator[tuple[Any, Any]]:
+        """The new tokens of each of these steps and their scores: as two numbers, if there is a single prompt."""
+        for tokens, scores in zip(*(part.T for part in self._added(progress, steps)), strict=True):
+            yield (tokens.item(), scores.item()) if self._is_single else (tokens, scores)
+
+    def _added(self, progress: Progress, steps: range) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens and the scores of these steps. A row that has ended repeats its end token, with a score of 0."""
+        columns = self.lengths[:, None] + np.array(steps, "int64")
+        last = progress.lengths[:, None] - 1
+        tokens = np.take_along_axis(progress.tokens, np.minimum(columns, last), axis=1)
+        return tokens, np.take_along_axis(progress.scores, columns, axis=1)
 
     def _unmasked(self, mask: np.ndarray) -> list[np.ndarray]:
         shapes = [row.shape for row in self._given]

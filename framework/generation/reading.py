@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pytensor.tensor as T
 
@@ -31,6 +31,8 @@ from framework.model import Sequential
 
 # A prompt is read in pieces of this many tokens, so that prompts of all lengths share a program.
 _PIECE = 32
+# For each placeholder of a loop, its first value and its value after a step.
+LoopState: TypeAlias = dict[Tensor, tuple[Tensor, Tensor]]
 
 
 class Text(NamedTuple):
@@ -42,12 +44,17 @@ class Text(NamedTuple):
     def last(self) -> Tensor:
         return self.tokens[T.arange(self.tokens.shape[0]), self.lengths - 1]
 
+    def is_real(self) -> Tensor:
+        return T.arange(self.tokens.shape[1]) < self.lengths[:, None]
+
 
 class Rereading:
     """Runs the model on the whole text at each step, which is right for any language model."""
 
+    cache_parts: Sequence[Tensor] = ()
+
     def __init__(self, model: Layer, named: dict[str, Any], text: Text) -> None:
-        mask = (T.arange(text.tokens.shape[1]) < text.lengths[:, None]).astype("int32")
+        mask = text.is_real().astype("int32")
         # Logits for each step say that no step reads a later one, so padding after the text can do no harm.
         with layers_taken_as_causal():
             logits = _logits(model, _pass(model, text.tokens, mask, named))
@@ -60,7 +67,7 @@ class Rereading:
             )
         self.logits = logits if logits.ndim == 2 else logits[T.arange(logits.shape[0]), text.lengths - 1]
 
-    def state(self, prompts: Text, token: Tensor, goes_on: Tensor) -> dict[Tensor, tuple[Tensor, Tensor]]:
+    def state(self, *_: Any) -> LoopState:
         return {}
 
 
@@ -79,17 +86,23 @@ class Caching:
             raise CannotCacheError(f"{describe(model)} reads other steps, or a step's place, outside of the cache.")
         logits = _logits(model, result)
         self.logits = logits if logits.ndim == 2 else logits[:, -1]
+        self.cache_parts = list(self._cache.written)
 
-    def state(self, prompts: Text, token: Tensor, goes_on: Tensor) -> dict[Tensor, tuple[Tensor, Tensor]]:
-        """What the loop carries for the model: the cache, and the next piece, which is `token`."""
-        after_prompts = self._read_all_but_last(prompts)
-        state = {part: (after_prompts[part], new) for part, new in self._cache.written.items()}
-        state[self._piece] = prompts.last()[:, None], token[:, None]
-        state[self._mask] = T.ones_like(prompts.lengths)[:, None], goes_on[:, None]
+    def state(
+        self, text: Text, is_open: Tensor, cache: dict[Tensor, Tensor], token: Tensor, goes_on: Tensor
+    ) -> LoopState:
+        """What the loop carries for the model: the cache, and the piece to read next.
+
+        The loop starts from `text`, `is_open` and `cache`, which holds all of the text but its last token. A step draws
+        `token`, after which the rows of `goes_on` are open.
+        """
+        state = {part: (cache[part], new) for part, new in self._cache.written.items()}
+        state[self._piece] = text.last()[:, None], token[:, None]
+        state[self._mask] = is_open[:, None], goes_on[:, None]
         return state
 
-    def _read_all_but_last(self, prompts: Text) -> dict[Tensor, Tensor]:
-        """No logits are needed here, so the model's last layers are not computed."""
+    def cache_after(self, prompts: Text) -> list[Tensor]:
+        """The cache once it holds all of each prompt but the last token. The model's last layers are not computed."""
 
         def piece_from(start: Tensor) -> tuple[Tensor, Tensor]:
             columns = start + T.arange(_PIECE)
@@ -102,7 +115,8 @@ class Caching:
         for part, initial in self._cache.initial.items():
             (first[part],) = substitute([initial], first)
             state[part] = first[part], self._cache.written[part]
-        return repeat(start < prompts.lengths.max() - 1, {start: (zero, start + _PIECE), **state})
+        final = repeat(start < prompts.lengths.max() - 1, {start: (zero, start + _PIECE), **state})
+        return [final[part] for part in self.cache_parts]
 
 
 def build_without_mask(model: Layer, named: dict[str, Any]) -> None:

@@ -70,9 +70,19 @@ def repeat(condition: Tensor, state: Mapping[Tensor, tuple[Tensor, Tensor]]) -> 
     later = {part: part.type.filter_variable(new.astype(part.dtype)) for part, (_, new) in state.items()}
     (goes_first,), (goes_on,) = steps.substitute([condition], first), steps.substitute([condition], later)
     outputs, parts = [goes_on, *later.values()], [goes_first.type(), *state]
-    # A transposed weight stays inside, where XLA folds it into its product. Outside it would be copied.
-    transposes = [node.outputs[0] for node in toposort(outputs) if isinstance(node.op, DimShuffle)]
-    outputs, constants = steps.capture(outputs, [*parts, *(x for x in transposes if x.owner.inputs[0].owner is None)])
+    outputs, constants = steps.capture(outputs, [*parts, *_transposed_inside(outputs, parts)])
     step = Step([], parts, list(constants), outputs, [])
     results = Repeat(step)(goes_first, *first.values(), *constants.values(), return_list=True)
     return dict(zip(state, results[1:], strict=True))
+
+
+def _transposed_inside(outputs: list[Tensor], parts: list[Tensor]) -> list[Tensor]:
+    """The transposed weights that stay in the loop, where XLA folds them into their products. Outside they are copied.
+
+    They are those that only the step reads. Any other would take its readers from before the loop in with it.
+    """
+    varying = steps.dependents(outputs, parts)
+    nodes = list(toposort(outputs))
+    read_before = {x for node in nodes if node.outputs[0] not in varying for x in node.inputs}
+    transposes = [node.outputs[0] for node in nodes if isinstance(node.op, DimShuffle) and node.inputs[0].owner is None]
+    return [x for x in transposes if x not in read_before]

@@ -93,6 +93,13 @@ class Runner:
 
     def __call__(self, values: list[Any], shared: list[jax.Array] | None = None) -> list[Any]:
         """With `shared`, from `read_shared`, several calls see the same weights although another thread trains."""
+        return [np.array(x) if isinstance(x, _ARRAY_LIKES) else x for x in self._outputs(values, shared)]
+
+    def in_place(self, values: list[Any]) -> list[np.ndarray]:
+        """As a call, but the outputs stay in the device's memory, from where another call takes them with no copy."""
+        return [memory.to_host(x) if isinstance(x, jax.Array) else np.asarray(x) for x in self._outputs(values, None)]
+
+    def _outputs(self, values: list[Any], shared: list[jax.Array] | None) -> list[Any]:
         if self._first:
             values = [*values, *self._first.on_host(values)]
         results = self._run_on_xla(values, shared)
@@ -100,7 +107,7 @@ class Runner:
             results = self._graph.on_host(values)
         if self._updated:
             apply_updates(self._updated, results[self._output_count :])
-        return [np.array(x) if isinstance(x, _ARRAY_LIKES) else x for x in results[: self._output_count]]
+        return results[: self._output_count]
 
     def read_shared(self) -> list[jax.Array] | None:
         """The present values of the shared variables, unless a call changes some."""
