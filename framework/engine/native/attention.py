@@ -25,6 +25,17 @@ def covers(operands: Operands, trace: Trace) -> bool:
     return operands.queries.shape[2] >= 4 and library.usable(trace, *operands[:3])
 
 
+def covers_few(operands: Operands, trace: Trace) -> bool:
+    """Whether a few queries meet many keys, as in generating text."""
+    queries, keys = operands.queries.shape[2], operands.keys.shape[2]
+    return queries <= min(8, keys // 16) and library.usable(trace, *operands[:3])
+
+
+def attend_few(operands: Operands) -> Value:
+    shape = (*operands.queries.shape[:3], operands.values.shape[3])
+    return library.call("attend_few", [shape], *operands[:3], *_masks(operands))[0]
+
+
 def attend(operands: Operands) -> Value:
     queries, _, values, *_ = arrays = _arrays(operands)
     return library.call("attend", [(*queries.shape[:3], values.shape[3])], *arrays)[0].swapaxes(1, 2)
@@ -38,11 +49,13 @@ def gradients(operands: Operands, d_output: Value) -> list[Value]:
 
 def _arrays(operands: Operands) -> list[Value]:
     """With the heads after the time, where a projection leaves them, so that XLA cancels the two transposes."""
+    return [*(x.swapaxes(1, 2) for x in operands[:3]), *_masks(operands)]
 
+
+def _masks(operands: Operands) -> list[Value]:
     def per_pair(x: Value | None) -> Value:
         if x is None:
             return jnp.zeros(0, "float32")
         return jnp.broadcast_to(x, (*x.shape[:3], operands.keys.shape[2])).astype("float32")
 
-    by_time = [x.swapaxes(1, 2) for x in operands[:3]]
-    return [*by_time, per_pair(operands.visible), per_pair(operands.bias), operands.hidden]
+    return [per_pair(operands.visible), per_pair(operands.bias), operands.hidden]

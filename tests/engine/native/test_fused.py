@@ -84,13 +84,25 @@ def masks(kind, seed, batch, queries, keys):
 @examples(20)
 @given(
     seeds,
-    st.tuples(st.integers(1, 3), st.integers(1, 3), st.sampled_from([4, 13, 130]), st.sampled_from([2, 17, 140])),
+    st.tuples(st.integers(1, 3), st.integers(1, 3), st.sampled_from([9, 13, 130]), st.sampled_from([2, 17, 140])),
     st.tuples(st.sampled_from([2, 16, 21]), st.sampled_from([2, 16, 35])),
     st.sampled_from([None, "causal", "padding", "pairs"]),
     st.sampled_from([-np.inf, -1e30, -2.0, "added"]),
     st.sampled_from([None, None, np.nan]),
 )
 def test_attention(seed, counts, sizes, mask, hidden, poison):
+    assert_attends(seed, counts, sizes, mask, hidden, poison, ["attend", "attend_gradient"])
+
+
+@pytest.mark.parametrize(
+    ("counts", "sizes", "mask", "hidden", "poison"),
+    [((2, 3, 1, 37), (21, 70), "padding", -1e30, None), ((1, 2, 3, 50), (16, 2), "pairs", -2.0, np.nan)],
+)
+def test_attention_of_a_few_queries_to_many_keys(counts, sizes, mask, hidden, poison):
+    assert_attends(0, counts, sizes, mask, hidden, poison, ["attend_few"])
+
+
+def assert_attends(seed, counts, sizes, mask, hidden, poison, handlers):
     batch, heads, queries, keys = counts
 
     def attend(q, k, v):
@@ -103,7 +115,7 @@ def test_attention(seed, counts, sizes, mask, hidden, poison):
         return softmax(scores, axis=-1) @ v
 
     shapes = [(batch, heads, *tail) for tail in [(queries, sizes[0]), (keys, sizes[0]), (keys, sizes[1])]]
-    assert_agrees(attend, normal(seed, *shapes, poison=poison), ["attend", "attend_gradient"])
+    assert_agrees(attend, normal(seed, *shapes, poison=poison), handlers)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,26 @@ class Heads {
   std::vector<Offset> rows_, columns_;
 };
 
+// A NaN is passed over by the maximum, and then reaches every weight through the sum.
+void Softmax(float* row, int64_t keys, const float* is_visible, const float* added, float hidden) {
+  Floats greatest = Splat(-INFINITY), sum{};
+  EachVector(keys, [&](int64_t i, int64_t count) INLINED {
+    Floats score = Load(row + i, count);
+    if (added) score += Load(added + i, count);
+    if (is_visible) score = Load(is_visible + i, count) != 0 ? score : Splat(hidden);
+    Store(row + i, score, count);
+    greatest = (score > greatest) & FirstLanes(count) ? score : greatest;
+  });
+  const float maximum = Fold(greatest, [](float a, float b) { return a > b ? a : b; });
+  EachVector(keys, [&](int64_t i, int64_t count) INLINED {
+    const Floats power = Exp(Load(row + i, count) - maximum);
+    Store(row + i, power, count);
+    sum += FirstLanes(count) ? power : Floats{};
+  });
+  const float scale = 1 / Sum(sum);
+  EachVector(keys, [&](int64_t i, int64_t count) { Store(row + i, Load(row + i, count) * scale, count); });
+}
+
 struct Attention {
   static constexpr int64_t kQueries = 96;
   const Heads q, k, v;
@@ -78,27 +98,7 @@ struct Attention {
   void Weights(int64_t head, Range queries, const Packed& keys_transposed, float* weights) const {
     keys_transposed.Multiply(q.From(head, queries.first), {weights, rows.data()}, queries.count);
     for (int64_t query = queries.first; query < queries.end(); ++query, weights += keys)
-      Softmax(weights, Visible(head, query), bias.Row(head / q.heads, head % q.heads, query));
-  }
-
-  // A NaN is passed over by the maximum, and then reaches every weight through the sum.
-  void Softmax(float* row, const float* is_visible, const float* added) const {
-    Floats greatest = Splat(-INFINITY), sum{};
-    EachVector(keys, [&](int64_t i, int64_t count) INLINED {
-      Floats score = Load(row + i, count);
-      if (added) score += Load(added + i, count);
-      if (is_visible) score = Load(is_visible + i, count) != 0 ? score : Splat(hidden);
-      Store(row + i, score, count);
-      greatest = (score > greatest) & FirstLanes(count) ? score : greatest;
-    });
-    const float maximum = Fold(greatest, [](float a, float b) { return a > b ? a : b; });
-    EachVector(keys, [&](int64_t i, int64_t count) INLINED {
-      const Floats power = Exp(Load(row + i, count) - maximum);
-      Store(row + i, power, count);
-      sum += FirstLanes(count) ? power : Floats{};
-    });
-    const float scale = 1 / Sum(sum);
-    EachVector(keys, [&](int64_t i, int64_t count) { Store(row + i, Load(row + i, count) * scale, count); });
+      Softmax(weights, keys, Visible(head, query), bias.Row(head / q.heads, head % q.heads, query), hidden);
   }
 
   // Turns the gradient of a row of weights into that of its scores.
@@ -127,6 +127,49 @@ void Attend(Pool pool, Input q, Input k, Input v, Input visible, Input bias, Inp
         a.Weights(head, queries, keys_transposed, weights);
         values.Multiply(a.Block(weights), out.To(head, queries.first), queries.count);
       });
+    }
+  });
+}
+
+// The sum of `keys` rows of `size` values, each times its weight.
+void Mix(const float* weights, const float* values, int64_t keys, int64_t size, float* result) {
+  constexpr int kVectors = 4;
+  for (int64_t first = 0; first < size; first += kVectors * kLanes) {
+    Floats sums[kVectors] = {};
+    const auto each_vector = [&](auto f) INLINED {
+      UNROLLED for (int j = 0; j < kVectors; ++j)
+        if (const int64_t at = first + j * kLanes; at < size) f(sums[j], at);
+    };
+    for (int64_t key = 0; key < keys; ++key)
+      each_vector([&](Floats& sum, int64_t at) INLINED { sum += weights[key] * Load(values + key * size + at, size - at); });
+    each_vector([&](Floats& sum, int64_t at) INLINED { Store(result + at, sum, size - at); });
+  }
+}
+
+// For a few queries and a cache of many keys, as in generating text. These arrays are (batch, heads, time, size), as
+// the cache holds them. Nothing is packed, and a hidden key is not read.
+void AttendFew(Pool pool, Input q, Input k, Input v, Input visible, Input bias, Input hidden, Output result) {
+  const auto shape = q.dimensions();
+  const int64_t heads = shape[1], all_heads = shape[0] * heads, queries = shape[2], depth = shape[3];
+  const int64_t keys = k.dimensions()[2], size = v.dimensions()[3];
+  const auto holds = [&](const Input& array, int64_t entries) { return int64_t(array.element_count()) == all_heads * entries; };
+  if (!holds(k, keys * depth) || !holds(v, keys * size) || !holds(*result, queries * size))
+    throw std::invalid_argument("the shapes of attention's queries, keys and values disagree");
+  const PerPair all_visible(visible), all_bias(bias);
+  ParallelRows(pool, all_heads, all_heads * keys * (depth + size) * (16 + 4 * queries), [&](Range some) {
+    float* weights = attention_scratch[0](keys);
+    for (int64_t row = some.first * queries; row < some.end() * queries; ++row) {
+      const int64_t head = row / queries;
+      const float* is_visible = all_visible.Row(head / heads, head % heads, row % queries);
+      const float *query = q.typed_data() + row * depth, *key = k.typed_data() + head * keys * depth;
+      for (int64_t i = 0; i < keys; ++i, key += depth) {
+        if (is_visible && !is_visible[i]) continue;  // `Softmax` puts `hidden` in its place
+        Floats sum{};
+        EachVector(depth, [&](int64_t j, int64_t count) INLINED { sum += Load(query + j, count) * Load(key + j, count); });
+        weights[i] = Sum(sum);
+      }
+      Softmax(weights, keys, is_visible, all_bias.Row(head / heads, head % heads, row % queries), *hidden.typed_data());
+      Mix(weights, v.typed_data() + head * keys * size, keys, size, result->typed_data() + row * size);
     }
   });
 }
@@ -160,6 +203,7 @@ void AttendGradient(Pool pool, Input q, Input k, Input v, Input visible, Input b
 }  // namespace
 
 FRAMEWORK_HANDLER(attend, Attend, IN IN IN IN IN IN OUT);
+FRAMEWORK_HANDLER(attend_few, AttendFew, IN IN IN IN IN IN OUT);
 FRAMEWORK_HANDLER(attend_gradient, AttendGradient, IN IN IN IN IN IN IN OUT OUT OUT);
 
 }  // namespace framework

@@ -70,6 +70,8 @@ class Attention(_AttentionOp):
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         operands = self._operands(trace, inputs)
+        if native.covers_few(operands, trace):
+            return native.attend_few(operands)
         return native.attend(operands) if native.covers(operands, trace) else _formula(operands, trace)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
