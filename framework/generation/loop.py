@@ -83,7 +83,9 @@ def _progress() -> Progress:
     return Progress(T.lmatrix("tokens"), T.lvector(), T.matrix(), T.vector(dtype="bool"), T.lscalar())
 
 
-def _after_a_step(model: Layer, reader: Caching | Rereading, sampler: Sampler, now: Progress) -> tuple[Progress, Tensor]:
+def _after_a_step(
+    model: Layer, reader: Caching | Rereading, sampler: Sampler, now: Progress
+) -> tuple[Progress, Tensor]:
     """The progress once each open row has one more token, and those tokens."""
     logits = reader.logits
     highest = logits.max(axis=1)
