@@ -96,7 +96,7 @@ def signatures():
 
 def _arguments(item):
     if inspect.isclass(item) and inspect.isfunction(item.__init__):
-        item = item.__init__
+        item = inspect.unwrap(item.__init__)  # As it is written. Its signature spells out `**options`.
     if not (inspect.isfunction(item) or inspect.ismethod(item)):
         return None
     return [[one.name, one.kind.name, _default(one)] for one in inspect.signature(item).parameters.values()]
