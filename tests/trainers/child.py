@@ -39,7 +39,7 @@ class Net(Model):
 
     def costs(self, x, y, mask):
         logits = self(x, mask)
-        return {"class": cross_entropy(y, logits, mask), "back": (self.back(logits) - x) ** 2}
+        return {"class": cross_entropy(y, logits, mask), "back": ((self.back(logits) - x) ** 2, mask)}
 
 
 class Rows:

@@ -56,7 +56,7 @@ def train(function, first=lambda x: x, **options):
         (
             logarithm,
             harmless,
-            "forward, in the layer layers.2 (Trouble), where log gave nan for inputs of -3 to 5",
+            "forward, in the layer layers.2 (Trouble), where log1p gave nan for inputs of -4 to 4",
             "T.log(x + 1)",
         ),
         (overflow, T.abs, "forward, in the layer layers.2 (Trouble), where exp gave inf", "T.exp(100 * x)"),

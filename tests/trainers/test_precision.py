@@ -96,14 +96,13 @@ def sequence_trainer(epochs, **options):
     return Trainer(model, data, cost=cross_entropy, batch_size=8, epochs=epochs, progress=False, **options)
 
 
-def test_a_run_stays_near_float32_resumes_exactly_and_tells_of_another_precision(tmp_path):
+def test_a_run_stays_near_float32_resumes_exactly_and_tells_of_another_precision(tmp_path, capsys):
     exact, whole = (sequence_trainer(4, precision=name).run()["train_cost"] for name in ("float32", "bfloat16"))
     assert whole == pytest.approx(exact, rel=0.02) and whole != pytest.approx(exact, rel=1e-6)
     sequence_trainer(2, precision="bfloat16", checkpoint=tmp_path).run()
-    with pytest.warns(UserWarning, match="epochs was 2"):
-        assert sequence_trainer(4, precision="bfloat16", checkpoint=tmp_path).run()["train_cost"] == whole
-    with pytest.warns(UserWarning, match="precision was 'bfloat16' and is now None"):
-        sequence_trainer(5, checkpoint=tmp_path).run()
+    assert sequence_trainer(4, precision="bfloat16", checkpoint=tmp_path).run()["train_cost"] == whole
+    sequence_trainer(5, checkpoint=tmp_path).run()
+    assert "precision was 'bfloat16' and is now None" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -272,6 +272,7 @@ def test_no_part_holds_its_trainer(tmp_path):
     one = trainer(valid=Dataset(X, LABELS), checkpoint=tmp_path, callbacks=[EarlyStopping()])
     one.run()
     gone = weakref.ref(one)
+    gc.collect()  # the frames of exceptions that were caught on the way
     gc.disable()  # so that a cycle would keep it
     try:
         del one

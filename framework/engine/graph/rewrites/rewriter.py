@@ -54,10 +54,17 @@ def rule(*kinds: type) -> Callable[[RuleFunction], RuleFunction]:
 
 def applied_to(node: Apply, inputs: Sequence[Variable]) -> Apply:
     """A copy of a node on other inputs of the same types. Unlike `make_node`, it infers nothing again."""
-    outputs = [output.type(output.name) for output in node.outputs]
-    for old, new in zip(node.outputs, outputs, strict=True):
-        new.tag.trace = getattr(old.tag, "trace", [])
-    return Apply(node.op, list(inputs), outputs)
+    copy = Apply(node.op, list(inputs), [output.type(output.name) for output in node.outputs])
+    _take_place(copy, node)
+    return copy
+
+
+def _take_place(new: Apply, old: Apply) -> None:
+    """Let an error about the new node name the layer and the user's lines that made the old one."""
+    if hasattr(old.tag, "layer_path"):
+        new.tag.layer_path = old.tag.layer_path
+    for output in new.outputs:
+        output.tag.trace = getattr(old.outputs[0].tag, "trace", [])
 
 
 def copied(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
@@ -100,7 +107,7 @@ class Rewriter:
         self._by_operands: dict[tuple[int, ...], list[tuple[Op, Sequence[Variable]]]] = defaultdict(list)
         self._facts: dict[Analysis, dict[Variable, Any]] = defaultdict(lambda: dict.fromkeys(self.inputs))
         self._answers: dict[Callable[[Apply], bool], bool] = {}
-        self._trace: list[Any] = []  # the user's lines that made the node that is being replaced
+        self._replacing: Apply | None = None  # the node for which a rule is making others
 
     def __call__(self, variables: Sequence[Variable]) -> list[Variable]:
         for node in _nodes_for(variables, self._results):
@@ -116,11 +123,10 @@ class Rewriter:
 
     def finished(self, node: Apply) -> list[Variable]:
         """The outputs of a node that a rule has made, on rewritten operands. No rule is tried on that node again."""
-        outputs = applied_to(node, self(node.inputs)).outputs
-        for output in outputs:
-            output.tag.trace = self._trace
-            self._results[output] = output
-        return outputs
+        copy = applied_to(node, self(node.inputs))
+        _take_place(copy, self._replacing or node)
+        self._results.update(zip(copy.outputs, copy.outputs, strict=True))
+        return copy.outputs
 
     @cached_property
     def nodes(self) -> list[Apply]:
@@ -181,9 +187,11 @@ class Rewriter:
         node = given if is_unchanged else applied_to(given, operands)
         for old, new in zip(given.outputs, node.outputs, strict=True):
             self._originals[new].append(old)
-            if self._trace:  # a rule has made it
-                new.tag.trace = self._trace
+        if self._replacing:
+            _take_place(node, self._replacing)
+        outer, self._replacing = self._replacing, node
         results = self._replaced(node)
+        self._replacing = outer
         # The rules for loops leave out what no one reads, and an equal node may have other readers.
         if results is node.outputs or isinstance(node.op, Elemwise | DimShuffle):
             earlier.append((node.op, results))
@@ -198,9 +206,7 @@ class Rewriter:
             pairs = [(old, new) for old, new in zip(node.outputs, replacements, strict=True) if new is not None]
             if not all(_can_stand_for(new, old) for old, new in pairs):
                 continue
-            outer_trace, self._trace = self._trace, getattr(node.outputs[0].tag, "trace", [])
             results = {old: self.one(_with_known_ones(new, old)) for old, new in pairs}
-            self._trace = outer_trace
             return [results.get(old, old) for old in node.outputs]
         return node.outputs
 
