@@ -2,10 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: lasagne mozi deepy demo test test-all lint pytest bench bench-gpu
+.PHONY: lasagne mozi deepy demo quick test test-all lint pytest bench bench-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
+
+# The inner loop, in about two minutes.
+quick: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/layers/core tests/costs tests/optimizers/test_rules.py \
+		tests/model/test_model.py tests/model/test_prediction.py tests/model/test_saving.py \
+		tests/trainers/test_trainer.py tests/trainers/test_guards.py tests/trainers/callbacks
 
 test: lint pytest
 

@@ -4,6 +4,8 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from tests.effort import thorough
+
 SCRIPT = Path(__file__).parent.parent / "benchmarks" / "gpu.py"
 
 
@@ -18,6 +20,7 @@ def test_with_no_gpu_it_says_so_and_gives_no_figure(start):
     assert "no GPU" in output and not re.search(r"\d", output)
 
 
+@thorough
 def test_on_the_cpu_it_runs_tests_and_times_a_workload(start):
     variants = ["ours", "eager"] if find_spec("torch") else ["ours"]
     options = [

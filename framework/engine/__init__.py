@@ -22,7 +22,7 @@ from framework.engine.graph.graph import (
 )
 from framework.engine.graph.patterns import added_rows, elementwise
 from framework.engine.graph.rewrites.order import before_grad, simplified
-from framework.engine.graph.shapes import ShapeProbe
+from framework.engine.graph.shapes import ShapeProbe, broadcast_to
 from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
@@ -96,6 +96,7 @@ __all__ = [  # noqa: RUF022
     # Changing a graph
     "Block",
     "before_grad",
+    "broadcast_to",
     "in_float32",
     "recomputing",
     "rounding_only_weights",

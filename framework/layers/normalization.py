@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytensor.tensor as T
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine import Tensor, sizes_of
+from framework.engine import Tensor, broadcast_to, sizes_of
 from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
 from framework.layers.core.layer import Layer, derived
 from framework.layers.core.tree import describe
@@ -113,7 +113,7 @@ class BatchNorm(_Normalization):
             return self._scaled(without_padding(x - self.mean, mask), self.variance)
         axes = tuple(range(x.ndim - 1))
         real = self._real_entries(x, mask)
-        entries = T.prod(x.shape[:-1]) if real is None else T.sum(T.broadcast_to(real, (*x.shape[:-1], 1)))
+        entries = T.prod(x.shape[:-1]) if real is None else T.sum(broadcast_to(real, (*x.shape[:-1], 1)))
         enough = entries > 1  # for a variance
         size = T.maximum(entries, 2).astype(x.dtype)
 
@@ -216,7 +216,7 @@ class GroupNorm(_Normalization):
         real = T.ones((1, prod(sizes), 1, 1), "bool")
         if mask is not None and mask.ndim < x.ndim:
             real = T.shape_padright(real_positions(self, mask, x, mask.ndim), x.ndim - 1 - mask.ndim)
-            real = T.broadcast_to(real, (batch, *sizes)).reshape((batch, prod(sizes), 1, 1))
+            real = broadcast_to(real, (batch, *sizes)).reshape((batch, prod(sizes), 1, 1))
         entries = T.maximum(real.sum(axis=1, keepdims=True), 1).astype(x.dtype) * width
 
         def mean(values: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
 
 from framework.costs import declared, name_of, paired_by_row, refuse_crossed_rows
-from framework.engine import Tensor
+from framework.engine import Tensor, broadcast_to
 from framework.layers import map_tensors, note_read, refusing_padding, tensors, watching, without_host_noise
 from framework.metrics import EpochMetric
 from framework.model.batch_weights import BatchWeights
@@ -72,7 +72,7 @@ def _mean_of(name: str, values: Tensor, weights: Tensor | None, rows: Tensor) ->
     weights = T.shape_padright(weights, values.ndim - weights.ndim)
     problem = f"{name} has a weight below 0, which would reward errors. Mend the weights or the mask."
     shape = [(weights if is_one else values).shape[axis] for axis, is_one in enumerate(values.type.broadcastable)]
-    weights = T.broadcast_to(CheckAndRaise(ValueError, problem)(weights, ~T.any(weights < 0)), shape)
+    weights = broadcast_to(CheckAndRaise(ValueError, problem)(weights, ~T.any(weights < 0)), shape)
     return Figure.mean(T.switch(T.eq(weights, 0), 0, values * weights).sum(), weights.sum())
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import pytensor.tensor as T
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort, walk
-from pytensor.tensor.basic import infer_static_shape
+from pytensor.tensor.basic import Alloc, infer_static_shape
 from pytensor.tensor.shape import Shape
 
 from framework.engine.graph.tracing import Trace, is_static
@@ -31,6 +31,13 @@ def sizes_and_known(shape: Sequence[int | Tensor]) -> tuple[list[Tensor], tuple[
     reached = walk(sizes, lambda size: None if is_shape(size) or size.owner is None else size.owner.inputs)
     shapes = {size: size.owner.inputs[0].type().shape for size in reached if is_shape(size)}
     return sizes, tuple(infer_static_shape(clone_replace(sizes, shapes))[1])
+
+
+def broadcast_to(x: Tensor, shape: Sequence[int | Tensor]) -> Tensor:
+    """As PyTensor's, for an `x` that has as many axes, in a time that does not grow with the graph behind the sizes."""
+    sizes, known = sizes_and_known(shape)
+    known = tuple(wanted if own in (1, None) else own for own, wanted in zip(x.type.shape, known, strict=True))
+    return Apply(Alloc(), [x, *sizes], [T.tensor(dtype=x.dtype, shape=known)]).out
 
 
 class ShapeProbe:

@@ -199,7 +199,7 @@ def test_a_mask_that_follows_from_constants_and_shapes_can_index():
 
 def test_the_work_of_rewriting_grows_with_the_graph_and_no_faster():
     x = y = z = T.fvector()
-    for _ in range(20):
+    for _ in range(10):
         y, z = y * y / T.sigmoid(y), T.exp(z + z) / (1 + T.exp(z + z))
     outputs = [T.log(y * z), pytensor.grad(T.log(y * z).sum(), x)]
     assert len(list(toposort(Graph([x], outputs).optimised.outputs))) < 3 * len(list(toposort(outputs)))

@@ -61,16 +61,17 @@ def cancel_factors(node: Apply, rewriter: Rewriter) -> Replacement:
 
 def _cancelled(product: Product, y: Tensor, rewriter: Rewriter) -> Product | None:
     """The product with one pair of its factors in a stable form."""
-    for factor, divisor in pairs_of(product.above, product.below):
+    quotients = dict.fromkeys(pairs_of(product.above, product.below))  # a power repeats its factor
+    for factor, divisor in quotients:
         # In a gradient, such a pair comes from the chain rule. Elsewhere the user has written it, and 0 / 0 is NaN.
         if factor is divisor and (_is_probability(factor) or _can_overflow(factor) or is_gradient(y, rewriter)):
             return product.without([factor], [divisor])
     for ratio in _RATIOS:
-        for factor, divisor in pairs_of(product.above, product.below):
+        for factor, divisor in quotients:
             if (found := ratio(factor, divisor)) is not None:
                 rest = product.without([factor], [divisor]).times(found)
                 return _with_sigmoids(rest) or rest
-    for first, second in permutations(product.above, 2):
+    for first, second in dict.fromkeys(permutations(product.above, 2)):
         if (found := _exponential_times(first, second, rewriter)) is not None:
             return product.without([first, second], []).times(found)
     # With other factors, this waits for the exponential that a gradient is about to be multiplied by.
@@ -159,7 +160,7 @@ def _with_sigmoids(product: Product) -> Product | None:
 
 def _moved_inwards(product: Product, rewriter: Rewriter) -> Product | None:
     """The product with a factor moved one node nearer to a divisor that lies inside another factor."""
-    for factor, other in permutations(product.above, 2):
+    for factor, other in dict.fromkeys(permutations(product.above, 2)):
         inside = rewriter.fact(_divisors, other) if is_float(other) else None
         if inside and _key_of_factor(factor) in inside and (moved := _times(other, factor)) is not None:
             return product.without([factor, other], []).times(moved)

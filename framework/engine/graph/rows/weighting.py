@@ -28,7 +28,7 @@ from pytensor.tensor.subtensor import Subtensor
 
 from framework.engine.graph.rows.rules import constant, inlined, rows_of
 from framework.engine.graph.rows.walk import Fact, MayMix, Mixed, Rows, Sizes, Walk, require
-from framework.engine.graph.shapes import ShapeProbe
+from framework.engine.graph.shapes import ShapeProbe, broadcast_to
 from framework.engine.graph.tracing import perform
 from framework.engine.types import Tensor
 
@@ -329,9 +329,11 @@ class Weighting:
             for level in group:
                 require(facts[level].repeats == prod(self._walks[outer].rows for outer in range(group[0], level)))
         sizes = [reduce(mul, [weights.shape[level] for level in group]) for group in groups]
-        weights = weights.reshape(sizes)
-        for position, axis in enumerate(axes):
-            weights = T.repeat(weights, x.shape[axis] // sizes[position], axis=position)
+        # Each weight is repeated for the entries that the later axes bring.
+        repeats = [x.shape[axis] // size for axis, size in zip(axes, sizes, strict=True)]
+        weights = T.expand_dims(weights.reshape(sizes), tuple(range(1, 2 * len(axes), 2)))
+        weights = broadcast_to(weights, [n for pair in zip(sizes, repeats, strict=True) for n in pair])
+        weights = weights.reshape([x.shape[axis] for axis in axes])
         return weights.dimshuffle([axes.index(axis) if axis in axes else "x" for axis in range(x.ndim)])
 
 
