@@ -1,6 +1,9 @@
-"""Fit one library's default estimator to one table, and print its test error. `tables.py` runs this."""
+"""Fit one library's default estimator to some tables, and print a line of JSON for each. `tables.py` runs this."""
 
+import json
+import os
 import sys
+import time
 
 import pandas as pd
 from public_tables import TABLES, error, split
@@ -12,17 +15,8 @@ def typed(train, test):
     for name in frame.select_dtypes("datetimetz"):
         frame[name] = (frame[name] - train[name].min()) / pd.Timedelta(days=1)
     for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].fillna("missing").astype("category")
+        frame[name] = frame[name].astype(object).fillna("missing").astype(str).astype("category")
     return frame[: len(train)], frame[len(train) :]
-
-
-def filled(train, test):
-    """For the peers that refuse gaps: the mean, and a column that says where it stands in."""
-    train, test = typed(train, test)
-    means = train.mean(numeric_only=True)
-    gappy = [name for name in means.index if train[name].isna().any()]
-    marked = (frame.join(frame[gappy].isna().astype(float).add_suffix(" missing")) for frame in (train, test))
-    return [frame.fillna(means) for frame in marked]
 
 
 def framework(is_classification, train, test):
@@ -31,11 +25,14 @@ def framework(is_classification, train, test):
     return (NetClassifier if is_classification else NetRegressor)(random_state=0), train, test
 
 
-def realmlp(is_classification, train, test):
-    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+def catboost(is_classification, train, test):
+    from catboost import CatBoostClassifier, CatBoostRegressor
 
-    kind = RealMLP_TD_Classifier if is_classification else RealMLP_TD_Regressor
-    return kind(random_state=0, device="cpu", n_threads=THREADS), *filled(train, test)
+    train, test = typed(train, test)
+    kind = CatBoostClassifier if is_classification else CatBoostRegressor
+    categories = list(train.select_dtypes("category"))
+    quiet = {"verbose": False, "allow_writing_files": False}
+    return kind(cat_features=categories, thread_count=len(os.sched_getaffinity(0)), **quiet), train, test
 
 
 def boosting(is_classification, train, test):
@@ -45,21 +42,12 @@ def boosting(is_classification, train, test):
     return kind(random_state=0), *typed(train, test)
 
 
-def mlp(is_classification, train, test):
-    from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
-    from sklearn.neural_network import MLPClassifier, MLPRegressor
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
-    categories = OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_include="category")
-    columns = make_column_transformer(categories, remainder=StandardScaler())
-    regressor = TransformedTargetRegressor(MLPRegressor(random_state=0), transformer=StandardScaler())
-    network = MLPClassifier(random_state=0) if is_classification else regressor
-    return make_pipeline(columns, network), *filled(train, test)
-
-
 if __name__ == "__main__":
-    side, name, THREADS = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    train, y_train, test, y_test = split(name)
-    estimator, train, test = globals()[side](TABLES[name].is_classification, train, test)
-    print(error(name, y_test, estimator.fit(train, y_train).predict(test)))
+    side, *names = sys.argv[1:]
+    for name in names:
+        train, y_train, test, y_test = split(name)
+        estimator, train, test = globals()[side](TABLES[name].is_classification, train, test)
+        cpu, wall = time.process_time(), time.perf_counter()
+        figure = error(name, estimator.fit(train, y_train), test, y_test)
+        seconds = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
+        print(json.dumps({"side": side, "table": name, "error": figure, **seconds}), flush=True)

@@ -1,7 +1,7 @@
-"""Test error and seconds of the default estimators on real tables, beside RealMLP-TD and two of scikit-learn's.
+"""Test error and seconds of the default estimators on real tables, beside CatBoost and scikit-learn's boosting.
 
-Each fit is a new process with an empty cache, so imports and compiling count. Results are kept in a file, and only
-those that it lacks are measured.
+Each library fits and predicts the tables in turn in one process, which starts with an empty cache, so compiling counts.
+Results are kept in a file, and only those that it lacks are measured.
 """
 
 import argparse
@@ -10,13 +10,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import geometric_mean
 
 from public_tables import REPORTED, TABLES
 
-SIDES = {"framework": "Ours", "realmlp": "RealMLP-TD", "boosting": "Boosting", "mlp": "scikit-learn's MLP"}
+SIDES = {"framework": "Ours", "catboost": "CatBoost", "boosting": "Boosting"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(REPORTED))
@@ -28,25 +27,18 @@ options = parser.parse_args()
 os.sched_setaffinity(0, options.cores)
 
 
-def measure(side, table):
-    command = [sys.executable, str(Path(__file__).with_name("table_job.py")), side, table, str(len(options.cores))]
-    with tempfile.TemporaryDirectory() as cache:
-        before, started = os.times(), time.perf_counter()
-        printed = subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": cache}, text=True)
-        after, wall = os.times(), time.perf_counter() - started
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return {"side": side, "table": table, "error": float(printed.split()[-1]), "cpu": cpu, "wall": wall}
+def kept_results(side):
+    results = map(json.loads, options.results.read_text().splitlines())
+    return {result["table"]: result for result in results if result["side"] == side}
 
 
-def result(side, table):
-    for line in options.results.read_text().splitlines():
-        kept = json.loads(line)
-        if (kept["side"], kept["table"]) == (side, table):
-            return kept
-    measured = measure(side, table)
-    with options.results.open("a") as file:
-        print(json.dumps(measured), file=file)
-    return measured
+def measure(side):
+    """The results of each table, in order."""
+    if lacking := [table for table in options.tables if table not in kept_results(side)]:
+        command = [sys.executable, str(Path(__file__).with_name("table_job.py")), side, *lacking]
+        with tempfile.TemporaryDirectory() as cache, options.results.open("a") as file:
+            subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=file, check=True)
+    return [kept_results(side)[table] for table in options.tables]
 
 
 def print_row(title, errors, seconds):
@@ -59,8 +51,7 @@ titles = [SIDES[side] for side in options.sides]
 print("| Table |", *(f"{title} |" for title in titles), *(f"{title}, s |" for title in titles))
 print("| --- |" + " ---: |" * 2 * len(titles))
 errors, seconds = [], []
-for table in options.tables:
-    row = [result(side, table) for side in options.sides]
+for table, *row in zip(options.tables, *map(measure, options.sides), strict=True):
     errors.append([cell["error"] for cell in row])
     seconds.append([cell[options.clock] for cell in row])
     print_row(table, errors[-1], seconds[-1])

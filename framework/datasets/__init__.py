@@ -14,7 +14,7 @@ from framework.datasets.schema import updated as updated
 from framework.datasets.sources.source import Field
 from framework.datasets.stores import MemoryStore, OnlineStore, Window
 from framework.datasets.tables.origins import origins_of
-from framework.datasets.tables.readers import read_columns
+from framework.datasets.tables.readers import read_columns, tfidf
 from framework.datasets.tables.readers import table_inputs as table_inputs
 
 # What users import. The names above that are not listed here are for the library's other packages.
@@ -33,5 +33,6 @@ __all__ = [
     "pickled_splits",
     "read_columns",
     "spirals",
+    "tfidf",
     "together",
 ]

@@ -80,6 +80,7 @@ def _meaning(schema: Schema) -> dict[str, Any]:
     schema = upgraded(schema)
     meaning: dict[str, Any] = {part: schema[part] for part in ("columns", "categories", "classes") if part in schema}
     meaning["origins"] = {name: kind["origin"] for name, kind in schema["kinds"].items() if kind.get("origin")}
+    meaning["terms"] = {name: kind["terms"] for name, kind in schema["kinds"].items() if "terms" in kind}
     meaning["flags for the gaps of"] = [name for name, kind in schema["kinds"].items() if kind.get("flag")]
     return meaning
 

@@ -3,28 +3,32 @@
 import copy
 import inspect
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import check_array, check_consistent_length, check_random_state, check_scalar, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import check_array, check_consistent_length, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from framework import Dataset, Model
 from framework.datasets import is_frame, origins_of
-from framework.errors import TableError
+from framework.estimators.frames import Table, read_frame, read_like
+from framework.estimators.intervals import Spread, held_out
 from framework.estimators.networks import Embedded, Features, FromOrigins, Members, TableModel
 from framework.estimators.rows import Rows, merged
+from framework.estimators.targets import check_like_y, checked_labels, checked_weights, class_weights, one_hot
 from framework.estimators.training import Settings, train_members, train_own
 from framework.layers import RobustScale, Standardize
 
 _LEAST_ROWS = 64  # Of an array to predict. XLA rounds a product of very few rows in another way.
 _PREDICTED_VALUES = 1 << 22  # In a batch.
+_LONG_FIT = 2_000_000  # Rows in all epochs.
+_EPSILON = 1e-15
 
 _ARGUMENTS = """Args:
     members: How many networks are trained side by side and averaged. Each holds out a fold of its own.
@@ -34,9 +38,12 @@ _ARGUMENTS = """Args:
     learning_rate: The highest rate of AdamW. By default 0.015, or 0.003 with `model`.
     weight_decay: AdamW's.
     categorical: The names of a frame's columns that are categories although they hold numbers, such as postcodes.
+    text: The names of a frame's columns of free text. Columns of sentences are found without it.
     max_categories: A column with more categories keeps only its commonest, and the rest count as one.
     model: A `Model` to train a copy of, in place of the members. It gets a matrix of scaled features, and gives a
         logit for each class or a value for each standardised target.
+    max_seconds: A limit on the time of `fit`, to which the training is shortened.
+    progress: Whether to show a progress bar. By default, long fits do.
     random_state: A whole number makes a fit repeat exactly."""
 
 
@@ -48,6 +55,12 @@ def _with_arguments(kind: type) -> Any:
 class _Net(BaseEstimator):
     model_: TableModel | FromOrigins
 
+    # What an estimator that was pickled by an earlier release lacks.
+    text: Sequence[str] | None = None
+    max_seconds: float | None = None
+    progress: bool | None = None
+    _is_multilabel = False
+
     def __init__(
         self,
         *,
@@ -58,8 +71,11 @@ class _Net(BaseEstimator):
         learning_rate: float | None = None,
         weight_decay: float = 0.1,
         categorical: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
         max_categories: int = 100,
         model: Model | None = None,
+        max_seconds: float | None = None,
+        progress: bool | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.members = members
@@ -69,74 +85,107 @@ class _Net(BaseEstimator):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.categorical = categorical
+        self.text = text
         self.max_categories = max_categories
         self.model = model
+        self.max_seconds = max_seconds
+        self.progress = progress
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         tags.target_tags.multi_output = isinstance(self, RegressorMixin)
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model, which is then `model_`.
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+        """Train a new model, which is then `model_`. `column_kinds_` then tells how each column was taken.
 
         Args:
             X: A frame of pandas, Polars or Arrow, as it is; or an array or a sparse matrix of numbers. NaN is a gap.
-            y: A label for each row, or for a regressor one target or a row of them.
+            y: For a classifier, a label for each row, or a matrix of 0 and 1 with a column for each of several labels.
+                For a regressor, one target or a row of them.
             sample_weight: How many times each row counts.
+            X_val: Rows that choose the epochs and calibrate the intervals, in place of folds of `X`. Nothing else is
+                learned from them.
+            y_val: Their labels or targets.
 
         Returns:
             The estimator itself.
         """
         self._check_params()
+        deadline = None if self.max_seconds is None else time.monotonic() + self.max_seconds
         if hasattr(self, "model_"):  # After an error, the old model would not fit the new columns and classes.
             del self.model_
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        targets = self._targets(y)
-        weights = _checked_weights(sample_weight, len(targets))
-        x, schema = self._training_inputs(X, weights)
-
-        dtype = self._dtype()
-        input_origins = origins_of(x[weights > 0]) if dtype == "float32" else np.zeros(x.shape[1])
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val go together. Give both, or neither.")
+        targets = self._targets(y, "y")
+        weights = checked_weights(sample_weight, len(targets))
+        factors = self._class_factors(targets, weights)
+        weights = checked_weights(weights * factors(targets), len(targets))
         target_origins = origins_of(targets[weights > 0])
-        x = _less(x, input_origins).astype(dtype, copy=False)
-        trained = self._trained(merged(x, _less(targets, target_origins), weights), schema)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        table, input_origins = self._read(X, _less(targets, target_origins), weights, seed)
+
+        valid = None
+        if X_val is not None:
+            valid_targets = self._targets(y_val, "y_val")
+            x = self._validation_inputs(X_val, table, input_origins)
+            check_consistent_length(x, valid_targets)
+            valid_weights = checked_weights(factors(valid_targets), len(valid_targets))
+            valid = merged(x, _less(valid_targets, target_origins), valid_weights)
+
+        trained = self._trained(table, valid, self._settings(len(table.rows.y), seed, deadline))
         model: TableModel | FromOrigins = trained
         if input_origins.any() or target_origins.any():
-            model = FromOrigins(trained, input_origins, target_origins).build(np.zeros((1, x.shape[1])))
-        model.schema = self._described(schema)
+            model = FromOrigins(trained, input_origins, target_origins).build(np.zeros((1, len(input_origins))))
+        model.schema = self._described(table.schema)
+        self.column_kinds_ = table.column_kinds()
         self.model_ = model
         return self
 
-    def _trained(self, rows: Rows, schema: dict[str, Any] | None) -> TableModel:
-        settings = self._settings(len(rows.y))
-        model = self._new_model(Features(rows.x, rows.weights, schema), rows.y.shape[1], settings.seed)
+    def _trained(self, table: Table, valid: Rows | None, settings: Settings) -> TableModel:
+        rows = table.rows
+        model = self._new_model(Features(table), rows.y.shape[1], settings.seed)
+        model.is_multilabel = self._is_multilabel
         if not is_classifier(self):
             model.targets = Standardize()
             model.targets.fit(Dataset({"x": rows.y.astype(model.targets.dtype), "weights": rows.weights}))
-            rows = rows._replace(y=(rows.y - model.targets.offset.get_value()) / model.targets.scale.get_value())
+            offset, scale = model.targets.offset.get_value(), model.targets.scale.get_value()
+            rows = rows._replace(y=(rows.y - offset) / scale)
+            valid = valid and valid._replace(y=(valid.y - offset) / scale)
         model.prepare(Dataset({"x": rows.x, "weights": rows.weights}))
-        (train_members if self.model is None else train_own)(model, rows, settings)
+        held = (train_members if self.model is None else train_own)(model, rows, valid, settings)
+        if not is_classifier(self):
+            model.spread = Spread(held_out(model, rows, held, valid))
         return model
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as an ONNX file, with all of its preparation.
 
         Its inputs are the columns of the frame that was fitted, or else the matrix "x". A classifier's outputs are
-        "label" and "probabilities", and a regressor's is "output", with a column for each target.
+        "label" and "probabilities", and a regressor's is "output", with a column for each target. With several labels
+        to a row, "output" has their probabilities. A column of free text is refused.
 
         Args:
             path: The file.
         """
         check_is_fitted(self, "model_")
-        self.model_.export_onnx(path, raw_columns=self._has_columns(), labels=is_classifier(self))
+        self.model_.export_onnx(
+            path, raw_columns=self._has_columns(), labels=is_classifier(self) and not self._is_multilabel
+        )
 
-    def _targets(self, y: Any) -> np.ndarray:
-        """`y` as a matrix with a column for each class or target."""
+    def _targets(self, y: Any, name: str) -> np.ndarray:
+        """The argument "y", whose classes or shape are then kept, or "y_val": a column for each class or target."""
         raise NotImplementedError
+
+    def _class_factors(self, targets: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from targets to a further factor on each row's weight."""
+        return lambda y: np.ones(len(y))
 
     def _described(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
         return schema
@@ -150,8 +199,9 @@ class _Net(BaseEstimator):
         for name, value in counts.items():
             check_scalar(value, name, Integral, min_val=1)
         check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
-        if self.learning_rate is not None:
-            check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
+        for name in ("learning_rate", "max_seconds"):
+            if (value := getattr(self, name)) is not None:
+                check_scalar(value, name, Real, min_val=0, include_boundaries="neither")
         if not isinstance(self.model, Model | None):
             raise TypeError(f"model is a Model, such as Sequential([...]), not {self.model!r}.")
         if self.model is not None and type(self.model).costs is not Model.costs:
@@ -164,35 +214,48 @@ class _Net(BaseEstimator):
         members = Members(embedded.sources, tuple(self.hidden), outputs, self.members)
         return TableModel(features, embedded, members, outputs, seed)
 
-    def _settings(self, rows: int) -> Settings:
+    def _settings(self, rows: int, seed: int, deadline: float | None) -> Settings:
         batch_size = self.batch_size or (64 if rows < 8192 else 128 if rows < 32768 else 256)
         rate = self.learning_rate or (0.015 if self.model is None else 0.003)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Settings(self.epochs, batch_size, rate, self.weight_decay, seed)
+        progress = rows * self.epochs >= _LONG_FIT if self.progress is None else bool(self.progress)
+        return Settings(self.epochs, batch_size, rate, self.weight_decay, seed, deadline, progress)
 
     def _dtype(self) -> str:
         return "float32" if self.model is None else self.model.dtype
 
-    def _training_inputs(self, X: Any, weights: np.ndarray) -> tuple[Any, dict[str, Any] | None]:
-        """A matrix of numbers, and the schema if it was made of a frame."""
-        if not is_frame(X):
-            if self.categorical is not None:
-                raise ValueError("categorical= names the columns of a frame, but X is no frame. Make it one.")
-            x = self._matrix(X, reset=True)
-            check_consistent_length(x, weights)
-            return x, None
-        validate_data(self, X, skip_check_array=True)
-        check_consistent_length(X, weights)
-        with _advising("categorical"):
-            data = Dataset.from_frame(
+    def _read(self, X: Any, y: np.ndarray, weights: np.ndarray, seed: int) -> tuple[Table, np.ndarray]:
+        """The training rows, and the origin that was taken out of each feature. A schema has its own origins."""
+        if is_frame(X):
+            validate_data(self, X, skip_check_array=True)
+            check_consistent_length(X, weights)
+            is_binary = is_classifier(self) and y.shape[1] == 2 and not self._is_multilabel
+            table = read_frame(
                 X,
-                weights=weights,
-                missing="flag",
+                y,
+                weights,
+                text_targets=slice(1, None) if is_binary else slice(None),
+                seed=seed,
                 categorical=() if self.categorical is None else self.categorical,
+                text=() if self.text is None else self.text,
                 max_categories=self.max_categories,
-                dtype="float32" if self._dtype() == "float32" else "float64",
+                dtype=self._dtype(),
             )
-        return data["x"], data.schema
+            return table, np.zeros(table.rows.x.shape[1])
+        for option in ("categorical", "text"):
+            if getattr(self, option) is not None:
+                raise ValueError(f"{option}= names the columns of a frame, but X is no frame. Make it one.")
+        x = self._matrix(X, reset=True)
+        check_consistent_length(x, weights)
+        origins = origins_of(x[weights > 0]) if self._dtype() == "float32" else np.zeros(x.shape[1])
+        return Table(merged(_less(x, origins).astype(self._dtype(), copy=False), y, weights)), origins
+
+    def _validation_inputs(self, X_val: Any, table: Table, origins: np.ndarray) -> Any:
+        if table.schema is not None:
+            return read_like(X_val if is_frame(X_val) else self._by_position(X_val, table.schema), table.schema)["x"]
+        x = _less(self._matrix(X_val, reset=False), origins).astype(self._dtype(), copy=False)
+        if sparse.issparse(table.rows.x):
+            return sparse.csr_array(x)
+        return x.toarray() if sparse.issparse(x) else x
 
     def _matrix(self, X: Any, *, reset: bool) -> Any:
         dtypes = ["float64", "float32"]  # Any other becomes the first.
@@ -201,23 +264,23 @@ class _Net(BaseEstimator):
     def _has_columns(self) -> bool:
         return "columns" in (self.model_.schema or {})
 
-    def _predicted(self, X: Any, method: str) -> np.ndarray:
+    def _predicted(self, X: Any, function: str, **options: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        predict = getattr(self.model_, method)
+        predict = partial(getattr(self.model_, function), **options)
         batch_size = max(_PREDICTED_VALUES // max(self.n_features_in_, 512), _LEAST_ROWS)
         if self._has_columns():
-            return predict(X if is_frame(X) else self._by_position(X), batch_size=batch_size).astype("float64")
+            schema: Any = self.model_.schema
+            table = X if is_frame(X) else read_like(self._by_position(X, schema), schema)
+            return predict(table, batch_size=batch_size).astype("float64")
         x = self._matrix(X, reset=False)
         padded = x if x.shape[0] >= _LEAST_ROWS else x[np.resize(np.arange(x.shape[0]), _LEAST_ROWS)]
         return predict(padded, batch_size=batch_size)[: x.shape[0]].astype("float64")
 
-    def _by_position(self, X: Any) -> Dataset:
+    def _by_position(self, X: Any, schema: dict[str, Any]) -> dict[str, np.ndarray]:
         """An array as a table with the training frame's names. scikit-learn warns of that."""
         cells = X.toarray() if sparse.issparse(X) else np.array(X, object)
         cells = validate_data(self, cells, reset=False, dtype=None, ensure_all_finite=False)
-        names: Any = getattr(self, "feature_names_in_", self.model_.schema["columns"])  # type: ignore[index]
-        with _advising():
-            return Dataset.from_frame(dict(zip(names, cells.T, strict=True)), like=self.model_, unknown="ignore")
+        return dict(zip(getattr(self, "feature_names_in_", schema["columns"]), cells.T, strict=True))
 
 
 @_with_arguments
@@ -225,6 +288,7 @@ class NetClassifier(ClassifierMixin, _Net):
     """A classifier for tables: an ensemble of small networks, which needs no preparation of the columns.
 
     Args: ...
+        class_weight: A factor on the weights of each class's rows, by label. "balanced" gives all classes one weight.
 
     >>> import pandas as pd
     >>> fruit = pd.DataFrame({"colour": ["red", "green"] * 10, "grams": [180.0, None] * 10})
@@ -232,36 +296,87 @@ class NetClassifier(ClassifierMixin, _Net):
     ['apple', 'lime']
     """
 
+    class_weight: Any = None
+
+    def __init__(
+        self,
+        *,
+        members: int = 8,
+        hidden: Sequence[int] = (64, 64),
+        epochs: int = 48,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float = 0.1,
+        categorical: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
+        max_categories: int = 100,
+        model: Model | None = None,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        max_seconds: float | None = None,
+        progress: bool | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        super().__init__(
+            members=members,
+            hidden=hidden,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            categorical=categorical,
+            text=text,
+            max_categories=max_categories,
+            model=model,
+            max_seconds=max_seconds,
+            progress=progress,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities, with a column for each of `classes_`.
 
         Args:
             X: As for `fit`. A frame's columns are matched by name, and others are passed over.
         """
+        if self._is_multilabel:
+            return self._predicted(X, "predict").clip(_EPSILON, 1 - _EPSILON)  # float32 rounds some to 0 and 1.
         probabilities = self._predicted(X, "predict_proba")
         return probabilities / probabilities.sum(axis=1, keepdims=True)  # They added up to 1 only in float32.
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each row.
+        """The likeliest label of each row. With several labels to a row, 1 for each that is likelier than not.
 
         Args:
             X: As for `predict_proba`.
         """
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        probabilities = self.predict_proba(X)
+        if self._is_multilabel:
+            return (probabilities > 0.5).astype(self._label_dtype)
+        return self.classes_[probabilities.argmax(axis=1)]
 
-    def _targets(self, y: Any) -> np.ndarray:
-        y = column_or_1d(y, warn=True)
-        if gaps := [row for row, label in enumerate(y.astype(str)) if _is_gap(y[row], label)]:
-            raise ValueError(f"y has no label in row {gaps[0]}, but a gap such as None or NaN. Leave out such rows.")
-        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}. A classifier needs two or more.")
-        return codes[:, None] == np.arange(len(self.classes_))
+    def _targets(self, y: Any, name: str) -> np.ndarray:
+        labels = checked_labels(y, name)
+        if name == "y":
+            self._is_multilabel = labels.ndim == 2
+            self._label_dtype = labels.dtype.str
+            self.classes_ = np.arange(labels.shape[1]) if self._is_multilabel else np.unique(labels)
+            if len(self.classes_) < 2:
+                only = self.classes_.tolist()[0]
+                raise ValueError(f"y has only one class, {only!r}. A classifier needs two or more.")
+        check_like_y(labels, self.classes_.shape if self._is_multilabel else ())
+        return labels != 0 if self._is_multilabel else one_hot(labels, self.classes_)
 
-    def _described(self, schema: dict[str, Any] | None) -> dict[str, Any]:
+    def _class_factors(self, targets: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        if self.class_weight is None:
+            return super()._class_factors(targets, weights)
+        by_class = class_weights(self.class_weight, self.classes_, weights @ targets)
+        # A row with several labels gets the mean of their weights, and one with none gets 1.
+        return lambda y: np.where(y.any(axis=1), y @ by_class / y.sum(axis=1).clip(1), 1)
+
+    def _described(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if self._is_multilabel:
+            return schema
         names = self.classes_ if self.classes_.dtype.kind in "biuf" else self.classes_.astype(str)
         return (schema or {}) | {"classes": names.tolist()}
 
@@ -285,19 +400,46 @@ class NetRegressor(RegressorMixin, _Net):
         """
         return self._predicted(X, "predict").reshape(-1, *self._target_shape)
 
-    def _targets(self, y: Any) -> np.ndarray:
-        y = check_array(y, ensure_2d=False, dtype="float64", input_name="y")
-        self._target_shape = y.shape[1:]
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] | float) -> np.ndarray:
+        """The values that each row's target falls below with these probabilities, as calibrated on held-out rows.
+
+        Args:
+            X: As for `predict`.
+            quantiles: Numbers between 0 and 1.
+
+        Returns:
+            The shape that `predict` gives, with a last axis for a list of quantiles.
+        """
+        levels = np.asarray(quantiles)
+        if levels.ndim > 1 or levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"quantiles are numbers between 0 and 1, such as [0.1, 0.5, 0.9], not {quantiles!r}.")
+        predicted = self._predicted(X, "predict")
+        if self.model_.spread is None:
+            raise ValueError("This estimator was fitted by an earlier release, which had no intervals. Fit it again.")
+        spreads = self._predicted(X, "predict", method="spreads")
+        values = predicted[..., None] + spreads[..., None] * self.model_.spread.standard_errors(levels.ravel())
+        return values.reshape(len(values), *self._target_shape, *levels.shape)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """A low and a high for each row, with the target as likely to be below the one as above the other.
+
+        Args:
+            X: As for `predict`.
+            coverage: The share of rows whose target is to lie between them.
+
+        Returns:
+            (rows, 2), or (rows, targets, 2) if `fit` was given a matrix of targets.
+        """
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage is a share between 0 and 1, such as 0.9, not {coverage!r}.")
+        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
+
+    def _targets(self, y: Any, name: str) -> np.ndarray:
+        y = check_array(y, ensure_2d=False, dtype="float64", input_name=name)
+        if name == "y":
+            self._target_shape = y.shape[1:]
+        check_like_y(y, self._target_shape)
         return y.reshape(len(y), -1)
-
-
-@contextmanager
-def _advising(*options: str) -> Iterator[None]:
-    """Of a reader's options, an error is to advise only those that an estimator has."""
-    try:
-        yield
-    except TableError as error:
-        raise error.advising(options) from None
 
 
 def _less(matrix: Any, origins: np.ndarray) -> Any:
@@ -307,22 +449,3 @@ def _less(matrix: Any, origins: np.ndarray) -> Any:
     if sparse.issparse(matrix):
         return sparse.csr_array(matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array([origins]))
     return matrix - origins
-
-
-def _is_gap(label: Any, text: str) -> bool:
-    """None, NaN, and pandas' NA and NaT, but not text that is spelt like them."""
-    return not isinstance(label, str) and text in ("None", "nan", "<NA>", "NaT")
-
-
-def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    given = 1.0 if sample_weight is None else sample_weight
-    weights = np.full(rows, given) if isinstance(given, Real) else given
-    weights = check_array(weights, ensure_2d=False, dtype="float64", input_name="sample_weight")
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight needs one number for each of {rows} rows, but has the shape {weights.shape}.")
-    if (weights < 0).any():
-        raise ValueError(f"sample_weight is negative in row {(weights < 0).argmax()}. Weights are 0 or more.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero, so there is nothing to learn from.")
-    # Folds are dealt a unit of weight at a time, so shares that add up to 1 have to become counts.
-    return weights / min(weights[weights > 0].mean(), 1)

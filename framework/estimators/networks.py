@@ -1,6 +1,7 @@
 """The model that an estimator fits: inputs made complete, a network, and outputs in the targets' units."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 
 from framework import Layer, Model
+from framework.estimators.frames import Table, places_of
+from framework.estimators.intervals import Spread
 from framework.initializers import uniform
 from framework.layers import MemberDense, PiecewiseLinear, RobustScale, Standardize
 
@@ -22,18 +25,24 @@ _IMPORTANCE_RATE = 6.0  # How many times faster than the weights the importance 
 class Features(Layer):
     """The columns with their gaps filled; a flag for each column that had gaps; the phases of each column of dates.
 
-    Of these `width` features, `numeric` lists those that take more than two values.
+    Of these `width` features, `numeric` lists those that take more than two values. Columns of ids count as gaps.
     """
 
-    def __init__(self, x: Any, weights: np.ndarray, schema: dict[str, Any] | None) -> None:
+    ids: Sequence[int] = ()
+
+    def __init__(self, table: Table) -> None:
+        x = table.rows.x
+        schema = table.schema or {}
+        places = places_of(schema)
+        self.ids = [place for name in table.ids for place in range(places[name].start, places[name].stop)]
         sample = x[: max(_SAMPLE_VALUES // x.shape[1], 1)]
         sample = sample.toarray() if sparse.issparse(sample) else sample
-        weights = weights[: len(sample)]
+        weights = table.rows.weights[: len(sample)]
         counts = weights @ ~np.isnan(sample)
         self._means = weights @ np.nan_to_num(sample) / np.where(counts > 0, counts, 1)
         sample = np.sort(sample, axis=0)
         self.flagged = np.flatnonzero((x != x).sum(axis=0)).tolist()
-        self.phases = [(column, origin, days) for column, origin in _dates(schema or {}) for days in _CYCLES]
+        self.phases = [(column, origin, days) for column, origin in _dates(schema) for days in _CYCLES]
         first_phase = x.shape[1] + len(self.flagged)
         self.numeric = np.flatnonzero((sample[1:] > sample[:-1]).sum(axis=0) > 1).tolist()
         self.width = first_phase + len(self.phases)
@@ -44,7 +53,10 @@ class Features(Layer):
 
     def forward(self, x: TensorVariable) -> TensorVariable:
         x = x.astype(self.dtype)
-        parts = [T.switch(T.isnan(x), self.fill, x)]
+        is_gap = T.isnan(x)
+        if self.ids:
+            is_gap |= np.isin(np.arange(len(self._means)), self.ids)
+        parts = [T.switch(is_gap, self.fill, x)]
         if self.flagged:
             parts.append(T.isnan(x[:, self.flagged]).astype(self.dtype))
         if self.phases:
@@ -55,14 +67,8 @@ class Features(Layer):
 
 def _dates(schema: dict[str, Any]) -> list[tuple[int, float]]:
     """For each column of dates, its place in "x" and the day from which it counts."""
-    found = []
-    place = 0
-    for name in schema.get("columns", ()):
-        column = schema["kinds"][name]
-        if column["kind"] == "date":
-            found.append((place, column.get("origin", 0.0)))
-        place += column["width"]
-    return found
+    columns = [(place.start, schema["kinds"][name]) for name, place in places_of(schema).items()]
+    return [(place, column.get("origin", 0.0)) for place, column in columns if column["kind"] == "date"]
 
 
 class Embedded(Layer):
@@ -126,7 +132,11 @@ class TableModel(Model):
     """An estimator's `model_`. It gives logits, or targets in their own units if it has their scaler `targets`.
 
     `network` is `Members`, which `scale` embeds the features for, or a user's model, for which it only scales them.
+    If it `is_multilabel`, each output is a label of its own, and the model gives their probabilities.
     """
+
+    is_multilabel = False
+    spread: Spread | None = None
 
     def __init__(self, features: Features, scale: Layer, network: Layer, outputs: int, seed: int) -> None:
         super().__init__(seed, network.dtype)
@@ -143,10 +153,18 @@ class TableModel(Model):
 
     def scores(self, x: TensorVariable) -> TensorVariable:
         """What the network is trained to give: logits or standardised targets, for each member if it has those."""
-        scores = self.network(self.prepared(x))
+        return self._scores_of(self.prepared(x))
+
+    def prepared_and_scores(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+        prepared = self.prepared(x)
+        return prepared, self._scores_of(prepared)
+
+    def _scores_of(self, prepared: TensorVariable) -> TensorVariable:
+        scores = self.network(prepared)
         if isinstance(self.network, Members):
             return scores
-        widths = {self.outputs, 1} if self.targets is None and self.outputs == 2 else {self.outputs}
+        is_binary = self.targets is None and self.outputs == 2 and not self.is_multilabel
+        widths = {self.outputs, 1} if is_binary else {self.outputs}
         row = scores.type.shape[1:] or (1,) if isinstance(scores, TensorVariable) else None
         if row not in [(width,) for width in widths]:
             raise ValueError(
@@ -160,10 +178,18 @@ class TableModel(Model):
         has_members = scores.ndim == 3
         if self.targets is not None:
             return self.targets.inverse(scores.mean(axis=1) if has_members else scores)
+        if self.is_multilabel:
+            return T.sigmoid(scores).mean(axis=1) if has_members else T.sigmoid(scores)
         if not has_members:
             return scores
         # The logarithm of the mean of the members' probabilities.
         return T.logsumexp(T.special.log_softmax(scores, axis=-1), axis=1) - math.log(self.members)
+
+    def spreads(self, x: TensorVariable) -> TensorVariable:
+        """The likely size of each target's error, in its own units."""
+        assert self.spread is not None and self.targets is not None
+        prepared, scores = self.prepared_and_scores(x)
+        return self.targets.scale * self.spread(prepared, scores.mean(axis=1) if scores.ndim == 3 else scores)
 
 
 class FromOrigins(Model):
@@ -181,6 +207,13 @@ class FromOrigins(Model):
     @property
     def network(self) -> Layer:
         return self.model.network
+
+    @property
+    def spread(self) -> Spread | None:
+        return self.model.spread
+
+    def spreads(self, x: TensorVariable) -> TensorVariable:
+        return self.model.spreads(x - np.array(self.input_origins))
 
     def forward(self, x: TensorVariable) -> TensorVariable:
         output = self.model(x - np.array(self.input_origins))

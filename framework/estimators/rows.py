@@ -1,13 +1,12 @@
 """The rows to train on, and the fold that each belongs to."""
 
-import hashlib
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 _FEW_DISTINCT = 256
+_DIGESTED_VALUES = 1 << 20  # At a time.
 
 
 class Rows(NamedTuple):
@@ -17,28 +16,50 @@ class Rows(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     groups: np.ndarray  # Rows with the same inputs have the same number.
+    sources: np.ndarray  # The position of each among the rows that were given.
 
 
-def merged(x: Any, y: np.ndarray, weights: np.ndarray) -> Rows:
+def merged(x: Any, y: np.ndarray, weights: np.ndarray, *more_inputs: Any) -> Rows:
     """Equal examples as one with the sum of their weights, in an order that depends only on their values.
 
     So a weight of 2 gives the very fit that a repeated row gives, a weight of 0 that of no row, and order is nothing.
+    Rows that differ in `more_inputs`, which are matrices too, are not equal.
     """
     kept = np.flatnonzero(weights)
-    groups = np.unique(_digests(x[kept]), return_inverse=True)[1]
-    keys = np.column_stack([groups, y[kept]])
-    _, firsts, positions = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    return Rows(x[kept[firsts]], y[kept[firsts]], np.bincount(positions.ravel(), weights[kept]), groups[firsts])
+    inputs = digests(x)
+    for matrix in more_inputs:
+        inputs = _mixed(inputs) + digests(matrix)
+    order = kept[np.lexsort([*y[kept].T, inputs[kept]])]
+    starts_group = np.append(True, np.diff(inputs[order]) != 0)
+    starts = np.flatnonzero(starts_group | np.append(True, np.diff(y[order], axis=0).any(axis=1)))
+    sources = order[starts]
+    groups = starts_group.cumsum()[starts] - 1
+    return Rows(x[sources], y[sources], np.add.reduceat(weights[order], starts), groups, sources)
 
 
-def _digests(x: Any) -> np.ndarray:
-    """The same for an array as for its sparse form."""
-    matrix = sparse.csr_array(x)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    columns, values = matrix.indices.astype("int64"), matrix.data
-    rows = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in itertools.pairwise(matrix.indptr))
-    return np.array([hashlib.blake2b(row, digest_size=16).digest() for row in rows])
+def digests(x: Any) -> np.ndarray:
+    """A hash of 64 bits for each row, which is the same for an array as for its sparse form."""
+    salts = _mixed(np.arange(1, x.shape[1] + 1, dtype="uint64"))
+    if sparse.issparse(x):
+        matrix = sparse.csr_array(x, copy=True)
+        matrix.sum_duplicates()
+        running = np.append(np.uint64(0), _hashed(matrix.data, salts[matrix.indices]).cumsum())
+        return np.diff(running[matrix.indptr])
+    pieces = np.array_split(x, x.size // _DIGESTED_VALUES + 1)
+    return np.concatenate([_hashed(piece, salts).sum(axis=1) for piece in pieces])
+
+
+def _hashed(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """Each value with the salt of its column. A zero gives 0, and every NaN is alike."""
+    bits = np.where(np.isnan(values), np.nan, values.astype("float64")).view("uint64")
+    return _mixed(bits ^ salts) * (values != 0)
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64, by which each bit comes to depend on all."""
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return bits ^ bits >> 31
 
 
 def fold_weights(rows: Rows, folds: int, rng: np.random.Generator) -> np.ndarray:

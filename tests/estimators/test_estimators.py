@@ -1,6 +1,8 @@
 """What the estimators take, learn and export."""
 
+import itertools
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -10,7 +12,7 @@ import pytest
 from scipy import sparse
 
 from framework import Sequential
-from framework.estimators import NetClassifier, NetRegressor
+from framework.estimators import NetClassifier, NetRegressor, estimators, training
 from framework.estimators.rows import fold_weights, merged
 from framework.layers import Dense
 
@@ -138,6 +140,45 @@ def test_equal_weights_that_add_up_to_one_are_no_weights():
     assert np.array_equal(net.fit(x, y, np.full(64, 1 / 64)).predict(x), net.fit(x, y).predict(x))
 
 
+@pytest.mark.parametrize(("class_weight", "expected"), [("balanced", [7 / 34, 0.7]), ({"b": 2}, [2 / 11, 2 / 3])])
+def test_class_weights_move_the_probabilities_as_repeats_would(class_weight, expected):
+    x, y = np.array([[0.0], [0], [1], [1]]), ["a", "b", "a", "b"]
+    net = NetClassifier(hidden=(), class_weight=class_weight, random_state=0).fit(x, y, [90, 10, 50, 50])
+    np.testing.assert_allclose(net.predict_proba([[0], [1]])[:, 1], expected, atol=0.03)
+
+
+def test_several_labels_to_a_row_are_learned_and_exported(tmp_path):
+    def tags(frame):
+        return np.column_stack([frame["is new"], frame["colour"] == "red", frame["size"] > 1]).astype("int8")
+
+    net = NetClassifier(hidden=(), epochs=8, learning_rate=0.05, random_state=0).fit(TRAIN, tags(TRAIN))
+    assert net.predict(NEW).dtype == "int8"
+    assert net.score(NEW, tags(NEW)) > 0.9
+    net.export_onnx(tmp_path / "net.onnx")
+    np.testing.assert_allclose(serve(tmp_path / "net.onnx", raw_columns(NEW))[0], net.predict_proba(NEW), atol=1e-4)
+
+
+def test_validation_rows_choose_the_epoch_and_teach_nothing():
+    def predicted(epochs, valid_prices):
+        net = NetRegressor(members=2, hidden=(), epochs=epochs, learning_rate=0.002, random_state=0)
+        return net.fit(TRAIN, PRICES, X_val=NEW.assign(colour="pink"), y_val=valid_prices).predict(NEW)
+
+    assert np.array_equal(predicted(1, NEW_PRICES), predicted(1, -NEW_PRICES))
+    # Where they contradict the training rows, the first epoch is the best.
+    contrary = 2 * PRICES.mean() - NEW_PRICES
+    assert np.std(predicted(8, NEW_PRICES) - NEW_PRICES) < 0.8 * np.std(predicted(8, contrary) - NEW_PRICES)
+
+
+def test_a_limit_on_the_time_ends_a_fit_with_a_trained_model(monkeypatch, capsys):
+    clock = itertools.count()  # A second passes each time that it is read.
+    for module in (estimators, training):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=clock.__next__))
+    net = NetRegressor(members=2, hidden=(), epochs=10**6, max_seconds=25, progress=False, random_state=0)
+    assert net.fit(TRAIN, PRICES).score(NEW, NEW_PRICES) > 0.7
+    assert next(clock) == 26
+    assert capsys.readouterr() == ("", "")
+
+
 def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
     x, y = np.arange(400.0).repeat(3)[:, None], np.arange(400).repeat(3) < 40
     rows = merged(x, np.column_stack([y, ~y]), np.ones(1200))
@@ -154,6 +195,14 @@ def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
         ({}, {"sample_weight": [1, 1, -1]}, "negative in row 2"),
         ({}, {"X": pd.DataFrame({"a": [1, np.inf, 2]})}, "row 1, column 'a'"),
         ({}, {"X": pd.DataFrame({"a": [{}, {}, {"b": 1}]})}, r"column 'a' holds .* leave it out\.$"),
+        ({}, {"y": [[0, 1], [1, 2], [0, 0]]}, "only 0 and 1, but row 1 has 2"),
+        ({}, {"y": [["a"], ["a", "b"], []]}, "MultiLabelBinarizer"),
+        ({}, {"X_val": np.eye(3)}, "X_val and y_val go together"),
+        ({}, {"X_val": np.eye(3), "y_val": ["a", "c", "b"]}, "label 'c' in row 1"),
+        ({}, {"X_val": np.eye(2), "y_val": ["a", "b"]}, "has 2 features"),
+        ({"class_weight": {"B": 2}}, {}, "names 'B', which is not among the classes"),
+        ({"class_weight": {"b": -2}}, {}, "from 0 up"),
+        ({"max_seconds": 0}, {}, "max_seconds == 0"),
         ({"hidden": 64}, {}, "list of widths"),
         ({"epochs": 0}, {}, "epochs == 0"),
         ({"categorical": ["a"]}, {}, "X is no frame"),

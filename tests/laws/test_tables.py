@@ -9,8 +9,10 @@ import onnxruntime
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from framework import Dataset, Sequential
 from framework import layers as L
@@ -18,6 +20,7 @@ from tests.effort import law
 
 # Not "Total": where a table's only numbers add up by chance, that row is rightly refused.
 WORDS = ["red", "Esso", "dark blue", "Köln", 'say "a,b"', "x;y", "東京"]
+PHRASES = ["Too late,", "not", "schön!", "bad; bad", '"LATE"', "at 10"]
 DAY = pd.Timedelta(days=1)
 FIRST_DAY = pd.Timestamp("2024-01-19")
 COLUMNS = {
@@ -26,6 +29,7 @@ COLUMNS = {
     "time": lambda rng, rows: 1_700_000_000 + rng.integers(100, size=rows),
     "town": lambda rng, rows: rng.choice(WORDS, rows),
     "code": lambda rng, rows: rng.choice([7, 12, 5012345678900], rows),
+    "note": lambda rng, rows: [" ".join(rng.choice(PHRASES, 3)) for _ in range(rows)],
     "is new": lambda rng, rows: rng.random(rows) < 0.5,
     # The first shows whether the day or the month comes first.
     "day": lambda rng, rows: FIRST_DAY + pd.to_timedelta([0, *rng.integers(400, size=rows - 1)], "D"),
@@ -51,7 +55,7 @@ def tables(draw, rows=16):
     """Inputs with gaps below their second row, and the target "y"."""
     rng = np.random.default_rng(draw(seeds))
     frame = pd.DataFrame(
-        {name: COLUMNS[name](rng, rows) for name in rng.permutation(list(COLUMNS))[: rng.integers(1, 9)]}
+        {name: COLUMNS[name](rng, rows) for name in rng.permutation(list(COLUMNS))[: rng.integers(1, 10)]}
     )
     for name in frame:
         if rng.random() < 0.5:
@@ -60,7 +64,12 @@ def tables(draw, rows=16):
 
 
 def options_for(frame, missing):
-    return {"target": "y", "missing": missing, "categorical": ["code"] * ("code" in frame)}
+    return {
+        "target": "y",
+        "missing": missing,
+        "categorical": ["code"] * ("code" in frame),
+        "text": ["note"] * ("note" in frame),
+    }
 
 
 def saved(frame, form, folder, rng):
@@ -120,11 +129,20 @@ def features_by_hand(frame):
             order = sorted(set(words), key=lambda word: (not word.isdigit(), int(word) if word.isdigit() else word))
             parts += [words == word for word in order]
             continue
+        if name == "note":
+            parts += list(tfidf_by_hand(column.fillna("")).T)
+            continue
         if name in ("day", "time"):
             column = column - column.min()
         values = column / DAY if name in ("day", "wait") else column.astype(float)
         parts.append(values.fillna(values.mean()))
     return np.column_stack(parts).astype("float32")
+
+
+def tfidf_by_hand(texts):
+    counts = CountVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(texts).toarray()
+    commonest_first = np.argsort(-(counts > 0).sum(axis=0), kind="stable")
+    return TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, commonest_first]).toarray()
 
 
 @law(40)
@@ -163,9 +181,13 @@ def test_a_saved_model_and_its_onnx_file_predict_from_raw_columns_as_from_the_da
         model.save(Path(folder) / "model.safetensors")
         loaded = network().load(Path(folder) / "model.safetensors")
         predicted = loaded.predict(saved(frame, form, folder, np.random.default_rng(seed)))
+        np.testing.assert_allclose(predicted, expected, atol=1e-4, rtol=1e-4)
+        if "note" in frame:
+            with pytest.raises(ValueError, match="'note' holds free text"):
+                loaded.export_onnx(Path(folder) / "model.onnx", raw_columns=True)
+            return
         loaded.export_onnx(Path(folder) / "model.onnx", raw_columns=True)
         session = onnxruntime.InferenceSession(Path(folder) / "model.onnx")
-    np.testing.assert_allclose(predicted, expected, atol=1e-4, rtol=1e-4)
     for rows in (slice(None), slice(-1, None)):
         [served] = session.run(None, {name: as_onnx_input(column[rows]) for name, column in inputs.items()})
         np.testing.assert_allclose(served, expected[rows], atol=1e-4, rtol=1e-4)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from framework._support.extras import require
 from framework.datasets.schema import Schema, missing_columns
@@ -13,7 +14,7 @@ from framework.datasets.tables.description import Description
 from framework.datasets.tables.formats.csv_file import CsvFile
 from framework.datasets.tables.formats.frame import Frame
 from framework.datasets.tables.formats.json_file import JsonFile
-from framework.datasets.tables.kinds import Values
+from framework.datasets.tables.kinds import Text, Values
 from framework.datasets.tables.reading import parser_for
 from framework.datasets.tables.table import Table
 from framework.errors import TableError
@@ -44,6 +45,12 @@ class TableInputs:
         """The fields for every row of a frame or a file. A category that the training data lacked counts as none."""
         chunks = [self._description.encode(values) for values in self._chunks(source)]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in self.fields}
+
+    def tfidf(self, source: Any) -> sparse.csr_array:
+        """For inputs of one column, which is of free text: its TF-IDF in every row of a frame or a file."""
+        [column] = self._description.columns.values()
+        assert isinstance(column, Text)
+        return sparse.vstack([column.tfidf(values[column.name]) for values in self._chunks(source)], "csr")
 
     def to_onnx(self, builder: "Builder") -> dict[str, "Value"]:
         """Declare an input for each column, and give the fields."""

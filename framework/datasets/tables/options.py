@@ -12,7 +12,7 @@ Target = str | Sequence[str] | None
 
 _CHOICES = {"unknown": ("error", "ignore"), "totals": ("error", "keep"), "dtype": ("float32", "float64")}
 # A table that is read with like= gets these from the schema.
-SETTLED_BY_LIKE = ("categorical", "separate", "dtype", "max_categories")
+SETTLED_BY_LIKE = ("categorical", "text", "separate", "dtype", "max_categories", "max_terms")
 
 
 class TableOptions(TypedDict, total=False):
@@ -20,6 +20,7 @@ class TableOptions(TypedDict, total=False):
 
     like: Like
     categorical: Sequence[str]
+    text: Sequence[str]
     drop: Sequence[str]
     separate: Sequence[str]
     dates: Mapping[str, str]
@@ -27,6 +28,7 @@ class TableOptions(TypedDict, total=False):
     missing: float | Literal["mean", "flag", "drop"] | None
     unknown: Literal["error", "ignore"]
     max_categories: int
+    max_terms: int
     totals: Literal["error", "keep"]
     dtype: Literal["float32", "float64"]
     mem_size: float | None
@@ -40,6 +42,7 @@ def check_options(options: TableOptions) -> None:
     if missing not in (None, "mean", "flag", "drop") and not (isinstance(missing, Real) and math.isfinite(missing)):
         raise ValueError(f"missing is a number, 'mean', 'flag' or 'drop', not {missing!r}.")
     count(options.get("max_categories", 1), "max_categories")
+    count(options.get("max_terms", 1), "max_terms")
     dates = options.get("dates", {})
     skip = options.get("skip", ())
     if not (isinstance(dates, Mapping) and all(isinstance(form, str) and "%" in form for form in dates.values())):

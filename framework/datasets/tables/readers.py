@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from framework._support.extras import require
 from framework._support.files import PathLike
-from framework.datasets.schema import Like, Schema
+from framework.datasets.schema import Like, Schema, schema_of
 from framework.datasets.tables.options import SETTLED_BY_LIKE, TableOptions, Target, check_options, expected_names
 from framework.errors import TableError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from scipy import sparse
 
     from framework.datasets.tables.inputs import TableInputs
     from framework.datasets.tables.table import Table
@@ -59,6 +60,7 @@ class TableReaders(ABC):
                 like: A dataset or a trained model whose column order, classes and categories this table takes. The
                     target may then be absent.
                 categorical: Columns to take as categories whatever they hold.
+                text: Columns of free text, which become the TF-IDF of their words and pairs of words.
                 drop: Columns to leave out.
                 separate: Columns that become fields of their own (weights, ids) and not part of "x".
                 dates: Columns of dates with their formats, such as {"day": "%d/%m/%Y"}. ISO dates need none.
@@ -67,6 +69,7 @@ class TableReaders(ABC):
                     "flag" is "mean", with a further column at the end of "x" that is 1 where a number was missing.
                 unknown: With "ignore", a category that `like` never saw gets all zeros in "x".
                 max_categories: Take any text among the inputs for categories, and keep only so many of a column's.
+                max_terms: Take any column of sentences for free text, and keep only so many of its words and pairs.
                 totals: With "keep", a row that holds the sums of other rows is an example, and no error.
                 dtype: The dtype of the floats, "float32" or "float64".
                 mem_size: As for `Dataset`. A larger table is kept in a temporary file.
@@ -284,6 +287,26 @@ def table_inputs(schema: Schema, fields: Collection[str]) -> "TableInputs":
     from framework.datasets.tables.inputs import TableInputs
 
     return TableInputs(schema, fields)
+
+
+def tfidf(table: Any, column: str, *, like: Like) -> "sparse.csr_array":
+    """The TF-IDF of a column of free text as a sparse matrix, for vocabularies that are too large for "x".
+
+    Args:
+        table: A frame, or the path of a file.
+        column: The column's name.
+        like: The dataset, model or schema whose terms to count. They are `schema["kinds"][column]["terms"]`.
+
+    >>> import pandas as pd
+    >>> from framework import Dataset
+    >>> train = Dataset.from_frame(pd.DataFrame({"note": ["Too late", "late, again", "fine"]}), text=["note"])
+    >>> tfidf(pd.DataFrame({"note": ["on time", "LATE!"]}), "note", like=train).toarray().tolist()
+    [[0.0], [1.0]]
+    """
+    schema = schema_of(like) or {}
+    if schema.get("kinds", {}).get(column, {}).get("kind") != "text":
+        raise ValueError(f"like= has no column of free text named {column!r}. Read it with text=[{column!r}].")
+    return table_inputs(schema | {"columns": [column]}, ["x"]).tfidf(table)
 
 
 def _checked_weights(weights: ArrayLike, rows: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from framework.datasets.schema import Schema, brief, schema_of, upgraded
 from framework.datasets.tables.description import Description
-from framework.datasets.tables.kinds import Category, Column, Date, Number, Role, Rules, Values
+from framework.datasets.tables.kinds import Category, Column, Date, Number, Role, Rules, Text, Values
 from framework.datasets.tables.notation import Notation, notation_of
 from framework.datasets.tables.options import SETTLED_BY_LIKE, TableOptions, Target, listed
 from framework.datasets.tables.source import WEIGHTS, Records, TableSource
@@ -146,22 +146,35 @@ class Parser:
 def _for_training(
     table: Table, target: Target, dropped: list[str], options: TableOptions, decimal: str | None
 ) -> Parser:
-    rules = Rules(options.get("missing"), options.get("max_categories"), options.get("dtype", "float32"))
+    rules = Rules(
+        missing=options.get("missing"),
+        max_categories=options.get("max_categories"),
+        dtype=options.get("dtype", "float32"),
+        max_terms=options.get("max_terms"),
+    )
+    text = {table.require(name, "text") for name in listed(options.get("text"))}
     categorical = {table.require(name, "categorical") for name in listed(options.get("categorical"))}
     formats = {table.require(str(name), "dates"): form for name, form in options.get("dates", {}).items()}
     if both := categorical.intersection(formats):
         raise ValueError(f"Column {min(both)!r} is named in both categorical= and dates=. Choose one.")
-    roles = _roles(table, target, dropped, listed(options.get("separate")), {*categorical, *formats})
+    if both := text.intersection([*categorical, *formats]):
+        raise ValueError(f"Column {min(both)!r} is named in text=, and in categorical= or dates=. Choose one.")
+    roles = _roles(table, target, dropped, listed(options.get("separate")), {*categorical, *text, *formats})
+    if others := [name for name in text if roles.get(name, "input") != "input"]:
+        raise ValueError(f"text= names {min(others)!r}, but free text can only be an input, not a target or separate.")
+    inputs = {name for name, role in roles.items() if role == "input" and name not in formats}
+    may_be_text = inputs - categorical if rules.max_terms else set()
     # Only among the inputs: labels and ids that are integers stay as they are.
-    categorical |= {name for name in table.categorical if roles.get(name) == "input" and name not in formats}
+    categorical |= inputs.intersection(table.categorical)
     targets = [name for name, role in roles.items() if role == "target"]
     label = targets[0] if isinstance(target, str | int) else None
     if not targets and (rules.fills or len(table.names) == 1):
         table.empty_rows = "inner"
 
-    may_be_numbers = [name for name in roles if name not in categorical and name not in formats]
+    declared = {*categorical, *text, *formats}
+    may_be_numbers = [name for name in roles if name not in declared]
     notation = notation_of(table, may_be_numbers, decimal, None)
-    columns, precise = survey(notation, roles, label, categorical, formats, rules)
+    columns, precise = survey(notation, roles, label, categorical, formats, rules, text=text, may_be_text=may_be_text)
     notes: Schema = {"dropped": dropped}
     if rules.fills:
         notes["missing"] = rules.missing if isinstance(rules.missing, str) else float(rules.missing or 0)
@@ -228,7 +241,7 @@ def parser_for(table: Table, description: Description, names: Mapping[str, str],
         table.empty_rows = "all" if all(column.fills_gaps for column in columns) else "inner"
     # A row that has the header's names is an example if the training data had those as categories.
     table.skips_headers = not all(isinstance(one, Category) and one.name in (one.categories or ()) for one in columns)
-    numeric = [names[column.name] for column in columns if not isinstance(column, Category | Date)]
+    numeric = [names[column.name] for column in columns if not isinstance(column, Category | Text | Date)]
     return Parser(notation_of(table, numeric, decimal, description.notes.get("notation", {})), description, names)
 
 

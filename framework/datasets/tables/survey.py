@@ -5,17 +5,22 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from framework.datasets.tables.kinds import Category, Column, Date, Duration, Integer, Number, Role, Rules
+import numpy as np
+import pyarrow as pa
+
+from framework.datasets.tables.kinds import Category, Column, Date, Duration, Integer, Number, Role, Rules, Text
 from framework.datasets.tables.notation import Notation
 from framework.datasets.tables.table import folded
 from framework.datasets.tables.tally import MOST_WORDS, Example, Tally
-from framework.datasets.tables.values.arrays import GAP_WORDS
+from framework.datasets.tables.values.arrays import GAP_WORDS, matches
 from framework.datasets.tables.values.numbers import is_currency
 from framework.datasets.tables.values.spellings import ZEROS, key
+from framework.datasets.tables.values.words import split_words
 from framework.errors import TableError
 
 _FEW = 20  # So many distinct values may be categories, whatever they look like and however short the table is.
 _VERY_FEW = 3
+_SENTENCE = 3  # Words. Values that repeat and have fewer, such as New York, are names.
 _MOSTLY = 0.9  # A column with this share of dates is one of dates, and its other cells are mistakes.
 _LEAST_STEPS = 2048  # Of float64, across a column of long integers. With fewer, rounding would blur it.
 _LABEL = re.compile(r'\d+(st|nd|rd|th|[A-JLN-Z]|-\d+|\+|" \w+)( .*)?')
@@ -34,6 +39,9 @@ def survey(
     categorical: Collection[str],
     date_formats: Mapping[str, str],
     rules: Rules,
+    *,
+    text: Collection[str] = (),
+    may_be_text: Collection[str] = (),
 ) -> Survey:
     """Choose the kinds.
 
@@ -44,9 +52,11 @@ def survey(
         categorical: The columns that the caller or the table says are categories.
         date_formats: The columns that the caller says are dates.
         rules: The reader's other options.
+        text: The columns that the caller says are free text.
+        may_be_text: Those that are free text if they hold sentences.
     """
     table = notation.table
-    tallies = {name: Tally(is_label=name == label, is_declared=name in categorical) for name in roles}
+    tallies = {name: Tally(is_label=name == label, is_declared=name in categorical or name in text) for name in roles}
     rows = 0
     for chunk in table.chunks(list(roles)):
         for name, cells in chunk.items():
@@ -62,10 +72,15 @@ def survey(
             f"{table.label}: {table.unit} {place} repeats the header. Take it out.", skip=table.skipping(place)
         )
 
-    columns = {}
+    columns: dict[str, Column] = {}
     for name, role in roles.items():
         choice = _Choice(notation, name, role, tallies[name], rules)
-        columns[name] = choice.dates(date_formats[name]) if name in date_formats else choice.column()
+        if name in text or (name in may_be_text and choice.holds_sentences(rows)):
+            columns[name] = Text(name=name, role=role)
+        elif name in date_formats:
+            columns[name] = choice.dates(date_formats[name])
+        else:
+            columns[name] = choice.column()
         if role == "target" and name != label and isinstance(columns[name], Category):
             raise TableError(f"{table.label}: several targets must all be numbers, but {name!r} holds categories.")
     targets = [name for name, role in roles.items() if role == "target"]
@@ -117,6 +132,20 @@ class _Choice:
         return 2 * times > filled or (
             times > _FEW and len(self.tally.plain_words) <= _VERY_FEW and not self.tally.numbers
         )
+
+    def holds_sentences(self, rows: int) -> bool:
+        """Whether the cells have several words each, and are too various to be learned as categories."""
+        tally = self.tally
+        distinct = len(tally.spellings)
+        filled = rows if tally.is_declared else tally.words  # Of a frame's categorical, only the spellings are known.
+        if filled <= tally.numbers + tally.dates + tally.durations or distinct <= _FEW:
+            return False
+        cells, words = split_words(pa.array(list(tally.spellings), pa.string()))
+        is_plain = ~matches(words, r"\pN")  # The parts of a code, such as A-113, are no words.
+        usual_words = float(np.median(np.bincount(cells[is_plain], minlength=distinct)))
+        if distinct > min(filled // 2, MOST_WORDS):  # Most values come only once.
+            return usual_words >= 2
+        return usual_words >= _SENTENCE and distinct > (self.rules.max_categories or MOST_WORDS)
 
     def dates(self, form: str | None) -> Date:
         order = self.notation.date_order(self.name) if self.tally.has_either_order and not form else None
@@ -197,7 +226,8 @@ class _Choice:
         most = MOST_WORDS if self.role == "target" else min(max(words // 2, _FEW), MOST_WORDS)
         if len(tally.distinct_words) > most:
             problem = f"is one of {len(tally.distinct_words)} or more values, like names or ids. Leave the column out."
-            raise self._error(tally.first_word, problem)
+            remedies = {"text": f"text=[{self.name!r}] to learn from its words"} if self.role == "input" else {}
+            raise self._error(tally.first_word, problem, **remedies)
         spellings: dict[str, str] = {}
         for word, place in tally.distinct_words.items():
             if (other := spellings.setdefault(folded(word).rstrip(".,;"), word)) != word:

@@ -28,6 +28,7 @@ class Rules(NamedTuple):
     missing: float | str | None
     max_categories: int | None
     dtype: str
+    max_terms: int | None = None
 
     @property
     def fills(self) -> bool:

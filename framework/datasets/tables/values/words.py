@@ -9,6 +9,9 @@ from framework.datasets.tables.values.arrays import in_days, stripped, written_n
 from framework.datasets.tables.values.spellings import canonical
 
 _ZERO_TIME = r"( 00:00:00)?(\.0+)?$"
+_BETWEEN_WORDS = r"[^\pL\pM\pN\p{So}]+"
+# Scripts that are written without spaces, and symbols such as emoji. Each such character counts as a word.
+_WORD_BY_ITSELF = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}]"
 
 
 def as_words(cells: Cells) -> pa.DictionaryArray:
@@ -35,6 +38,15 @@ def _words_of_floats(cells: Cells, values: np.ndarray) -> pa.DictionaryArray:
     cells.refuse(is_rounded, "is a code that has lost its last digits as a float. Keep it as text or as an integer.")
     distinct, positions = np.unique(values + values.dtype.type(0), return_inverse=True)  # The sum makes -0.0 into 0.0.
     return pa.DictionaryArray.from_arrays(positions.astype("int32"), pa.array(map(written_number, distinct)))
+
+
+def split_words(text: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The words of free text, in order and in lower case: the position of each one's cell, and the words."""
+    spaced = pc.replace_substring_regex(pc.utf8_lower(text), _WORD_BY_ITSELF, r" \0 ")
+    lists = pc.split_pattern_regex(spaced, _BETWEEN_WORDS)
+    words = lists.flatten()
+    is_word = pc.not_equal(words, "")
+    return lists.value_parent_indices().filter(is_word).to_numpy(), words.filter(is_word)
 
 
 def distinct_words(words: pa.DictionaryArray) -> tuple[list[str], np.ndarray]:
