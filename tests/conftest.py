@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from framework.engine import backend
-from framework.engine.programs import key, store
+from framework.engine.programs import disk, key, store
 
 ROOT = Path(__file__).parent.parent
 gc.set_threshold(50_000)  # graphs are many small objects
@@ -31,6 +31,9 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def quick_compiling(request, monkeypatch):
     store.entries.clear()  # tests change what a program is lowered to
+    store.passed.clear()
+    if not request.node.get_closest_marker("warm"):
+        monkeypatch.setattr(disk, "note_path", lambda subject: None)
     backend.platform()  # XLA reads its flags now, so that those below reach only child processes
     if not request.node.get_closest_marker("optimised"):  # most of the tests' time is compiling
         monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")

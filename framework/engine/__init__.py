@@ -10,6 +10,7 @@ from framework.engine.authors import Author, author_of, origin
 from framework.engine.cluster import processes
 from framework.engine.cluster.processes import distribute
 from framework.engine.graph import rows
+from framework.engine.graph.deferred import deferred, deferring, expanded
 from framework.engine.graph.fingerprint import fingerprint
 from framework.engine.graph.graph import (
     BUILDING,
@@ -27,7 +28,7 @@ from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
-from framework.engine.ops import fused, noise, stopping  # noqa: F401 (importing these Ops registers their rewrites)
+from framework.engine.ops import fused, noise, stopping  # noqa: F401 (importing these registers their rules)
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
@@ -61,6 +62,7 @@ from framework.engine.ops.windowed.pooling import (
 )
 from framework.engine.programs.jitted import on_device, running_time
 from framework.engine.programs.shapes_seen import ShapesSeen
+from framework.engine.programs.store import check_once
 from framework.engine.run import devices, memory
 from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part
@@ -77,6 +79,10 @@ __all__ = [  # noqa: RUF022
     "BUILDING",
     "Shared",
     "Tensor",
+    "check_once",
+    "deferred",
+    "deferring",
+    "expanded",
     "float_type",
     # Asking about a graph
     "Author",

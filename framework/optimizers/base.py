@@ -13,7 +13,7 @@ import pytensor.tensor as T
 from framework._support.arguments import count, positive, real
 from framework._support.keywords import explain_if_built_in
 from framework._support.views import changed_settings
-from framework.engine import Shared, Tensor, memory, shared_in
+from framework.engine import Shared, Tensor, deferred, memory, shared_in
 from framework.optimizers import transforms
 from framework.optimizers.evaluation import Change, Evaluation, Term
 from framework.optimizers.options import Options
@@ -325,7 +325,7 @@ class Optimizer:
     def settings(self) -> dict[str, Any]:
         """The class and what it was made with (its public attributes), as JSON. Checkpoints compare these."""
         given: dict[str, Any] = {"class": type(self).__name__, "learning_rate": self._first_rate}
-        given |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        given |= dict(public_attributes(self))
         for option in (self._l1, self._l2, self._rate_factors, self._weight_decay, self._max_norm):
             given[option.name] = option.setting()
         given["rows_only"] = self._rows_only
@@ -447,16 +447,25 @@ class Optimizer:
         grad: Tensor,
         state: State,
     ) -> Step:
+        operands = [rate, step, weights, grad, *state.values()]
+        what = (type(self).__name__, public_attributes(self))
+        delta, *values = deferred(what, partial(self._by_rule, list(state)), operands, [weights, *state.values()])
+        delta = transforms.decay_weights(delta, weights, rate, decay)
+        delta = transforms.limit_norms(delta, weights, limit)
+        return delta, dict(zip(state, values, strict=True))
+
+    def _by_rule(
+        self, names: Sequence[str], rate: Tensor, step: Tensor, weights: Tensor, grad: Tensor, *slots: Tensor
+    ) -> list[Tensor]:
+        """The delta, and then the new value of each of the `slots`, which have these `names`."""
+        state = dict(zip(names, slots, strict=True))
         delta, values = self.rule(weights, grad, dict(state), rate, step)
         if values.keys() != state.keys():
             raise ValueError(
                 f"{type(self).__name__}.rule returned the state {sorted(values)}, "
                 f"but initial_state gives {sorted(state)}. They must name the same."
             )
-        delta = T.cast(delta, weights.dtype)
-        delta = transforms.decay_weights(delta, weights, rate, decay)
-        delta = transforms.limit_norms(delta, weights, limit)
-        return delta, {name: T.cast(values[name], old.dtype) for name, old in state.items()}
+        return [T.cast(delta, weights.dtype), *(T.cast(values[name], old.dtype) for name, old in state.items())]
 
     def _make_accumulators(self, terms: int) -> None:
         if self._rows_only:
@@ -515,6 +524,11 @@ class Optimizer:
             average = self._averages[shared]
             state[average] = transforms.move_average(average, value, self.average, self._steps + 1)
         return Change(change.deltas, state)
+
+
+def public_attributes(optimizer: Optimizer) -> tuple[tuple[str, Any], ...]:
+    """Its settings, which cannot change once its step is built."""
+    return tuple((name, value) for name, value in vars(optimizer).items() if not name.startswith("_"))
 
 
 def _require_cost(term: Term) -> None:

@@ -1,17 +1,15 @@
 """Hashes of a run's data and maths, which tell whether a later `run()` is about the same things."""
 
-import functools
-import hashlib
 import importlib
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor
 
+from framework._support.source import source_hash
 from framework.datasets import Dataset
 from framework.engine import TOKEN, Shared, Tensor, fingerprint, shared_in
 from framework.trainers.functions import Functions
@@ -118,12 +116,4 @@ class _Hashed(NamedTuple):
 def release() -> str:
     """Names the code that builds the graphs. The hash tells apart two installs from between the same two versions."""
     version = importlib.import_module("framework").__version__
-    return f"framework {version} ({_source_hash()}), PyTensor {pytensor.__version__}"
-
-
-@functools.cache
-def _source_hash() -> str:
-    total = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        total.update(path.read_bytes())
-    return total.hexdigest()[:8]
+    return f"framework {version} ({source_hash()[:8]}), PyTensor {pytensor.__version__}"

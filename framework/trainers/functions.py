@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from framework._support.recent import keep
 from framework.datasets import Dataset, check_schema
 from framework.engine import Batches, EpochsLoop, Shared, float_type, function, running_time
 from framework.layers import Traced
@@ -15,6 +16,7 @@ from framework.trainers.step_functions import StepFunction, TestingFunction, Tra
 
 _Maker = Callable[[BatchType], Any]
 _Key = tuple[str, BatchType]  # "training" or "testing", and the type of batch
+_MOST_FUNCTIONS = 128
 
 
 class Functions:
@@ -37,7 +39,7 @@ class Functions:
         self._makers = {"training": training, "testing": testing}
         self._traced = Traced(recipe.model)
         self._made: dict[_Key, Any] = {}
-        self._ever_made: set[_Key] = earlier._ever_made if earlier and earlier.recipe == recipe else set()
+        self._ever_made: set[str] = earlier._ever_made if earlier and earlier.recipe == recipe else set()
         self._schema: Any = None
         self._epochs_loop: tuple[object, EpochsLoop] | None = None  # with what it was made for
         self._updaters: dict[Optimizer, Callable[[], Any]] = {}
@@ -98,7 +100,8 @@ class Functions:
         key = (kind, batch)
         if key not in self._made:
             # A first trace of its kind may see a new value of a global, so all others are repeated after it.
-            is_first = key not in self._ever_made
+            # Another shape of batch is no other kind.
+            is_first = kind not in self._ever_made
             if is_first:
                 self._made.clear()
             with self._traced.tracing(is_first=is_first):
@@ -108,6 +111,6 @@ class Functions:
     def _make(self, key: _Key) -> None:
         kind, batch = key
         started = running_time()
-        self._made[key] = self._makers[kind](batch)
+        keep(self._made, key, self._makers[kind](batch), _MOST_FUNCTIONS)
         self.seconds_building += running_time() - started
-        self._ever_made.add(key)
+        self._ever_made.add(kind)

@@ -13,11 +13,21 @@ from pytensor.graph.traversal import walk
 from framework._support.notices import warn
 from framework._support.selection import select
 from framework.datasets import Dataset, Field, Window, check_schema, updated
-from framework.engine import Shared, Tensor, fingerprint, in_float32, resident, shared_in
+from framework.engine import (
+    Shared,
+    Tensor,
+    check_once,
+    deferred,
+    deferring,
+    fingerprint,
+    in_float32,
+    resident,
+    shared_in,
+)
 from framework.errors import HousekeepingWarning
 from framework.layers import BatchNorm, describe, frozen_variables, is_param, layers_in, needs_build, variables_in
 from framework.model import Figure, ForwardPass, MeanWeights, Model, as_rows, fit_layers, trained_method
-from framework.optimizers import Change, Evaluation, Groups, Term
+from framework.optimizers import Change, Evaluation, Groups, Term, can_outline
 from framework.trainers.objective import Objective, cost_names
 from framework.trainers.settings import Recipe
 
@@ -109,10 +119,25 @@ def gather_params(model: Model, objective: Objective) -> dict[str, Shared]:
 
 
 def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, Shared]) -> tuple[Evaluation, Change]:
-    """Differentiate the objective's cost, and ask its optimizer what to add to each param."""
+    """Differentiate the objective's cost, and ask its optimizer what to add to each param.
+
+    Where it can, this builds only an outline of both, which the engine fills in if it has no program for the step.
+    """
     names = cost_names(objective, forward.terms)
     cost = forward.cost(names)
-    grads = _gradients(forward.model, cost, " + ".join(map(repr, names)), params)
+    _refuse_strays(forward.model, cost)
+    known_as = fingerprint(list(params.values()), [cost], with_types=True)
+    is_outlined = known_as.is_exact and all(map(can_outline, objective.optimizers))
+
+    @functools.cache
+    def differentiate(cost: Tensor, *variables: Shared) -> list[Tensor]:
+        return _gradients(cost, " + ".join(map(repr, names)), dict(zip(params, variables, strict=True)))
+
+    if is_outlined:  # so that a cost with no gradient is refused now
+        check_once(known_as.digest, lambda: differentiate(cost, *params.values()))
+    with deferring(is_outlined):
+        gradients = deferred("gradient", differentiate, [cost, *params.values()], like=list(params.values()))
+    grads = dict(zip(params.values(), gradients, strict=True))
     terms = [Term(grads, cost, forward.divisors[names[0]])]
     accumulates = any(optimizer.accumulate > 1 for optimizer in objective.optimizers)
     if accumulates and len(groups := _grouped_by_divisor(forward, names)) > 1:
@@ -126,7 +151,8 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
         reported=[term.sums["total"] for term in forward.terms.values()],
         is_repeated=resident(pytensor.shared(False, name="is_repeated")),
     )
-    change = Groups.of(objective.optimizer).change(evaluation, forward.model.named_params())
+    with deferring(is_outlined):
+        change = Groups.of(objective.optimizer).change(evaluation, forward.model.named_params())
     if forward.is_bfloat16:
         change = _in_float32(change, evaluation)
     return evaluation, change
@@ -182,13 +208,16 @@ def differentiable_in(cost: Tensor) -> set[Variable]:
     return set(walk([cost], smooth_inputs))
 
 
-def _gradients(model: Model, cost: Tensor, name: str, params: dict[str, Shared]) -> dict[Shared, Tensor]:
+def _refuse_strays(model: Model, cost: Tensor) -> None:
     held = set(model.named_variables().values())
     if strays := [str(variable) for variable in shared_in([cost]) if is_param(variable) and variable not in held]:
         raise ValueError(
             f"The cost depends on {', '.join(strays)}, of a layer that {describe(model)} does not hold, so they "
             "would be neither trained nor saved. Keep the layer in an attribute, and freeze it if need be."
         )
+
+
+def _gradients(cost: Tensor, name: str, params: dict[str, Shared]) -> list[Tensor]:
     grads = pytensor.grad(cost, list(params.values()), disconnected_inputs="ignore", return_disconnected="none")
     if unreached := [path for path, grad in zip(params, grads, strict=True) if grad is None]:
         raise ValueError(
@@ -201,7 +230,7 @@ def _gradients(model: Model, cost: Tensor, name: str, params: dict[str, Shared])
             f"The cost {name} has no gradient for {', '.join(flat)}, which reach it only through whole numbers, such "
             "as an argmax. Train on a smooth cost, and pass this one in metrics=."
         )
-    return _by_param(params, grads)
+    return list(_by_param(params, grads).values())
 
 
 def _by_param(params: dict[str, Shared], grads: Sequence[Tensor]) -> dict[Shared, Tensor]:

@@ -20,7 +20,9 @@ from framework.engine import (
     Outcome,
     Shared,
     Tensor,
+    expanded,
     fingerprint,
+    float_type,
     memory,
     processes,
     with_default_updates,
@@ -179,7 +181,6 @@ class TrainingFunction(StepFunction):
         self.steps = steps
         # Of a param that several objectives train, the first one's delta stands for it.
         self.params = {path: param for step in reversed(steps) for path, param in step.evaluation.params.items()}
-        self.deltas = {param: delta for step in reversed(steps) for param, delta in step.change.deltas.items()}
         self._repetition = Repetition(steps)
 
         branches = []
@@ -189,9 +190,15 @@ class TrainingFunction(StepFunction):
             if step.change.known:
                 outputs = with_known(outputs, step.change.known)
             updates = with_default_updates(outputs, step.updates | self._repetition.updates)
-            branches.append(Branch(outputs, updates, list(step.evaluation.grads.values())))
+            branches.append(Branch(outputs, updates))
         super().__init__(forward, figures, branches, layout, is_guarded=True)
         self._turns = np.repeat(np.arange(len(steps)), [step.turns for step in steps])
+
+    @cached_property
+    def deltas(self) -> dict[Shared, Tensor]:
+        """What a step adds to each param."""
+        deltas = {param: delta for step in reversed(self.steps) for param, delta in step.change.deltas.items()}
+        return self._in_full(deltas)
 
     @cached_property
     def state(self) -> list[Shared]:
@@ -228,11 +235,16 @@ class TrainingFunction(StepFunction):
         """Before a call of many epochs that begin with this window, between whose steps these variables change."""
         self._repetition.look_at(window, also_changed)
 
+    def _in_full(self, values: dict[Shared, Tensor]) -> dict[Shared, Tensor]:
+        """With the gradients and the rules that a step has only in outline."""
+        with float_type(self.forward.model.dtype):
+            return dict(zip(values, expanded(list(values.values())), strict=True))
+
     def _origin(self, batch: FailedBatch, failed: Sequence[Shared | None], steps_before: int) -> Tensor | str | None:
         turn = int(self.turns(np.array(steps_before)))
         branch = self._branches[turn]
         evaluation = self.steps[turn].evaluation
-        updates = {variable: value for variable, value in branch.updates.items() if variable in failed}
+        updates = self._in_full({variable: value for variable, value in branch.updates.items() if variable in failed})
         if updates and evaluation.cost is not None:
             return batch.origin(evaluation.cost, list(evaluation.grads), updates)
         return batch.origin(self.forward.cost(list(self.forward.terms)), [], updates)

@@ -55,12 +55,13 @@ class InnerGraph(Protocol):
     outputs: Sequence[Variable]
 
 
-def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Fingerprint:
+def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], *, with_types: bool = False) -> Fingerprint:
     """The fingerprint of `outputs`, as a function of `inputs` by position. Names and shared values do not count.
 
     Shared variables and other roots that are not among the inputs follow them, in the order in which they are met.
+    `with_types` counts the inferred sizes and the dtypes of numbers too, by which rewrites and kernels are chosen.
     """
-    hasher = _Hasher()
+    hasher = _Hasher(with_types)
     return Fingerprint(hasher.graph(inputs, outputs), hasher.is_exact)
 
 
@@ -144,8 +145,10 @@ def _spelled(number: np.generic) -> str:
 class _Hasher:
     """Describes graphs and settings by plain values, and notes whether it has met anything that it cannot see into."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_types: bool) -> None:
         self.is_exact = True
+        self._with_types = with_types
+        self._ops: dict[int, tuple[Op, str]] = {}  # by id, since equal Ops may differ in what `settings` adds
 
     def graph(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
         """Each variable's hash follows from those of its operands, so a repeated part counts like a shared one."""
@@ -157,7 +160,7 @@ class _Hasher:
             variable = waiting.pop()
             if variable in hashes:
                 continue
-            if (number := _literal(variable)) is not None:
+            if not self._with_types and (number := _literal(variable)) is not None:
                 hashes[variable] = _hashed(_spelled(number), variable.type.ndim)
             elif isinstance(variable, Constant):
                 hashes[variable] = _hashed(self._type(variable.type), self.value(variable.data))
@@ -176,12 +179,17 @@ class _Hasher:
         return _hashed(position, self._type(variable.type))
 
     def _node(self, node: Apply, hashes: Mapping[Variable, str]) -> str:
-        own, operands = _settings_and_operands(node)
         types = [self._type(output.type) for output in results(node.op, node)]
+        if self._with_types:  # it names a program of this release, and may describe each Op just once
+            if id(node.op) not in self._ops:
+                self._ops[id(node.op)] = node.op, _hashed(self._op(node.op, settings(node.op)))
+            return _hashed(self._ops[id(node.op)][1], [hashes[operand] for operand in node.inputs], types)
+        own, operands = _settings_and_operands(node)
         return _hashed(self._op(node.op, own), [hashes[operand] for operand in operands], types)
 
     def _type(self, kind: Type) -> Any:
-        return type(kind).__name__, getattr(kind, "dtype", None), getattr(kind, "broadcastable", None)
+        sizes = getattr(kind, "shape" if self._with_types else "broadcastable", None)
+        return type(kind).__name__, getattr(kind, "dtype", None), sizes
 
     def _op(self, op: Op, own: dict[str, Any]) -> Any:
         kind = type(op)

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 
 from framework._support.garbage import collector_paused
+from framework.engine.graph.deferred import expanded
 from framework.engine.graph.fingerprint import fingerprint
 from framework.engine.graph.rewrites.order import FOR_HOST, FOR_XLA, Rewritten, rewritten
 from framework.engine.graph.tracing import Trace
@@ -71,7 +72,7 @@ class Graph:
     @cached_property
     def digest(self) -> str | None:
         """Equal for two graphs only if they are traced to the same. None where that cannot be known."""
-        found = fingerprint(self.sources, self.outputs)
+        found = fingerprint(self.sources, self.outputs, with_types=True)
         if not found.is_exact:
             return None
         # A subclass may trace the same nodes in another way.
@@ -81,13 +82,13 @@ class Graph:
     def optimised(self) -> Rewritten:
         """The graph that XLA is given."""
         with float_type(self._float):
-            return rewritten(FOR_XLA, self.sources, self.outputs)
+            return rewritten(FOR_XLA, self.sources, expanded(self.outputs))
 
     @cached_property
     def for_host(self) -> Rewritten:
         """The graph that NumPy is given."""
         with float_type(self._float):
-            return rewritten(FOR_HOST, self.sources, self.outputs)
+            return rewritten(FOR_HOST, self.sources, expanded(self.outputs))
 
     @cached_property
     def host_program(self) -> HostProgram:

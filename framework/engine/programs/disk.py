@@ -1,5 +1,8 @@
 """Compiled programs, kept on disk between processes.
 
+A program's file is named by its traced text, so it serves any graph that is traced to that. A shortcut is a small file
+that is named by a `Key` and holds the name of its program. Following one takes no rewriting, tracing or lowering.
+
 JAX's own cache is a setting of the whole process, and does not write atomically. An entry here is machine code, so the
 folder is used only if no one else can write to it. Whatever goes wrong with the cache, the program is just compiled.
 """
@@ -9,6 +12,7 @@ import functools
 import hashlib
 import os
 import platform
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,26 +20,28 @@ from typing import Any
 import jax
 import jaxlib
 import numpy as np
+import pytensor
+import scipy
 
 from framework._support.files import cache_folder, replacing
 from framework._support.limits import cores
+from framework._support.source import source_hash
 from framework.engine import backend, internals
+from framework.engine.native import library
 from framework.engine.programs.program import Program
 
-_FORMAT = 2  # of a file. It is part of the name, so no release reads another's format.
+_FORMAT = 3  # of a file. It is part of the name, so no release reads another's format.
 _MOST_BYTES = 500 * 2**20
+_BLOCK_BYTES = 4096  # the least room that a file takes
+# These are read now, since an upgrade may replace the files while this process runs.
+_SOURCE = source_hash()
+_KERNELS = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(library.__file__).parent.glob("*.so"))))
 
 
 def path_for(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Path | None:
-    """Where the program of a traced computation is kept. None if it is not to be kept.
-
-    The file is named by the traced text, which also says what this release's rewrites and lowerings made of the graph.
-    """
+    """Where the program of a traced computation is kept. None if it is not to be kept."""
     # A call back into Python holds an address in this process.
-    if os.environ.get("FRAMEWORK_CACHE") == "0" or internals.calls_python(lowered):
-        return None
-    folder = _folder()
-    if folder is None:
+    if internals.calls_python(lowered) or (folder := _folder()) is None:
         return None
     text = (lowered.as_text(), str(lowered.in_tree), str(lowered.out_tree))
     digest = hashlib.sha256(repr((_FORMAT, text, options, _machine(), os.environ.get("XLA_FLAGS"))).encode())
@@ -44,12 +50,33 @@ def path_for(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Path | Non
     return folder / digest.hexdigest()
 
 
+def note_path(subject: object) -> Path | None:
+    """Where a note on `subject` is kept, such as the shortcut of a key. None if there is no cache.
+
+    A note holds only for the code and the settings that build, rewrite and trace graphs as they do now.
+    """
+    folder = _folder()
+    if folder is None:
+        return None
+    versions = _SOURCE, sys.version, pytensor.__version__, np.__version__, scipy.__version__
+    switches = {name: value for name, value in sorted(os.environ.items()) if name.startswith(("FRAMEWORK_", "XLA_"))}
+    is_patched = "framework.compat" in sys.modules  # which changes how PyTensor builds graphs
+    settings = switches, jax.config.values, pytensor.config.cast_policy, is_patched
+    description = _FORMAT, subject, versions, settings, _kernels(), _machine()
+    return folder / f"{hashlib.sha256(repr(description).encode()).hexdigest()}.note"
+
+
 def read(path: Path) -> Program | None:
     """The program in a file. None if that is missing or damaged."""
     with contextlib.suppress(Exception):
-        program = Program.from_bytes(zlib.decompress(path.read_bytes()))  # zlib checks its checksum
-        path.touch()
-        return program
+        return Program.from_bytes(_contents(path))
+    return None
+
+
+def read_note(path: Path) -> str | None:
+    """None if it is missing or damaged."""
+    with contextlib.suppress(Exception):
+        return _contents(path).decode()
     return None
 
 
@@ -60,11 +87,39 @@ def write(path: Path, program: Program) -> None:
         return
     with contextlib.suppress(Exception):
         with replacing(path) as temporary:
-            temporary.write_bytes(zlib.compress(program.to_bytes(), 1))
+            temporary.write_bytes(_packed(path, program.to_bytes()))
         _prune(path.parent)
 
 
+def write_note(path: Path, text: str) -> None:
+    """Keep a note, if that is possible. One that is half written counts as damaged."""
+    with contextlib.suppress(OSError):
+        path.write_bytes(_packed(path, text.encode()))
+
+
+def _packed(path: Path, contents: bytes) -> bytes:
+    """With a checksum, which zlib adds, and with the file's own name, so that one file cannot pass for another."""
+    return zlib.compress(path.name.encode() + contents, 1)
+
+
+def _contents(path: Path) -> bytes:
+    data, name = zlib.decompress(path.read_bytes()), path.name.encode()
+    if not data.startswith(name):
+        raise ValueError(f"{path} holds another entry.")
+    with contextlib.suppress(OSError):  # a read-only cache serves too
+        os.utime(path)
+    return data[len(name) :]
+
+
+def _kernels() -> tuple[int, int] | None:
+    """Which build of the native kernels a trace would call. If there is none, this gives the notice that it would."""
+    build = library.kernels() if library.is_switched_on() and backend.platform() == "cpu" else None
+    return (build.lanes(), _KERNELS) if build else None
+
+
 def _folder() -> Path | None:
+    if os.environ.get("FRAMEWORK_CACHE") == "0":
+        return None
     try:
         folder = cache_folder("programs")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -95,6 +150,6 @@ def _prune(folder: Path) -> None:
             entries.append((path.stat(), path))
     total = 0
     for status, path in sorted(entries, key=lambda pair: -pair[0].st_mtime):
-        total += status.st_size
+        total += max(status.st_size, _BLOCK_BYTES)
         if total > _MOST_BYTES:
             path.unlink(missing_ok=True)

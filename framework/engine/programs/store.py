@@ -8,12 +8,15 @@ import functools
 import itertools
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 
 from framework._support.garbage import collector_paused
 from framework._support.limits import cores
+from framework._support.recent import keep
 from framework.engine.graph.graph import BUILDING
 from framework.engine.programs import disk
 from framework.engine.programs.key import Computation, Key
@@ -43,11 +46,12 @@ class Entry:
 
 
 entries: dict[Key, Entry] = {}
+passed: dict[str, None] = {}  # see `check_once`
 _living: weakref.WeakSet[Computation] = weakref.WeakSet()
 
 
 def entry_for(computation: Computation, key: Key, *, in_background: bool = False) -> Entry:
-    """The entry of a key. If there is none, the computation is traced now, and its program loaded or compiled."""
+    """The entry of a key. If there is none, its program is loaded now, or traced and compiled."""
     with BUILDING, collector_paused():
         if computation.digest is None and computation not in _living:
             # No other computation can use its programs, and through a user's Op they may hold a model's weights.
@@ -61,17 +65,26 @@ def entry_for(computation: Computation, key: Key, *, in_background: bool = False
 
 
 def _started(computation: Computation, key: Key, in_background: bool) -> Future[Program]:
-    lowered = lowered_for(computation, key)
     is_on_first_device = computation.sharding is None and key.device is None
-    if in_background:
-        return _compilers().submit(load_or_compile, lowered, key, is_on_first_device)
-    # In this thread, since a pool takes no work once the main thread has ended.
+    shortcut = disk.note_path(key) if is_on_first_device and computation.digest else None
+    program = _at_end_of(shortcut) if shortcut else None
+    if program is None:
+        lowered = lowered_for(computation, key)
+        if in_background:
+            return _compilers().submit(load_or_compile, lowered, key, is_on_first_device, shortcut)
+        # In this thread, since a pool takes no work once the main thread has ended.
+        program = load_or_compile(lowered, key, is_on_first_device, shortcut)
     future: Future[Program] = Future()
-    future.set_result(load_or_compile(lowered, key, is_on_first_device))
+    future.set_result(program)
     return future
 
 
-def load_or_compile(lowered: jax.stages.Lowered, key: Key, is_on_first_device: bool) -> Program:
+def _at_end_of(shortcut: Path) -> Program | None:
+    name = disk.read_note(shortcut)
+    return disk.read(shortcut.with_name(name)) if name else None
+
+
+def load_or_compile(lowered: jax.stages.Lowered, key: Key, is_on_first_device: bool, shortcut: Path | None) -> Program:
     """The program of a traced computation: from the disk, if an earlier process has compiled it."""
     options = dict(key.options)
     path = disk.path_for(lowered, options) if is_on_first_device else None
@@ -81,7 +94,21 @@ def load_or_compile(lowered: jax.stages.Lowered, key: Key, is_on_first_device: b
     if program is None:
         program = Program.compile(lowered, options)
         disk.write(path, program)
+    if shortcut:
+        disk.write_note(shortcut, path.name)
     return program
+
+
+def check_once(digest: str, check: Callable[[], object]) -> None:
+    """Call `check`, which raises an error or passes, unless it has passed for this digest in any process."""
+    if digest in passed:
+        return
+    note = disk.note_path(digest)
+    if note is None or disk.read_note(note) is None:
+        check()
+        if note:
+            disk.write_note(note, "passed")
+    keep(passed, digest, None, _MOST_PROGRAMS)
 
 
 def _let_go_of_old_programs() -> None:

@@ -6,6 +6,7 @@ whether anything went wrong, and if so it is replayed in halves to find the step
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +37,6 @@ class Branch(NamedTuple):
 
     outputs: Sequence[Tensor]
     updates: dict[Shared, Tensor]
-    gradients: Sequence[Tensor] = ()
 
 
 @dataclass
@@ -146,7 +146,7 @@ class Loop:
         )
         self._variants: dict[Fetching, Jitted] = {}
 
-    @property
+    @cached_property
     def identity(self) -> str | None:
         """Equal for two loops only if they compute the same from their `variables`. None where that is not known."""
         return self.steps(Fetching(own_rows=False, columns=None)).digest

@@ -1,0 +1,71 @@
+"""Parts of a graph that are built only when they are needed.
+
+A gradient and an optimizer's rule are most of a step's nodes. Each can stand in the step as one node that says what it
+is. That outline has a fingerprint like any graph, so a step whose program is known is never built in full.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import pytensor
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.graph.type import Type
+
+Build = Callable[..., Sequence[Variable]]
+_is_deferring = ContextVar("is_deferring", default=False)
+
+
+class Deferred(Op):
+    """Stands for what `build` makes of its inputs. It cannot be run or differentiated."""
+
+    stable_name = "deferred"
+    __props__ = ("what", "float_type")
+
+    def __init__(self, what: Hashable, build: Build, types: Sequence[Type]) -> None:
+        self.what = what
+        self.build = build
+        self.types = types
+        self.float_type = pytensor.config.floatX
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, list(inputs), [kind() for kind in self.types])
+
+    def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
+        raise NotImplementedError(f"{self.what} has not been built: expand the graph first.")
+
+
+@contextmanager
+def deferring(is_on: bool) -> Iterator[None]:
+    """Inside, `deferred` defers. What is built there must go to a `Graph`, or through `expanded`."""
+    token = _is_deferring.set(is_on)
+    try:
+        yield
+    finally:
+        _is_deferring.reset(token)
+
+
+def deferred(what: Hashable, build: Build, inputs: Sequence[Variable], like: Sequence[Variable]) -> list[Any]:
+    """`build(*inputs)`, or while `deferring`, variables of the types of `like` that stand for its results.
+
+    `what` must hold, as plain values, all that decides those results besides `inputs`. They may read no other variable.
+    """
+    if not _is_deferring.get():
+        return list(build(*inputs))
+    return Deferred(what, build, [x.type for x in like]).make_node(*inputs).outputs
+
+
+def expanded(outputs: Sequence[Variable]) -> list[Any]:
+    """`outputs`, with every deferred part built."""
+    built: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        inputs = [built.get(x, x) for x in node.inputs]
+        if isinstance(node.op, Deferred):
+            with pytensor.config.change_flags(floatX=node.op.float_type):
+                built.update(zip(node.outputs, node.op.build(*inputs), strict=True))
+        elif inputs != node.inputs:
+            built.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
+    return [built.get(x, x) for x in outputs]
