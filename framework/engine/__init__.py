@@ -28,7 +28,7 @@ from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
-from framework.engine.ops import fused, noise, stopping  # noqa: F401 (importing these registers their rules)
+from framework.engine.ops import fused, noise, padded, stopping  # noqa: F401 (importing these registers their rules)
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
@@ -67,6 +67,7 @@ from framework.engine.run import devices, memory
 from framework.engine.run.devices import Layout, free_memory
 from framework.engine.run.epochs import EpochsLoop, Part
 from framework.engine.run.function import Function, function, prepare_function
+from framework.engine.run.lengths import PaddingRunner
 from framework.engine.run.loop import Batches, Branch, Loop, Outcome
 from framework.engine.run.memory import Room, place, read_all, resident
 from framework.engine.run.printing import TOKEN, printed
@@ -163,6 +164,7 @@ __all__ = [  # noqa: RUF022
     # Running a graph once per call
     "Function",
     "Room",
+    "PaddingRunner",
     "Runner",
     "ShapesSeen",
     "function",

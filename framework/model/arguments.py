@@ -1,5 +1,6 @@
 """The arguments that `predict` and `build` pass to a method: arrays become inputs, and the rest is compiled in."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from framework.model import fields
 
 class ArrayArgument(NamedTuple):
     dtype: np.dtype
-    row_shape: tuple[int, ...]
+    row_shape: tuple[int | None, ...]
 
     def symbolic(self) -> Tensor:
         return fields.symbolic(None, self.dtype, self.row_shape)
@@ -65,6 +66,20 @@ class Arguments:
             listing = ", ".join(f"{name} has {length}" for name, length in zip(self._names, lengths, strict=True))
             raise ValueError(f"Every input needs one row per example, but their lengths differ: {listing}.")
         return lengths[0] if lengths else 0
+
+    def with_any_length(self) -> "Arguments":
+        """The same arrays, under a signature that leaves the second axis open wherever it is as long as the first's."""
+        length = self.arrays[0].shape[1]
+
+        def opened(argument: Any) -> Any:
+            if isinstance(argument, ArrayArgument) and argument.row_shape[:1] == (length,):
+                return ArrayArgument(argument.dtype, (None, *argument.row_shape[1:]))
+            return TupleArgument(map(opened, argument)) if isinstance(argument, TupleArgument) else argument
+
+        twin = copy.copy(self)
+        positional, named = self.signature
+        twin.signature = opened(positional), tuple([(name, opened(argument)) for name, argument in named])
+        return twin
 
     def symbolic(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional, named = self.signature

@@ -1,7 +1,7 @@
 """Running a model's method on arrays, a batch at a time, with few compiled shapes."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
@@ -11,9 +11,10 @@ import pytensor.tensor as T
 
 from framework._support.arguments import count
 from framework._support.notices import warn
+from framework._support.recent import keep
 from framework._support.tracebacks import shortened
 from framework.datasets import Dataset, check_schema, in_training_order
-from framework.engine import BUILDING, TOKEN, Runner, Shared, Tensor, is_key, rows, with_default_updates
+from framework.engine import BUILDING, TOKEN, PaddingRunner, Runner, Shared, Tensor, is_key, rows, with_default_updates
 from framework.errors import BadIndexError, SlowPathWarning
 from framework.layers import (
     Layer,
@@ -25,6 +26,7 @@ from framework.layers import (
     kept_for,
     layers_in,
     map_tensors,
+    needs_build,
     refuse_missing_mask,
     tensors,
     trace_method,
@@ -35,6 +37,7 @@ from framework.model.arguments import Arguments
 
 EVERY_LAYER = "<every layer>"
 _FEW_ROWS = 32  # for which padding costs less than a second call
+_MOST_SIGNATURES = 128  # whose graphs a model keeps
 
 
 class Request(NamedTuple):
@@ -79,7 +82,8 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
     is_as_given = is_plain and len(arguments.arrays) == 1 and arguments.arrays[0] is inputs[0]
     if is_as_given and not request.probabilities:  # `Model.predict` takes this shortcut for the next such array
         x, options = inputs[0], (request.batch_size, request.training, request.layer, request.method)
-        kept_for(model, predict)[x.ndim, x.shape[1:], x.dtype, *options] = partial(predictor.repeat, batch_size)
+        kind = (x.ndim, x.shape[1:], x.dtype, *options)
+        keep(kept_for(model, predict), kind, partial(predictor.repeat, batch_size), _MOST_SIGNATURES)
     return predictor.joined(batches)
 
 
@@ -120,35 +124,93 @@ def _as_one(batches: list[tuple[Any, ...]]) -> tuple[dict[str, Any]]:
 
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
+    if not request.training and _has_new_length(model, arguments):
+        predictor = _kept(model, arguments.with_any_length(), request, pads=True)
+        if predictor.is_usable:
+            return predictor
+    return _kept(model, arguments, request, pads=False)
+
+
+def _built_shape(model: Layer) -> list[int | None]:
+    """The shape of the first tensor that the model was built or trained with. Empty if there was none."""
+    built_for = core_of(model).built_for
+    arguments = [*built_for["args"], *built_for["kwargs"].values()] if built_for else []
+    return next((argument["shape"] for argument in arguments if isinstance(argument, dict)), [])
+
+
+def _has_new_length(model: Layer, arguments: Arguments) -> bool:
+    """Whether the first array holds sequences of another length than the model was built or trained for."""
+    built = _built_shape(model)
+    if not arguments.arrays or len(built) not in (2, 3) or len(built) != len((first := arguments.arrays[0]).shape):
+        return False
+    # The last axis of floats is a width, to which the layers hold their inputs. So may one of size 1 be, for which a
+    # variable would be broadcast in silence.
+    is_width = len(built) == 2 and built[1] is not None and (first.dtype.kind == "f" or built[1] == 1)
+    return not is_width and built[1] != first.shape[1]
+
+
+def _kept(model: Layer, arguments: Arguments, request: Request, *, pads: bool) -> "Predictor":
     predictors = kept_for(model, Predictor)
-    key = (request.method, request.training, request.layer, request.probabilities, arguments.signature)
-    if key not in predictors or not predictors[key].traced.is_current():
+    kind = (request.method, request.training, request.layer, request.probabilities)
+    key = (kind, arguments.signature)
+    predictor = predictors.get(key)
+    if predictor is None or not predictor.traced.is_current():
         with BUILDING:
-            earlier = predictors.get(key)
-            if earlier is None or not earlier.traced.is_current():  # another thread may have made it meanwhile
-                predictors[key] = Predictor(model, arguments, request, is_first=earlier is None)
-    return predictors[key]
+            predictor = predictors.get(key)
+            if predictor is None or not predictor.traced.is_current():  # another thread may have made it meanwhile
+                is_first = all(kind != earlier for earlier, _ in predictors)
+                made = Predictor(model, arguments, request, is_first=is_first, pads=pads)
+                predictor = keep(predictors, key, made, _MOST_SIGNATURES)
+    return predictor
 
 
 class Predictor:
-    """One method of a model, for one signature of arguments."""
+    """One method of a model, for one signature of arguments.
 
-    def __init__(self, model: Layer, arguments: Arguments, request: Request, *, is_first: bool) -> None:
+    One that `pads` takes sequences of any length. If that would not be exact, it is not `is_usable`.
+    """
+
+    def __init__(self, model: Layer, arguments: Arguments, request: Request, *, is_first: bool, pads: bool) -> None:
         self.traced, self._updating = Traced(model), core_of(model).traces.updating
+        self.is_usable = not pads
+        # A model that was trained on sequences of any length has been told None for it before.
+        is_newly_open = pads and _built_shape(model)[1] is not None
+        options: Any = {"narrow": model.dtype == "float32", "shapes_seen": core_of(model).traces.shapes_seen}
+        self._runner: Runner | PaddingRunner
         with self.traced.tracing(is_first=is_first):
-            args, kwargs = arguments.symbolic()
-            refuse_missing_mask(model, request.method, args, kwargs)
-            result = trace_method(model, request.method, args, kwargs, training=request.training, learning=False)
-            self._nest = result.output if request.layer is None else _output_of(model, result, request.layer)
-            if request.probabilities:
-                self._nest = classes.probabilities(model, self._nest)
-            self._outputs = [T.as_tensor(output) for output in tensors(self._nest)]
-            if not self._outputs:
-                raise TypeError(f"{describe(model)}.{request.method} gave {self._nest!r}, in which there is no tensor.")
-            self._inputs = [variable for variable in tensors([args, kwargs]) if not isinstance(variable, Shared)]
-            self._updates = _updates(model, result, self._outputs, request.training)
-            narrow, shapes_seen = model.dtype == "float32", core_of(model).traces.shapes_seen
-            self._runner = Runner(self._inputs, self._outputs, self._updates, narrow=narrow, shapes_seen=shapes_seen)
+            if not pads:
+                self._trace(model, arguments, request, probes_all_sizes=True)
+                self._runner = Runner(self._inputs, self._outputs, self._updates, **options)
+            elif not any(map(needs_build, layers_in(model).values())):  # none is built for an unknown length
+                with suppress(Exception):  # a real mistake is raised again, by the trace for this one length
+                    self._trace(model, arguments, request, probes_all_sizes=not is_newly_open)
+                    sequences = [x for x in self._inputs if x.type.shape[1:2] == (None,)]
+                    self._runner = PaddingRunner(self._inputs, sequences, self._outputs, **options)
+                    self.is_usable = not self._updates
+        # Code that is told None for the length may have computed something else.
+        if is_newly_open and self.traced.may_read_types:
+            self.is_usable = False
+
+    def _trace(self, model: Layer, arguments: Arguments, request: Request, *, probes_all_sizes: bool) -> None:
+        args, kwargs = arguments.symbolic()
+        refuse_missing_mask(model, request.method, args, kwargs)
+        result = trace_method(
+            model,
+            request.method,
+            args,
+            kwargs,
+            training=request.training,
+            learning=False,
+            probes_all_sizes=probes_all_sizes,
+        )
+        self._nest = result.output if request.layer is None else _output_of(model, result, request.layer)
+        if request.probabilities:
+            self._nest = classes.probabilities(model, self._nest)
+        self._outputs = [T.as_tensor(output) for output in tensors(self._nest)]
+        if not self._outputs:
+            raise TypeError(f"{describe(model)}.{request.method} gave {self._nest!r}, in which there is no tensor.")
+        self._inputs = [variable for variable in tensors([args, kwargs]) if not isinstance(variable, Shared)]
+        self._updates = _updates(model, result, self._outputs, request.training)
         self._dtypes = [np.dtype(variable.dtype) for variable in self._inputs]
 
     def run(self, arrays: list[Any], row_count: int, batch_size: int, first_row: int = 0) -> list[Batch]:
@@ -224,7 +286,7 @@ class Predictor:
         if not self._updates:
             return self._runner(batch, shared)
         with self._updating:
-            return self._runner(batch)
+            return self._runner(batch, None)
 
     @cached_property
     def _rows(self) -> rows.Walk:

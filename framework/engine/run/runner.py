@@ -109,6 +109,19 @@ class Runner:
             apply_updates(self._updated, results[self._output_count :])
         return results[: self._output_count]
 
+    @property
+    def shared(self) -> list[Shared]:
+        return self._graph.shared
+
+    def on_xla(self, values: list[Any], shared: list[jax.Array]) -> list[np.ndarray]:
+        """The outputs of a graph with no updates, for a caller that has its own fallback. Any failure is an error."""
+        if self._first or not self._on_xla:
+            raise Untraceable("a part of the graph runs on the host")
+        results = self._call_program(values, shared)
+        if results is None:
+            raise ValueError("A run-time check has failed.")
+        return [np.array(result) for result in results]
+
     def read_shared(self) -> list[jax.Array] | None:
         """The present values of the shared variables, unless a call changes some."""
         return memory.read_all(self._graph.shared) if self._on_xla and not self._updated else None
@@ -116,19 +129,22 @@ class Runner:
     def _run_on_xla(self, values: list[Any], shared: list[jax.Array] | None) -> list[Any] | None:
         """None if XLA cannot hold the graph, or if a check failed, whose error the host will raise."""
         while self._on_xla:
-            arrays = [*map(memory.to_device, values), *(shared or memory.read_all(self._graph.shared))]
-            sizes = tuple([int(arrays[position]) for position in self._sizes])
-            if sizes not in self._variants:
-                if len(self._variants) >= _MOST_VARIANTS:
-                    return None
-                call = _Call(self._graph, self._narrow, tuple(zip(self._sizes, sizes, strict=True)))
-                self._variants[sizes] = Jitted(call, self._shapes_seen)
             try:
-                results, ok = self._variants[sizes](*arrays, varying=values if self._has_fixed_shapes else None)
-                return results if ok is None or np.asarray(ok) else None
+                return self._call_program(values, shared)
             except Untraceable as error:
                 self._fall_back(error)
         return None
+
+    def _call_program(self, values: list[Any], shared: list[jax.Array] | None) -> list[Any] | None:
+        arrays = [*map(memory.to_device, values), *(shared or memory.read_all(self._graph.shared))]
+        sizes = tuple([int(arrays[position]) for position in self._sizes])
+        if sizes not in self._variants:
+            if len(self._variants) >= _MOST_VARIANTS:
+                return None
+            call = _Call(self._graph, self._narrow, tuple(zip(self._sizes, sizes, strict=True)))
+            self._variants[sizes] = Jitted(call, self._shapes_seen)
+        results, ok = self._variants[sizes](*arrays, varying=values if self._has_fixed_shapes else None)
+        return results if ok is None or np.asarray(ok) else None
 
     def _fall_back(self, error: Untraceable) -> None:
         """Compile in the whole numbers that the failing node depends on; if there are no more, leave XLA."""

@@ -60,19 +60,30 @@ def _with_sizes(active: Pass, x: Tensor) -> Tensor:
     """`x`, with every size in its type that does not depend on the batch."""
     if None not in x.type.shape[1:] or (x.owner is None and not isinstance(x, Shared)):
         return x
+    if not active.probes_all_sizes and (x.type.shape[-1] is not None or x.ndim > 3):
+        return x
     sizes = (x.type.shape[0], *active.probe.shape(x)[1:])
     return x if sizes == x.type.shape else T.specify_shape(x, sizes)
 
 
 def trace_method(
-    root: Node, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, training: bool, learning: bool
+    root: Node,
+    method: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    training: bool,
+    learning: bool,
+    probes_all_sizes: bool = True,
 ) -> PassResult:
-    """A pass through one method of `root`."""
+    """A pass through one method of `root`. `Pass` describes the options."""
+
+    def body(active: Pass) -> Any:
+        active.probes_all_sizes = probes_all_sizes
+        return apply_layer(active, root, method, args, kwargs)
 
     def run() -> PassResult:
-        return run_pass(
-            root, lambda active: apply_layer(active, root, method, args, kwargs), (args, kwargs), training, learning
-        )
+        return run_pass(root, body, (args, kwargs), training, learning)
 
     name = f"{describe(root)}.{method}"
     result = without_host_noise(name, run, (args, kwargs), lambda result: [result.output, result.updates])

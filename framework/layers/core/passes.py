@@ -107,7 +107,13 @@ class Pass:
         training: The mode. None is for a layer called outside a model, where each layer's own flag holds.
         learning: Whether to draw from the training noise. Validating and predicting must not change a run.
         frozen: The variables that are held still.
+
+    Attributes:
+        probes_all_sizes: Whether to look for every size that a layer's input has lost, or only for the widths of rows
+            and sequences. Looking takes longer than the pass itself, and an open time axis prompts it at each layer.
     """
+
+    probes_all_sizes = True
 
     def __init__(self, root: Node, training: bool | None, learning: bool, frozen: Iterable[Shared] = ()) -> None:
         self.root, self.training, self.learning, self.frozen = root, training, learning, set(frozen)

@@ -70,6 +70,8 @@ class Snapshot:
                 "changed. Keep what it needs in a variable from add_state, or set array.flags.writeable = False.",
                 SlowPathWarning,
             )
+        self.names = found.names
+        """The attributes and globals that the user's functions name."""
 
     def is_current(self) -> bool:
         held = self._held_now()

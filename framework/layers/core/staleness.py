@@ -1,8 +1,8 @@
 """When what was made by tracing a model must be made again.
 
 The rule: trace again after any edit to what the model's layers hold or its code reads, and after anything else has
-traced the model for the first time. Programs are found by their graph's fingerprint, so if the graph is the same,
-nothing is compiled.
+traced the model for the first time. Another shape of input is no first time. Programs are found by their graph's
+fingerprint, so if the graph is the same, nothing is compiled.
 """
 
 from collections.abc import Iterable, Iterator
@@ -102,6 +102,7 @@ class Traced:
         self.model = model
         self.values_read: set[Shared] = set()  # by a user's `get_value()`
         self.updated: set[Shared] = set()
+        self.may_read_types = False  # whether a user's code may have asked for a size as `x.type.shape` gives it
         self._traces = core_of(model).traces
         self._revision: int | None = None
 
@@ -136,6 +137,7 @@ class Traced:
             for variable in self.values_read & self.updated:
                 raise TypeError(_would_be_stale(variable))
             traces.reads, traces.snapshot = values_read, _snapshot(self.model, list(values_read.values()))
+            self.may_read_types = "type" in traces.snapshot.names
             self._revision = traces.revision
 
 
