@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from framework._migrations.paths import find_old_paths
-from framework._support.garbage import collector_paused
+from framework._support.garbage import loading_modules, skip_one_walk_at_exit
 
 if TYPE_CHECKING:
     from framework.costs import as_floatX, one_hot
@@ -76,7 +76,7 @@ _MODULES = (
 def __getattr__(name: str) -> Any:
     if name not in _PACKAGE_OF and name not in _MODULES:
         raise AttributeError(f"module 'framework' has no attribute {name!r}")
-    with collector_paused():
+    with loading_modules():
         module = importlib.import_module(f"framework.{_PACKAGE_OF.get(name, name)}")
     globals()[name] = getattr(module, name) if name in _PACKAGE_OF else module
     return globals()[name]
@@ -87,3 +87,4 @@ def __dir__() -> list[str]:
 
 
 find_old_paths()
+skip_one_walk_at_exit()

@@ -1,5 +1,6 @@
 """When memory that is no longer used is looked for, and given back."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -17,6 +18,21 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def loading_modules() -> Iterator[None]:
+    """What is made inside lives for ever. It joins the oldest generation unseen, where it would take two walks."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # what the program itself has frozen must stay so
+            gc.freeze()
+            gc.unfreeze()
+
+
+def skip_one_walk_at_exit() -> None:
+    """Python looks for cycles before it drops its modules, and again after. The later looks find all the same ones."""
+    atexit.register(gc.disable)
 
 
 def return_freed_pages() -> None:

@@ -9,7 +9,7 @@ from framework.engine import lowerings  # noqa: F401 (importing the lowerings re
 from framework.engine.authors import Author, author_of, origin
 from framework.engine.cluster import processes
 from framework.engine.cluster.processes import distribute
-from framework.engine.graph import rows
+from framework.engine.graph import quick_nodes, rows  # noqa: F401 (importing the first installs it)
 from framework.engine.graph.deferred import deferred, deferring, expanded
 from framework.engine.graph.fingerprint import fingerprint
 from framework.engine.graph.graph import (

@@ -16,7 +16,6 @@ import pytensor
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
-from scipy.special import erfinv
 
 from framework.engine.graph import rows
 from framework.engine.graph.shapes import sizes_and_known
@@ -105,6 +104,8 @@ class Noise(XlaOp):
 
 @kernel.register(Noise)
 def _noise_on_host(op: Noise, node: Apply) -> Kernel:
+    from scipy.special import erfinv  # which takes a tenth of a second to import
+
     def draw(key: np.ndarray, *sizes: Any) -> np.ndarray:
         shape = tuple(map(int, sizes))  # In their own dtype, which may be int8, their product would overflow.
         positions = np.arange(math.prod(shape), dtype="uint64").reshape(shape)

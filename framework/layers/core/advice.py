@@ -4,8 +4,6 @@ Most of them fail by themselves, and only get advice added to their error. Three
 compares variables by identity, so `x == 0` is False; NumPy takes a tensor for one object, so `np.dot(x, W)` is `x * W`;
 and `W.get_value()` is compiled in as a constant. PyTensor relies on all three. So while a graph is built, the methods
 are replaced by guards, which act on a user's lines and leave those of libraries alone.
-
-This is the only place where the library patches a class.
 """
 
 import inspect
