@@ -5,7 +5,7 @@ from framework.optimizers.base import Optimizer, public_attributes
 from framework.optimizers.rules import SGD, Adadelta, AdaGrad, RMSprop
 
 # Their rules read nothing but their arguments and their public attributes. By exact type: a subclass may read anything.
-_RULES = {kind: kind.rule for kind in (SGD, AdaGrad, RMSprop, Adadelta, Adam, AdamW, Adamax)}
+_RULES: dict[type, object] = {kind: kind.rule for kind in (SGD, AdaGrad, RMSprop, Adadelta, Adam, AdamW, Adamax)}
 
 
 def can_outline(optimizer: Optimizer) -> bool:
