@@ -16,7 +16,7 @@ from framework.layers.embedding import Embedding
 from framework.layers.members import MemberDense
 from framework.layers.noise import Dropout, GaussianNoise
 from framework.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
-from framework.layers.positions import PositionEmbedding
+from framework.layers.positions import PositionEmbedding, RotaryPositions
 from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, RandomShift
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
 from framework.layers.preparation.quantiles import PiecewiseLinear, RobustScale
@@ -43,7 +43,7 @@ from framework.layers.spatial.pooling import (
     MaxPool3D,
 )
 from framework.layers.spatial.upsampling import SubpixelUpsample2D, Upsample1D, Upsample2D
-from framework.layers.units import Highway, Maxout, PReLU
+from framework.layers.units import GatedMLP, Highway, Maxout, PReLU
 
 # isort: split
 # Walking the tree of layers, and nests of tensors.
@@ -149,6 +149,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GRUCell",
+    "GatedMLP",
     "GaussianNoise",
     "GlobalAveragePool",
     "GlobalMaxPool",
@@ -180,6 +181,7 @@ __all__ = [
     "Reshape",
     "Residual",
     "RobustScale",
+    "RotaryPositions",
     "ScalePixels",
     "Standardize",
     "SubpixelUpsample2D",

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from types import SimpleNamespace
 
@@ -11,13 +12,16 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine import Tensor, Zeros, check_indices, where_real, write_at
+from framework.engine import Tensor, Zeros, broadcast_to, check_indices, where_real, write_at
 from framework.layers.cache import Cache, CannotCacheError, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import GLOROT, Dense, Init
 from framework.layers.inputs import real_steps, require_shape, sizes_agree
 from framework.layers.noise import Dropout
+from framework.layers.positions import RotaryPositions
+
+_PROJECTIONS = ("query", "key", "value", "output")
 
 
 class MultiHeadAttention(Layer):
@@ -28,8 +32,14 @@ class MultiHeadAttention(Layer):
         head_size: The width of each head. By default it is the width of `x` over `heads`.
         causal: Whether to hide later keys from each query. The last query is aligned with the last real key.
         dropout: The probability that training drops an attention weight.
-        bias: Whether the projections `query`, `value` and `output` have biases.
+        bias: Whether the projections `query`, `key`, `value` and `output` have biases, or the names of those that do.
+            The keys have one only under `rotary` or `key_norm`: otherwise it would change nothing.
         scale: The factor on Q Kᵀ, in place of 1 / √head_size.
+        key_heads: Fewer heads for the keys and values, each of which serves a group of neighbouring heads of the
+            queries (Ainslie et al., 2023). A cache is smaller in proportion.
+        rotary: A `RotaryPositions`, which turns each head's queries and keys by their places.
+        query_norm: A layer, such as `RMSNorm()`, for each head's queries before they are turned.
+        key_norm: One for each head's keys.
         W: The initial weights of the four projections: a number or an initializer.
 
     >>> MultiHeadAttention(4, causal=True)(T.tensor3(shape=(None, 10, 32))).type.shape
@@ -37,6 +47,10 @@ class MultiHeadAttention(Layer):
     """
 
     scale: float | None = None
+    key_heads: int | None = None
+    rotary: RotaryPositions | None = None
+    query_norm: Layer | None = None
+    key_norm: Layer | None = None
     _initial = SimpleNamespace(W=GLOROT)
 
     def __init__(
@@ -46,8 +60,12 @@ class MultiHeadAttention(Layer):
         *,
         causal: bool = False,
         dropout: float = 0.0,
-        bias: bool = True,
+        bias: bool | Sequence[str] = True,
         scale: float | None = None,
+        key_heads: int | None = None,
+        rotary: RotaryPositions | None = None,
+        query_norm: Layer | None = None,
+        key_norm: Layer | None = None,
         W: Init = GLOROT,
     ) -> None:
         self.heads = count(heads, "MultiHeadAttention: heads")
@@ -57,6 +75,19 @@ class MultiHeadAttention(Layer):
         self._initial = SimpleNamespace(W=W)
         if scale is not None:
             self.scale = positive(scale, "MultiHeadAttention: scale")
+        if isinstance(bias, Sequence) and not set(bias) <= set(_PROJECTIONS):
+            raise ValueError(f"MultiHeadAttention: bias is True, False or a list of {_PROJECTIONS}, not {bias!r}.")
+        if key_heads is not None:
+            self.key_heads = count(key_heads, "MultiHeadAttention: key_heads")
+            if self.heads % self.key_heads:
+                raise ValueError(
+                    f"MultiHeadAttention: key_heads must divide the {heads} heads, as {key_heads} does not."
+                )
+        for name, layer in {"rotary": rotary, "query_norm": query_norm, "key_norm": key_norm}.items():
+            if not isinstance(layer, Layer | None):
+                raise TypeError(f"MultiHeadAttention: {name} takes a layer, not {layer!r}.")
+            if layer is not None:
+                setattr(self, name, layer)
 
     def build(self, x: Tensor) -> None:
         """Make the dense layers `query`, `key`, `value` and `output`.
@@ -72,10 +103,22 @@ class MultiHeadAttention(Layer):
             )
         inner = width if self.head_size is None else self.heads * self.head_size
         W = self._initial.W
-        self.query = Dense(inner, bias=self.bias, W=W)
-        self.key = Dense(inner, bias=False, W=W)  # a bias would add the same to each score of a query
-        self.value = Dense(inner, bias=self.bias, W=W)
-        self.output = Dense(width, bias=self.bias, W=W)
+        biased = set(self.bias if isinstance(self.bias, Sequence) else _PROJECTIONS if self.bias else ())
+        if self.rotary is None and self.key_norm is None:
+            biased.discard("key")  # it would add the same to each score of a query
+        self.query = Dense(inner, bias="query" in biased, W=W)
+        self.key = Dense(inner // self._group, bias="key" in biased, W=W)
+        self.value = Dense(inner // self._group, bias="value" in biased, W=W)
+        self.output = Dense(width, bias="output" in biased, W=W)
+
+    @property
+    def _group(self) -> int:
+        """How many heads of the queries share a head of the keys."""
+        return self.heads // (self.key_heads or self.heads)
+
+    @property
+    def _head_size(self) -> int:
+        return self.query.units // self.heads
 
     def _width(self, x: Tensor, name: str) -> int:
         fits = x.ndim == 3 and x.type.shape[-1] is not None
@@ -116,8 +159,14 @@ class MultiHeadAttention(Layer):
         real = None if mask is None else real_steps(self, mask, source)
         if real is not None:  # a weight of 0 would not hide a NaN in the padding
             source = where_real(real, source, 0)
-        queries = self._by_head(self.query(source if memory is None else x))
-        keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+        queries = self._by_head(self.query(source if memory is None else x), self.query_norm)
+        keys = self._by_head(self.key(source), self.key_norm)
+        values = self._by_head(self.value(source))
+        if self.rotary is not None:
+            if memory is not None and memory is not x:
+                raise ValueError(f"{describe(self)} has rotary positions, which a memory does not share with x.")
+            queries, keys = self.rotary((queries, keys), mask, cache=cache)
+        queries, keys, values = (part.swapaxes(1, 2) for part in (queries, keys, values))
         real_keys, first_query = real, None
         if cache is not None and memory is None:
             keys, values, real_keys, first_query = self._remembered(cache, keys, values, real, mask)
@@ -126,19 +175,34 @@ class MultiHeadAttention(Layer):
         elif self.causal and real is not None and memory is not None and memory is not x:
             first_query = self._place_in_memory(x, real)
 
-        scale = np.asarray(self.scale or 1 / math.sqrt(self.query.units // self.heads), queries.dtype)
-        scores = (queries * scale) @ keys.mT
-        weights = _weights(scores, self._visible(scores, real_keys, pairs, first_query))
+        scale = np.asarray(self.scale or 1 / math.sqrt(self._head_size), queries.dtype)
+        scores = self._grouped(queries * scale) @ keys.mT
+        weights = _weights(scores, self._visible(queries, keys, real_keys, pairs, first_query))
         mixed = (weights if self.dropout is None else self.dropout(weights)) @ values
-        joined = mixed.swapaxes(1, 2).reshape((x.shape[0], x.shape[1], self.query.units))
+        joined = self._ungrouped(mixed, queries).swapaxes(1, 2).reshape((x.shape[0], x.shape[1], self.query.units))
         output = self.output(T.specify_shape(joined, (*x.type.shape[:2], self.query.units)))
         if real is not None and memory is None:
             output = where_real(real, output, 0)
-        return (output, weights) if return_weights else output
+        return (output, self._ungrouped(weights, queries)) if return_weights else output
 
-    def _by_head(self, x: Tensor) -> Tensor:
-        sizes = (self.heads, self.query.units // self.heads)
-        return T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes)).swapaxes(1, 2)
+    def _by_head(self, x: Tensor, norm: Layer | None = None) -> Tensor:
+        """(batch, time, heads, head_size)."""
+        sizes = (x.type.shape[-1] // self._head_size, self._head_size)
+        x = T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes))
+        return x if norm is None else norm(x)
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        """(batch, heads, time, size) as (batch, key_heads, group · time, size), so that no key need be copied."""
+        if self._group == 1:
+            return x
+        grouped = x.reshape((x.shape[0], self.key_heads, self._group * x.shape[2], x.shape[3]))
+        return T.specify_shape(grouped, (x.type.shape[0], self.key_heads, None, x.type.shape[3]))
+
+    def _ungrouped(self, x: Tensor, queries: Tensor) -> Tensor:
+        if self._group == 1:
+            return x
+        apart = x.reshape((queries.shape[0], self.heads, queries.shape[2], x.shape[3]))
+        return T.specify_shape(apart, (*queries.type.shape[:3], x.type.shape[3]))
 
     def _remembered(
         self, cache: Cache, keys: Tensor, values: Tensor, real: Tensor | None, mask: Tensor | None
@@ -151,7 +215,7 @@ class MultiHeadAttention(Layer):
             )
         # Sized by the mask, the first buffers need none of the layers before this one to be traced.
         rows, steps = (keys if mask is None else T.as_tensor(mask)).shape[0], keys.shape[2]
-        empty = Zeros(keys.dtype)(rows, self.heads, cache.length, self.query.units // self.heads)
+        empty = Zeros(keys.dtype)(rows, self.heads // self._group, cache.length, self._head_size)
         initial = [empty, empty, Zeros("bool")(rows, cache.length), T.zeros((), "int64")]
         all_keys, all_values, all_real, first = cache.read(self, initial)
         problem = f"{describe(self)} has read more steps than its cache holds. Give the Cache a greater length."
@@ -184,25 +248,32 @@ class MultiHeadAttention(Layer):
         cache.write(self, cache.read(self, []))
 
     def _visible(
-        self, scores: Tensor, real: Tensor | None, pairs: Tensor | None, first_query: Tensor | None
+        self, queries: Tensor, keys: Tensor, real: Tensor | None, pairs: Tensor | None, first_query: Tensor | None
     ) -> Tensor | None:
-        """Which keys each query sees, or None for all of them."""
+        """Which keys each of the `_grouped` queries sees, or None for all of them."""
         conditions = [] if real is None else [real[:, None, None, :]]
         if self.causal:
-            queries, keys = scores.shape[2], scores.shape[3]
-            places = T.arange(queries) + keys - queries if first_query is None else T.arange(queries) + first_query
-            conditions.append(T.arange(keys) <= places[..., None])
+            steps = T.arange(queries.shape[2])
+            if self._group > 1:
+                steps = broadcast_to(steps[None], (self._group, queries.shape[2])).flatten()
+            places = steps + (keys.shape[2] - queries.shape[2] if first_query is None else first_query)
+            conditions.append(T.arange(keys.shape[2]) <= places[..., None])
         if pairs is not None:
-            conditions.append(self._checked_pairs(T.as_tensor(pairs), scores))
+            pairs = self._checked_pairs(T.as_tensor(pairs), queries, keys)
+            if self._group > 1:
+                shape = (queries.shape[0], self.heads, queries.shape[2], keys.shape[2])
+                pairs = self._grouped(broadcast_to(T.atleast_Nd(pairs, n=4), shape))
+            conditions.append(pairs)
         return reduce(operator.and_, conditions) if conditions else None
 
-    def _checked_pairs(self, pairs: Tensor, scores: Tensor) -> Tensor:
+    def _checked_pairs(self, pairs: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+        scores = (*queries.type.shape[:3], keys.type.shape[2])
         needed = "pairs as (queries, keys), (batch, queries, keys) or (batch, heads, queries, keys)"
-        fits = 2 <= pairs.ndim <= 4 and sizes_agree(pairs.type.shape[-2:], scores.type.shape[-2:])
-        require_shape(self, pairs, fits, needed, f"Its scores have the shape {scores.type.shape}.")
+        fits = 2 <= pairs.ndim <= 4 and sizes_agree(pairs.type.shape[-2:], scores[-2:])
+        require_shape(self, pairs, fits, needed, f"Its scores have the shape {scores}.")
         if pairs.dtype != "bool":  # a mask that is meant to be added, of 0 and -inf, would have the opposite effect
             pairs = T.neq(check_indices(pairs, 2, f"{describe(self)}: the entry of pairs"), 0)
-        pairs = T.specify_shape(pairs, (*[None] * (pairs.ndim - 2), scores.shape[2], scores.shape[3]))
+        pairs = T.specify_shape(pairs, (*[None] * (pairs.ndim - 2), queries.shape[2], keys.shape[2]))
         return pairs[:, None] if pairs.ndim == 3 else pairs
 
 

@@ -9,7 +9,7 @@ from framework.engine import Tensor
 from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
 from framework.layers.core.layer import Layer, derived
 from framework.layers.dense import GLOROT, Dense, Init
-from framework.layers.inputs import floating
+from framework.layers.inputs import floating, require_shape
 
 
 class Maxout(Dense):
@@ -117,3 +117,44 @@ class Highway(Layer):
         """
         x = floating(x, self.dtype)
         return x + self.gate(x) * (self.activation(self.transform(x)) - x)
+
+
+class GatedMLP(Layer):
+    """down(activation(gate(x)) · up(x)), as wide as `x` (Shazeer, 2020). With "silu" it is known as SwiGLU.
+
+    Args:
+        hidden: The units of the dense layers `gate` and `up`.
+        activation: That of the gate: a function of a tensor, or the name of one in `framework.layers.activations`.
+        bias: Whether the three dense layers have biases.
+        W: Their initial weights: a number or an initializer.
+
+    >>> GatedMLP(32)(T.tensor3(shape=(None, 5, 8))).type.shape
+    (None, 5, 8)
+    """
+
+    step_by_step = derived(lambda layer: layer.gate.step_by_step)
+
+    def __init__(
+        self, hidden: int, activation: ActivationLike = "silu", *, bias: bool = False, W: Init = GLOROT
+    ) -> None:
+        self.gate = Dense(count(hidden, "GatedMLP: hidden"), activation, bias=bias, W=W)
+        self.up = Dense(hidden, bias=bias, W=W)
+        self._initial = SimpleNamespace(W=W, bias=bias)
+
+    def build(self, x: Tensor) -> None:
+        """Make the dense layer `down`.
+
+        Args:
+            x: The first input, whose last size is the output's width.
+        """
+        is_known = x.ndim >= 2 and x.type.shape[-1] is not None
+        require_shape(self, x, is_known, "rows with a known number of features", "Give x.type a last size.")
+        self.down = Dense(x.type.shape[-1], bias=self._initial.bias, W=self._initial.W)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply the three layers over the last axis.
+
+        Args:
+            x: (batch, ..., features).
+        """
+        return self.down(self.gate(x) * self.up(x))

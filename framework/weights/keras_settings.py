@@ -117,6 +117,9 @@ def _attention_differences(theirs: KerasLayer, ours: Any) -> Iterator[str]:
         yield f"use_causal_mask is {is_causal} in Keras, and causal is {ours.causal} here"
     if ours.scale is not None and not math.isclose(ours.scale, (ours.query.units / ours.heads) ** -0.5, rel_tol=1e-5):
         yield f"the scale is 1 / sqrt(key_dim) in Keras, and {ours.scale} here"
+    for name in ("rotary", "query_norm", "key_norm"):
+        if getattr(ours, name) is not None:
+            yield f"there is no {name} in Keras, and there is one here"
 
 
 def _norm_differences(theirs: KerasLayer, ours: Any) -> Iterator[str]:

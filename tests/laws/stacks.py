@@ -102,6 +102,7 @@ FEATURES = [
     lambda rng: [L.Activation(pick(rng, "softmax", "relu"))],
     lambda rng: [L.Maxout(WIDTH)],
     lambda rng: [L.Highway()],
+    lambda rng: [L.GatedMLP(3, bias=flag(rng))],
     lambda rng: [L.PReLU()],
     lambda rng: [L.LayerNorm()],
     lambda rng: [L.RMSNorm()],
@@ -129,7 +130,9 @@ SEQUENCES = [
     lambda rng: [L.Recurrent(Leaky(), return_sequences=True)],
     lambda rng: [L.Bidirectional(L.GRU(WIDTH // 2, return_sequences=True))],
     lambda rng: [L.MultiHeadAttention(2, causal=flag(rng))],
+    lambda rng: [L.MultiHeadAttention(2, causal=flag(rng), key_heads=1, rotary=L.RotaryPositions(10))],
     lambda rng: [L.PositionEmbedding(512)],
+    lambda rng: [L.RotaryPositions()],
     lambda rng: [L.Residual(L.Conv1D(WIDTH, pick(rng, 2, 3), padding=pick(rng, "same", "causal"), dilation=2))],
 ]
 RESAMPLING = [
