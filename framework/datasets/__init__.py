@@ -16,6 +16,7 @@ from framework.datasets.stores import MemoryStore, OnlineStore, Window
 from framework.datasets.tables.origins import origins_of
 from framework.datasets.tables.readers import read_columns, tfidf
 from framework.datasets.tables.readers import table_inputs as table_inputs
+from framework.datasets.tokenizing import tokenized as tokenized
 
 # What users import. The names above that are not listed here are for the library's other packages.
 __all__ = [

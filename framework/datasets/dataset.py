@@ -23,6 +23,7 @@ from framework.datasets.sources.columns import Column
 from framework.datasets.sources.files import memory_budget
 from framework.datasets.sources.source import Batch, Field, Source, Subset, field_of, row_numbers
 from framework.datasets.sources.stream import NO_ROW_NUMBERS, Stream
+from framework.datasets.sources.texts import NOT_NUMBERS
 from framework.datasets.splits import fold_numbers, folds_in_time, split_in_time, split_rows
 from framework.datasets.stores import Epoch, MemoryStore, OnlineStore, Window, choose_store
 from framework.datasets.tables.readers import TableReaders
@@ -42,6 +43,7 @@ class Dataset(Readers, TableReaders):
 
     Args:
         x: The field "x", or a dict of fields by name. Alone, it may also be what `from_rows` or `from_stream` takes.
+            It may hold strings, or pairs of them, for a model that has a tokenizer.
         y: The field "y". Text labels become class numbers, which `schema["classes"]` names.
         mem_size: Data of up to this many bytes goes in a `MemoryStore`, and more in an `OnlineStore` that keeps to
             this budget. By default, a quarter of the device's free memory.
@@ -58,6 +60,8 @@ class Dataset(Readers, TableReaders):
 
     # The last that `encoded_like` gave, so that scoring at each epoch finds its store again.
     _encoded: "Dataset | None" = None
+    # For the tokens that a Trainer has made: the dataset of their texts, and the model that read them.
+    tokenized_from: "tuple[Dataset, Any] | None" = None
 
     def __init__(
         self,
@@ -108,6 +112,15 @@ class Dataset(Readers, TableReaders):
         """
         return self.source.size
 
+    @property
+    def has_text(self) -> bool:
+        """Whether the field "x" holds strings, or pairs of them.
+
+        >>> Dataset(["good", "bad"], [1, 0]).has_text
+        True
+        """
+        return "x" in self.source.fields and self.source.fields["x"].dtype == "object"
+
     @cached_property
     def store(self) -> MemoryStore | OnlineStore:
         """Where the rows are kept for training. `mem_size` chooses it on first use.
@@ -115,6 +128,8 @@ class Dataset(Readers, TableReaders):
         >>> type(Dataset(np.zeros((5, 3)), mem_size=100).store).__name__
         'OnlineStore'
         """
+        if self.has_text:
+            raise TypeError(NOT_NUMBERS)
         if self._parent is not None:
             whole = self._parent.store
             if self.source is self._parent.source:
@@ -355,6 +370,7 @@ class Dataset(Readers, TableReaders):
         derived = copy.copy(self)
         vars(derived).pop("store", None)
         vars(derived).pop("_encoded", None)
+        vars(derived).pop("tokenized_from", None)
         derived.source = source
         derived.batching = batching
         derived._parent = self

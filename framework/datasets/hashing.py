@@ -16,7 +16,9 @@ def crcs(batches: Iterable[Batch]) -> dict[str, int]:
     found: dict[str, int] = {}
     for batch in batches:
         for name, values in batch.items():
-            found[name] = zlib.crc32(np.ascontiguousarray(values).data, found.get(name, 0))
+            is_text = values.dtype == object
+            data = "".join(map(json.dumps, values.flat)).encode() if is_text else np.ascontiguousarray(values).data
+            found[name] = zlib.crc32(data, found.get(name, 0))
     return found
 
 

@@ -11,7 +11,7 @@ from framework._support.extras import require
 from framework._support.files import PathLike
 from framework._support.notices import warn
 from framework._support.tracebacks import shortened
-from framework.datasets import Dataset, updated
+from framework.datasets import Dataset, tokenized, updated
 from framework.engine import Tensor
 from framework.errors import HousekeepingWarning
 from framework.layers import Cache, Layer, adopt, apply_branch, current, describe, kept_for
@@ -107,6 +107,7 @@ class Model(Layer):
             return self
         method = trained_method(self)
         if len(example) == 1 and isinstance(data := example[0], Dataset):
+            data = tokenized(data, self, self.schema)
             self.schema = self.schema or data.schema
             example, named = (), fields.chosen(getattr(self, method), fields.symbolic_batch(data.fields) | data.static)
         else:

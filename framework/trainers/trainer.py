@@ -14,7 +14,7 @@ from framework._support.interrupts import Interrupts, of_the_group
 from framework._support.keywords import explain_keywords
 from framework._support.tracebacks import shortened
 from framework._support.views import changed_settings
-from framework.datasets import Dataset
+from framework.datasets import Dataset, tokenized
 from framework.engine import Layout, Shared, Tensor, memory, processes
 from framework.layers import is_tracing
 from framework.model import Model
@@ -249,7 +249,7 @@ class Trainer:
         {'cost': 4.0}
         """
         checks.expect(dataset, Dataset, "What evaluate takes", "a Dataset. Wrap arrays in Dataset(x, y)")
-        dataset = dataset.encoded_like(self.train.schema)
+        dataset = tokenized(dataset, self.model, self.train.schema).encoded_like(self.train.schema)
         require_same_data({"the dataset": dataset})
         with self.scored_weights():
             testing = self._functions().testing(dataset)
@@ -573,11 +573,20 @@ class Trainer:
             checkpoint_every=self.checkpoint_every,
         )
 
+    def _tokenize(self) -> None:
+        """Put the model's tokens in the place of any dataset of texts."""
+        self.train = tokenized(self.train, self.model, self.model.schema)
+        if isinstance(self.valid, Dataset):
+            self.valid = tokenized(self.valid, self.model, self.train.schema)
+        elif self.valid is not None:
+            self.valid = {name: tokenized(data, self.model, self.train.schema) for name, data in self.valid.items()}
+
     def _check(self) -> None:
         """Refuse arguments that cannot work, and fill in the defaults that follow from the data."""
         checks.expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
         checks.expect(self.train, Dataset, "train", "a Dataset. Wrap arrays in Dataset(x, y)")
         checks.check_valid(self.valid)
+        self._tokenize()
         checks.expect(self.optimizer, Optimizer | Mapping | None, "optimizer", "an object such as Adam(1e-3)")
         checks.expect_list(self.metrics, object, "metrics")
         checks.expect_list(self.callbacks, Callback, "callbacks")

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from framework._support.frames import is_frame
+from framework._support.texts import as_texts
 from framework.datasets.schema import Schema, check_schema, with_class_numbers, with_frames_in_order
 from framework.datasets.sources.columns import Column, Columns, by_name
 from framework.datasets.sources.objects import Items, Names, class_names, has_items, is_data_loader
 from framework.datasets.sources.source import Source
 from framework.datasets.sources.stream import Stream
+from framework.datasets.sources.texts import Texts
 
 
 def source_of(x: Column, y: Column, like: Schema | None) -> Source | Stream:
@@ -51,7 +53,9 @@ def _columns(x: Column, y: Column, like: Schema | None) -> Source:
         raise TypeError(f"To take the column {y!r} as the target, use Dataset.from_frame(frame, target={y!r}).")
     fields, frames = with_frames_in_order(by_name(x, y), like)
     fields, schema = with_class_numbers(fields, like)
-    source = Columns(fields)
+    texts = as_texts(fields.get("x"))
+    others = {name: column for name, column in fields.items() if name != "x"}
+    source = Columns(fields) if texts is None else Texts(texts, others)
     source.schema = (schema or {}) | frames if frames else schema
     return source
 
