@@ -1,7 +1,8 @@
 """Low-rank adapters (Hu et al., 2022): fine-tuning dense layers through two thin matrices beside each weight."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from framework.model import blueprint_of, differences
 from framework.typing import Shared, Tensor
 from framework.weights import assign, checksum, read_file, write_file
 
-__all__ = ["add_adapters", "load_adapters", "merge_adapters", "save_adapters"]
+__all__ = ["adapters_off", "add_adapters", "load_adapters", "merge_adapters", "remove_adapters", "save_adapters"]
 
 AnyModel = TypeVar("AnyModel", bound=Layer)
 
@@ -70,7 +71,7 @@ def add_adapters(
     if not chosen:
         raise ValueError(f"add_adapters: {layers!r} picks the W of no dense layer, only {', '.join(picked)}.")
     if adapted := [path for path, layer in chosen.items() if layer.adapter is not None]:
-        raise ValueError(f"There are adapters already on {', '.join(adapted)}. Call merge_adapters first.")
+        raise ValueError(f"There are adapters already on {', '.join(adapted)}. Merge or remove them first.")
     if all(layer.adapter is None for layer in dense.values()):
         model.freeze()
     adapters = {path: LowRank(layer.W.type.shape, rank, alpha, dropout) for path, layer in chosen.items()}
@@ -126,6 +127,7 @@ def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
     adapters = _adapters_in(header, arrays, model, path)
     base = _base_variables(model)
     restored = _values_to_restore(base, arrays, header.get("base"), path)
+    schema = _schema_of_base(model)
     _swap_in(model, adapters, header, path)
 
     # Nothing can fail from here on.
@@ -134,6 +136,7 @@ def load_adapters(model: AnyModel, path: PathLike) -> AnyModel:
             _forget_original(variable)
         elif _original(variable) is None:
             variable.tag.before_adapters = variable.get_value()
+            variable.tag.schema_before_adapters = schema
     variables = model.named_variables()
     values = restored | arrays
     assign({name: variables[name] for name in values}, values, source=str(path))
@@ -167,6 +170,63 @@ def merge_adapters(model: AnyModel) -> AnyModel:
     for variable in model.named_variables().values():  # The merged model is a base of its own.
         _forget_original(variable)
     return model
+
+
+def remove_adapters(model: AnyModel) -> AnyModel:
+    """Take the adapters out, and put back any weights and classes that `load_adapters` replaced.
+
+    Other params that were trained beside the adapters stay as they are. What was frozen stays so until `unfreeze`.
+
+    Args:
+        model: A model with adapters, which is changed and returned.
+
+    >>> from framework import Sequential
+    >>> model = add_adapters(Sequential([Dense(4)]).build([[1.0] * 4]), "W")
+    >>> list(remove_adapters(model).named_params())
+    ['layers.0.W', 'layers.0.b']
+    """
+    _detach(model, "remove_adapters")
+    for variable in model.named_variables().values():
+        _forget_original(variable)
+    return model
+
+
+@contextmanager
+def adapters_off(model: Layer) -> Iterator[None]:
+    """Inside, the model is as after `remove_adapters`. Afterwards it has its adapters again.
+
+    Args:
+        model: A model with adapters.
+
+    >>> from framework import Sequential
+    >>> model = add_adapters(Sequential([Dense(1, W=2.0)]).build([[1.0]]), "W")
+    >>> with adapters_off(model):
+    ...     model.predict([[3.0]]).tolist()
+    [[6.0]]
+    """
+    schema = getattr(model, "schema", None)
+    tuned = {name: variable.get_value() for name, variable in _replaced(model).items()}
+    adapters = _detach(model, "adapters_off")
+    try:
+        yield
+    finally:
+        dense = _dense_layers(model)
+        for name, adapter in adapters.items():
+            dense[name].adapter = adapter
+        assign(_replaced(model), tuned, source="The adapters")
+        vars(model)["schema"] = schema
+
+
+def _detach(model: Layer, purpose: str) -> dict[str, LowRank]:
+    """Take the adapters out and return them. What files of adapters replaced gets its original value."""
+    adapters = _adapters(model, purpose)
+    dense = _dense_layers(model)
+    for name in adapters:
+        dense[name].adapter = None
+    for name, variable in _replaced(model).items():
+        assign({name: variable}, {name: variable.tag.before_adapters}, source="The base model")
+    vars(model)["schema"] = _schema_of_base(model)  # An original head needs the original names of its classes.
+    return adapters
 
 
 def _dense_layers(model: Layer) -> dict[str, Dense]:
@@ -242,8 +302,21 @@ def _original(variable: Shared) -> np.ndarray | None:
     return getattr(variable.tag, "before_adapters", None)
 
 
+def _replaced(model: Layer) -> dict[str, Shared]:
+    """The variables that have such an original."""
+    return {name: variable for name, variable in model.named_variables().items() if _original(variable) is not None}
+
+
+def _schema_of_base(model: Layer) -> dict[str, Any] | None:
+    """The schema that goes with the originals."""
+    for variable in _replaced(model).values():
+        return getattr(variable.tag, "schema_before_adapters", None)
+    return getattr(model, "schema", None)
+
+
 def _forget_original(variable: Shared) -> None:
     vars(variable.tag).pop("before_adapters", None)
+    vars(variable.tag).pop("schema_before_adapters", None)
 
 
 def _values_to_restore(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from framework import Dataset, Sequential, Trainer
-from framework.adapters import add_adapters, load_adapters, merge_adapters, save_adapters
+from framework.adapters import adapters_off, add_adapters, load_adapters, merge_adapters, remove_adapters, save_adapters
 from framework.costs import mse
 from framework.errors import DamagedFileError
 from framework.layers import BatchNorm, Dense, tied
@@ -132,3 +132,28 @@ def test_mistakes_are_named_and_change_nothing(tmp_path):
     autoencoder = Sequential([encoder, Dense(5, W=tied(encoder, transpose=True))]).build(X)
     with pytest.raises(ValueError, match="shares the weight"):
         merge_adapters(add_adapters(autoencoder, encoder))
+
+
+def test_adapters_are_turned_off_and_removed_with_the_head_that_their_file_brought(tmp_path):
+    tuned = add_adapters(base(), "layers.0", rank=2).unfreeze("layers.2")
+    tuned.schema = {"classes": ["cat", "dog"]}
+    tuned.layers[0].adapter.up.set_value(np.ones((2, 6), "float32"))
+    tuned.layers[2].b.set_value(np.float32([3, 4]))
+    save_adapters(tuned, tmp_path / "adapters")
+    model = base()
+    model.schema = {"classes": ["no", "yes"]}
+    plain = model.predict(X)
+
+    load_adapters(model, tmp_path / "adapters")
+    with pytest.raises(KeyError, match="inside"), adapters_off(model):
+        np.testing.assert_array_equal(model.predict(X), plain)
+        assert model.schema["classes"] == ["no", "yes"]
+        raise KeyError("inside")
+    np.testing.assert_array_equal(model.predict(X), tuned.predict(X))
+    assert model.schema == tuned.schema
+
+    np.testing.assert_equal(values(remove_adapters(model)), values(base()))
+    np.testing.assert_array_equal(model.predict(X), plain)
+    assert model.schema["classes"] == ["no", "yes"]
+    with pytest.raises(ValueError, match="remove_adapters: the model has no adapters"):
+        remove_adapters(model)
