@@ -15,6 +15,7 @@ LEARNED = {
     "burgers": ("Relative error:", 0, 0.03),  # of the exact solution's size
     "deep_belief_net": ("Test accuracy:", 0.8, 1),
     "character_model": ("Bits a character:", 0, 0.5),  # guessing among its 17 costs 4.1
+    "chat": ("Perplexity of the replies:", 1, 1.2),  # guessing gives about 20
     "conv_autoencoder": ("per test pixel:", 0, 0.05),  # the mean image gives 0.096
     "csv_to_predictions": ("Validation accuracy:", 0.95, 1),  # three classes
     "denoising_autoencoders": ("pretrained:", 0.9, 1),
@@ -28,6 +29,7 @@ LEARNED = {
     "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
     "optuna_search": ("three best together:", 0.93, 1),
+    "search": ("right passages:", 0.6, 1),  # of six
     "seq2seq": ("each next letter:", 0.4, 1),  # 0.12 over the first epoch
     "table_to_onnx": ("Cross-validated accuracy:", 0.8, 1),  # two classes; it checks serve_onnx.py itself
     "theano_lenet": ("test error", 0, 10),  # in per cent
@@ -35,7 +37,7 @@ LEARNED = {
     "vae": ("'cost':", 0, 350),
 }
 SCRIPTS = {path.stem for path in EXAMPLES.glob("*.py")} - {"made_up", "serve_onnx"}
-SLOWEST = {"denoising_autoencoders", "draw", "gan", "seq2seq"}
+SLOWEST = {"chat", "denoising_autoencoders", "draw", "gan", "seq2seq"}
 
 
 @pytest.mark.parametrize("name", [*sorted(SCRIPTS - SLOWEST), *if_thorough(*sorted(SLOWEST))])

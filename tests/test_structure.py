@@ -60,7 +60,7 @@ def test_built_in_callbacks_use_only_what_the_manual_offers(path):
 def test_pretrained_models_adapters_and_forecasting_import_only_public_names():
     """Apart from `_support`, which has the wording of errors for bad arguments and missing extras."""
     private = []
-    for path in [PACKAGE / "adapters.py", *PACKAGE.glob("pretrained/*.py"), *PACKAGE.glob("forecasting/*.py")]:
+    for path in [PACKAGE / "adapters.py", *PACKAGE.glob("pretrained/**/*.py"), *PACKAGE.glob("forecasting/*.py")]:
         imports = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
         for node in imports:
             package, _, part = node.module.partition(".")

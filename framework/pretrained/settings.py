@@ -1,93 +1,83 @@
-"""Reading a model's configuration, with errors that name the setting."""
+"""Reading a model's JSON files as typed records, with errors that name the setting."""
 
 import json
-from collections.abc import Collection, Mapping
+import typing
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from framework._support.arguments import count, fraction, positive, real
+import msgspec
 
-# The names that the transformers library has for our activations.
-_ACTIVATIONS = {
-    "gelu": "gelu",
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+Index: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
+Fraction: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+# One number for both sides, or two. It is a list since msgspec 0.23 crashes on `Count | tuple[Count, Count]`.
+Size: TypeAlias = Count | Annotated[list[Count], msgspec.Meta(min_length=2, max_length=2)]
+# A switch for something that is not built.
+Off: TypeAlias = Literal[False] | None
+Empty: TypeAlias = Annotated[list, msgspec.Meta(max_length=0)] | Annotated[dict, msgspec.Meta(max_length=0)] | None
+
+Activation: TypeAlias = Literal[
+    "gelu", "gelu_python", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu", "silu", "swish", "tanh"
+]
+_OUR_ACTIVATIONS = {
     "gelu_python": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-    "silu": "silu",
     "swish": "silu",
-    "tanh": "tanh",
 }
 
 
-class Settings:
-    """Each method takes a key, and the value that the original library uses where the key is absent."""
+def activation(name: Activation) -> str:
+    """Our name for an activation of the transformers library."""
+    return _OUR_ACTIVATIONS.get(name, name)
 
-    def __init__(self, values: Any, source: str) -> None:
-        if not isinstance(values, Mapping):
-            raise ValueError(f"{source} must be a JSON object of settings, not {values!r}.")
-        self.values, self.source = values, source
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+class Record(msgspec.Struct, kw_only=True):
+    """Some settings. A field's type admits only what is built, and its default is that of the original library."""
+
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """Other keys for some fields. Where a file has both, the other key counts."""
 
     @classmethod
-    def read(cls, path: Path, name: str) -> "Settings":
-        try:
-            values = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{path} is not JSON ({error}). Mend it, or fetch it again.") from None
-        return cls(values, f"The config.json of {name}")
+    def of(cls, values: Mapping[str, Any], source: str) -> Self:
+        """The record of these values. Keys that it has no field for are passed over."""
+        keys = {name: alias for alias, name in cls.aliases.items() if alias in values}
+        given = {}
+        for field in msgspec.structs.fields(cls):
+            key = keys.get(field.name, field.name)
+            if key not in values:
+                continue
+            try:
+                given[field.name] = msgspec.convert(values[key], field.type, str_keys=True)
+            except msgspec.ValidationError as error:
+                raise unsupported(source, key, values[key], _advice(field.type, error)) from None
+        return cls(**given)
 
-    def part(self, key: str) -> "Settings":
-        return Settings(self.values.get(key) or {}, f"{self.source}, under {key},")
 
-    def count(self, key: str, default: int, least: int = 1) -> int:
-        return count(self.values.get(key, default), self._title(key), least=least)
+def unsupported(source: str, key: str, value: Any, advice: str) -> ValueError:
+    return ValueError(
+        f"{source} sets {key} to {json.dumps(value, default=repr):.300}, which is not supported. {advice}"
+    )
 
-    def counts(self, key: str, default: Collection[int]) -> list[int]:
-        return [count(item, self._title(key)) for item in self._list(key, default)]
 
-    def numbers(self, key: str, default: Collection[float], length: int) -> list[float]:
-        items = self._list(key, default, length)
-        return [real(item, self._title(key)) for item in items]
+def _advice(kind: Any, error: msgspec.ValidationError) -> str:
+    if kind in (Off, Empty, None, type(None)):
+        return "It must be off, or left out."
+    if typing.get_origin(kind) is Literal:
+        return f"It can be: {', '.join(map(json.dumps, typing.get_args(kind)))}."
+    return f"{error}."
 
-    def positive(self, key: str, default: float) -> float:
-        return positive(self.values.get(key, default), self._title(key))
 
-    def fraction(self, key: str, default: float) -> float:
-        return fraction(self.values.get(key, default), self._title(key))
-
-    def flag(self, key: str, default: bool) -> bool:
-        return bool(self.choice(key, default, [True, False]))
-
-    def activation(self, key: str, default: str) -> str:
-        return _ACTIVATIONS[self.choice(key, default, list(_ACTIVATIONS))]
-
-    def choice(self, key: str, default: Any, supported: list[Any]) -> Any:
-        value = self.values.get(key, default)
-        if value not in supported:
-            raise self._unsupported(key, f"It can be: {', '.join(map(json.dumps, supported))}.")
-        return value
-
-    def refuse(self, *keys: str) -> None:
-        """These settings change the model in ways that are not built, unless they are off."""
-        for key in keys:
-            if self.values.get(key):
-                raise self._unsupported(key, "Choose a model without it.")
-
-    def allow_only(self, *keys: str) -> None:
-        for key in self.values:
-            if key not in keys:
-                raise self._unsupported(key, f"The settings that are known there are: {', '.join(keys)}.")
-
-    def _list(self, key: str, default: Collection[Any], length: int | None = None) -> list[Any]:
-        items, length = self.values.get(key, list(default)), length or len(default)
-        if not isinstance(items, list) or len(items) != length:
-            raise self._unsupported(key, f"It must be a list of {length} numbers.")
-        return items
-
-    def _title(self, key: str) -> str:
-        return f"{self.source}: {key}"
-
-    def _unsupported(self, key: str, advice: str) -> ValueError:
-        value = json.dumps(self.values.get(key))
-        return ValueError(f"{self.source} sets {key} to {value}, which is not supported. {advice}")
+def read_json(path: Path, kind: Any = dict[str, Any]) -> Any:
+    try:
+        # Python's parser, since files that Python wrote may hold Infinity.
+        return msgspec.convert(json.loads(path.read_bytes()), kind)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise ValueError(f"{path} is not JSON of the usual form ({error}). Mend it, or fetch it again.") from None

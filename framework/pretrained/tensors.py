@@ -22,10 +22,9 @@ KEY_BIAS = "the keys' bias adds the same to each score, and changes nothing"
 
 
 class Tensors:
-    def __init__(self, path: Path, name: str, *, drop_task_head: bool) -> None:
+    def __init__(self, path: Path, name: str) -> None:
         self._arrays = read_arrays(path)
         self._name = name
-        self._drop_task_head = drop_task_head
         self._skipped: dict[str, str] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -66,14 +65,6 @@ class Tensors:
             self._skipped[name] = reason
             del self._arrays[name]
         return names
-
-    def leave_task_head(self, pattern: str, output: str) -> None:
-        names = self.leave(pattern, "it belongs to a head for one task, which is not built")
-        if names and not self._drop_task_head:
-            raise ValueError(
-                f"{self._name} has a head for a task ({', '.join(names)}), which is not built here. To load the rest, "
-                f"which gives {output}, pass drop_task_head=True."
-            )
 
     def report(self, model: Layer) -> LoadReport:
         """What was loaded. A tensor that is left over shows that the configuration describes another model."""

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from huggingface_hub import constants
-from huggingface_hub.errors import EntryNotFoundError
 
 from framework.pretrained import load
 from tests.pretrained import tiny
@@ -32,17 +31,13 @@ def test_gpt2_predicts_and_generates_as_transformers_does(tmp_path):
 
 
 def test_bert_gives_the_hidden_states_of_transformers_under_old_names_too(tmp_path):
-    def as_an_old_classifier(arrays):
-        old = {
+    def under_old_names(arrays):
+        return {
             f"bert.{name}".replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): a
             for name, a in arrays.items()
         }
-        return old | {"classifier.bias": np.ones(2, "float32")}
 
-    folder = tiny.write(tmp_path, "bert", edit=as_an_old_classifier)
-    with pytest.raises(ValueError, match=r"classifier\.bias.*drop_task_head=True"):
-        load(folder)
-    model = load(folder, drop_task_head=True)
+    model = load(tiny.write(tmp_path, "bert", edit=under_old_names))
     assert_recorded(model.predict(tiny.TOKENS, tiny.MASK, tiny.SEGMENTS), "bert")
     assert "pooler.dense.weight" in model.load_report.skipped
 
@@ -70,7 +65,7 @@ def without(name):
 @pytest.mark.parametrize(
     ("name", "settings", "edit", "message"),
     [
-        ("gpt2", {"model_type": "llama"}, None, "architecture 'llama'.*families are"),
+        ("gpt2", {"model_type": "mamba"}, None, "architecture 'mamba'.*families are"),
         ("resnet", {"architecture": "resnet51q"}, None, "architecture 'resnet51q'"),
         ("bert", {"model_type": None}, None, 'names no architecture.*add "model_type"'),
         ("resnet", {"model_args": {"output_stride": 8}}, None, "sets output_stride to 8"),
@@ -78,7 +73,7 @@ def without(name):
         ("bert", {"position_embedding_type": "relative_key"}, None, "sets position_embedding_type"),
         ("bert", {"is_decoder": True}, None, "sets is_decoder to true"),
         ("gpt2", {"activation_function": "mish"}, None, 'sets activation_function to "mish"'),
-        ("gpt2", {"n_layer": 0}, None, "n_layer must be at least 1"),
+        ("gpt2", {"n_layer": 0}, None, "sets n_layer to 0.*>= 1"),
         ("gpt2", {"n_layer": 1}, None, r"hold h\.1\..*no place"),
         ("gpt2", {"vocab_size": 24}, None, r"wte .* \(23, 8\), but .* W \(24, 8\)"),
         ("gpt2", {}, without("transformer.h.1.ln_2.bias"), r"lack the tensor h\.1\.ln_2\.bias"),
@@ -107,17 +102,18 @@ def test_a_name_is_fetched_shard_by_shard(tmp_path, monkeypatch):
     places = {name: f"{index % 2}.safetensors" for index, name in enumerate(arrays)}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 
-    def download(name, file, revision):
-        assert (name, revision) == ("someone/tiny", "v2")
-        if shard := {key: arrays[key] for key in arrays if places[key] == file}:
-            safetensors.numpy.save_file(shard, tmp_path / file)
-        if not (tmp_path / file).exists():
-            raise EntryNotFoundError(file)
-        return str(tmp_path / file)
+    def download(name, revision, allow_patterns, **options):
+        assert name == "someone/tiny"
+        revisions.append(revision)
+        for file in set(allow_patterns) & set(places.values()):
+            safetensors.numpy.save_file({key: arrays[key] for key in arrays if places[key] == file}, tmp_path / file)
+        return str(tmp_path)
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    revisions = []
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     model = load("someone/tiny", revision="v2")
     np.testing.assert_array_equal(model.blocks[1].hidden.W.get_value(), arrays["transformer.h.1.mlp.c_fc.weight"])
+    assert (revisions[0], set(revisions[1:])) == ("v2", {tmp_path.name})  # all of the commit that was found first
 
 
 def test_no_network_is_said(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal
 
 import pytensor.tensor as T
 
@@ -22,8 +22,8 @@ from framework.layers import (
     MaxPool2D,
     Residual,
 )
-from framework.model import Model
-from framework.pretrained.images import ImagePreparation
+from framework.pretrained.images import ImagePreparation, require_normalised
+from framework.pretrained.published import Published
 from framework.typing import Init, Tensor
 
 _HE = he_normal()
@@ -100,7 +100,7 @@ class _Parts:
         return GroupNorm(self.norm_groups, activation, gamma=gamma)
 
 
-class ResNet(Model):
+class ResNet(Published):
     """An image classifier. Its parts are `stem`, `stages` and `head`; `preparation` says what input it expects.
 
     Args:
@@ -112,6 +112,8 @@ class ResNet(Model):
         group_width: The channels of each of those groups, in a stage of 64 channels.
         stem: The filters of the first convolutions: one of 7x7, or several of 3x3.
         stem_pool: Whether the stem ends by pooling. If not, it ends in a 3x3 convolution with a stride.
+        halve_first_stage: Whether the first stage halves the height and the width too.
+        early_stride: Whether a bottleneck halves in its first convolution, and not in its second.
         average_shortcut: Whether a shortcut halves by average pooling, and not by a stride.
         antialias: "average" or "blur": the filter by which the stem's pooling and the blocks halve.
         gate: How each block scales its channels: "se" (squeeze and excite) or "eca" (efficient channel attention).
@@ -139,6 +141,8 @@ class ResNet(Model):
         group_width: int = 64,
         stem: Sequence[int] = (64,),
         stem_pool: bool = True,
+        halve_first_stage: bool = False,
+        early_stride: bool = False,
         average_shortcut: bool = False,
         antialias: Literal["average", "blur"] | None = None,
         gate: Literal["se", "eca"] | None = None,
@@ -168,9 +172,11 @@ class ResNet(Model):
         for index, (stage, size, width) in enumerate(zip(self.stages, blocks, channels, strict=True)):
             outputs, inner = 4 * width if bottleneck else width, width * group_width // 64 * groups
             for position in range(count(size, "ResNet: each of blocks")):
-                stride = 2 if index and not position else 1
-                body = parts.unit(inner, 1) if bottleneck else []
-                body += parts.strided_unit(inner, stride, groups) + parts.last_unit(outputs, 1 if bottleneck else 3)
+                stride = 2 if (index or halve_first_stage) and not position else 1
+                first_stride = stride if bottleneck and early_stride else 1
+                body = parts.unit(inner, 1, first_stride) if bottleneck else []
+                body += parts.strided_unit(inner, stride // first_stride, groups)
+                body += parts.last_unit(outputs, 1 if bottleneck else 3)
                 if gate == "se":
                     body.append(SqueezeExcite(outputs, positive(squeeze, "ResNet: squeeze"), W))
                 elif gate == "eca":
@@ -189,8 +195,7 @@ class ResNet(Model):
         Args:
             x: Normalised images, as (batch, height, width, channels).
         """
-        if not x.dtype.startswith("float"):
-            raise TypeError(f"ResNet takes normalised images, not {x.dtype}. Pass model.preparation.normalize(pixels).")
+        require_normalised(x, "ResNet")
         for layer in [*self.stem, *(block for stage in self.stages for block in stage)]:
             x = layer(x)
         return x
@@ -209,21 +214,9 @@ class ResNet(Model):
         Args:
             x: Normalised images, as (batch, height, width, channels).
         """
-        features = self.dropout(self.features(x))
-        return features if self.head is None else self.head(features)
+        return self._logits(self.dropout(self.features(x)))
 
-    def new_head(self, classes: int) -> Self:
-        """Put an untrained, unfrozen dense layer in the place of `head`.
 
-        Args:
-            classes: The number of logits. With 0 there is no head, and the model gives its features.
-        """
-        self.head = Dense(classes).unfreeze() if count(classes, "new_head: classes", least=0) else None
-        self.schema = None
-        if self.head is not None:
-            self.trace(T.tensor(dtype=self.dtype, shape=(None, self._features)), method="_logits")
-        return self
-
-    def _logits(self, features: Tensor) -> Tensor:
-        assert self.head is not None
-        return self.head(features)
+def with_weights(layers: Any) -> list[Layer]:
+    """Those of a stem, a body or a shortcut that have params."""
+    return [layer for layer in layers if layer.params]
