@@ -26,6 +26,7 @@ LEARNED = {
     "fashion_mlp": ("Test accuracy:", 0.9, 1),
     "fine_tune_images": ("after tuning:", 0.8, 1),
     "fine_tune_text": ("Test accuracy:", 0.9, 1),  # five classes
+    "forecast_sales": ("seasonal naive's:", 0, 0.8),
     "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
     "optuna_search": ("three best together:", 0.93, 1),

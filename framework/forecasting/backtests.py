@@ -56,24 +56,33 @@ def backtest(
     origins: int,
     step: int,
     refit: bool,
+    align_ends: bool,
     levels: Mapping[str, float],
 ) -> Backtest:
-    """As `Forecaster.backtest`. All series share the origins, so that none can teach the model another's future."""
-    ticks = observations.ticks[~np.isnan(observations.y)]
-    cutoffs = int(ticks.max()) - settings.horizon - step * np.arange(origins)[::-1]
-    if cutoffs[0] <= ticks.min():
+    """As `Forecaster.backtest`. Series share their origins by default, so that none teaches another's future."""
+    ticks = np.ma.masked_array(observations.ticks, np.isnan(observations.y))
+    starts = np.minimum.reduceat(ticks.filled(ticks.max()), observations.firsts)
+    ends = np.maximum.reduceat(ticks.filled(ticks.min()), observations.firsts)
+    if not align_ends:
+        ends[:] = ends.max()
+    span = (ends - starts).max() + 1
+    if settings.horizon + step * (origins - 1) + 2 > span:
         raise TableError(
-            f"The series span {np.ptp(ticks) + 1} steps, too few for {origins} origins {step} apart and a horizon of "
+            f"The series span {span} steps, too few for {origins} origins {step} apart and a horizon of "
             f"{settings.horizon}. Ask for fewer origins, or a smaller step=."
         )
     fitted = None
     pieces = []
-    for cutoff in cutoffs.tolist():
-        before = observations.until(cutoff)
+    for later in reversed(range(origins)):
+        cutoffs = ends - settings.horizon - step * later
+        before = observations.until(cutoffs)
         if fitted is None or refit:
             fitted = Fitted.to(before, columns, settings)
-        pieces.append(_scored(fitted, before, observations, cutoff, [0.5, *_INTERVAL, *levels.values()]))
+        wanted = [0.5, *_INTERVAL, *levels.values()]
+        pieces.append(_scored(fitted, before, observations, cutoffs[starts <= cutoffs], wanted))
     scored = _Scored(*map(np.concatenate, zip(*pieces, strict=True)))
+    if not scored.actual.size:
+        raise TableError("No series has values both before and after an origin. Ask for more origins, or align_ends.")
 
     style = observations.style
     forecasts = style.rows(observations.ids, scored.series, scored.times)
@@ -82,8 +91,10 @@ def backtest(
     return Backtest(style.frame(forecasts | {"seasonal_naive": scored.naive}), style.frame(_errors(scored)))
 
 
-def _scored(fitted: Fitted, before: Observations, whole: Observations, cutoff: int, levels: list[float]) -> _Scored:
-    ends = np.full(len(before.ids), cutoff)
+def _scored(
+    fitted: Fitted, before: Observations, whole: Observations, ends: np.ndarray, levels: list[float]
+) -> _Scored:
+    """`ends` has the last tick that is known, for each series of `before`."""
     history = fitted.history(before, ends)
     rows = fitted.rows_ahead(history, whole)
     quantiles = fitted.quantiles(history, fitted.known_ahead(whole, rows), levels)

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from framework.model import storable
+
 Unit = Literal["month", "weekday", "day", "microsecond", "number"]
 
 _SECOND = 1_000_000
@@ -36,6 +38,7 @@ _FREQUENCIES: dict[str, tuple[Unit, int]] = {
 }
 
 
+@storable
 @dataclass(frozen=True)
 class Clock:
     """A tick every `step` units. Where in its tick a series has its times, such as on Mondays, is its *anchor*.

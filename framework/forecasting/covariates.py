@@ -1,5 +1,6 @@
 """Covariates as features, by the library's description of columns, and a panel of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,11 +12,14 @@ from framework.errors import TableError
 from framework.forecasting.frames import Columns
 from framework.forecasting.observations import Observations
 from framework.forecasting.panel import Panel
+from framework.model import storable
 
 _MOST_CATEGORIES = 32  # Of a column. Rarer ones count as none.
 _MOST_DEVIATIONS = 30.0
+_ROWS_AT_ONCE = 100_000
 
 
+@storable
 @dataclass(frozen=True)
 class Encoder:
     """Turns some columns into standardised features. A gap gets the mean, and an unknown category is none.
@@ -38,21 +42,29 @@ class Encoder:
             return cls(names, None, np.zeros(0), np.ones(0))
         options: Any = {"missing": "flag", "max_categories": _MOST_CATEGORIES, "totals": "keep", "dtype": "float64"}
         data = Dataset.from_frame(table.select(names), **options)
-        x = data["x"]
-        low, high = x.min(axis=0), x.max(axis=0)
+        lows, highs, sums = zip(*((x.min(axis=0), x.max(axis=0), x.sum(axis=0)) for x in _pieces(data)), strict=True)
+        low = np.min(lows, axis=0)
+        high = np.max(highs, axis=0)
+        mean = sum(sums) / len(data)
+        squares = np.zeros_like(mean)
+        is_binary = np.ones(len(mean), bool)
+        for x in _pieces(data):
+            squares += np.square(x - mean).sum(axis=0)
+            is_binary &= ((x == low) | (x == high)).all(axis=0)
         # A rare category would be a huge input in units of its own deviation.
-        is_binary = ((x == low) | (x == high)).all(axis=0)
-        deviation = np.where(is_binary, (high - low) / 2, x.std(axis=0))
-        return cls(names, data.schema, x.mean(axis=0), np.where(high > low, deviation, np.inf))
+        deviation = np.where(is_binary, (high - low) / 2, np.sqrt(squares / len(data)))
+        return cls(names, data.schema, mean, np.where(high > low, deviation, np.inf))
 
     def __call__(self, table: pa.Table, rows: int) -> np.ndarray:
         """(rows, features)."""
         if not self.names:
             return np.zeros((rows, 0), "float32")
-        x = Dataset.from_frame(table.select(self.names), like=self.schema, unknown="ignore")["x"]
-        return ((x - self.mean) / self.deviation).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).astype("float32")
+        data = Dataset.from_frame(table.select(self.names), like=self.schema, unknown="ignore")
+        scaled = ((x - self.mean) / self.deviation for x in _pieces(data))
+        return np.concatenate([x.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).astype("float32") for x in scaled])
 
 
+@storable
 @dataclass(frozen=True)
 class Covariates:
     """An encoder for each kind."""
@@ -90,6 +102,12 @@ class Covariates:
             starts=starts,
             floors=np.where(is_ever_negative, -np.inf, 0),
         )
+
+
+def _pieces(data: Dataset) -> Iterator[np.ndarray]:
+    """The features, some rows at a time, since they are in float64."""
+    for start in range(0, len(data), _ROWS_AT_ONCE):
+        yield data[start : start + _ROWS_AT_ONCE]["x"]
 
 
 def _for_each_series(observations: Observations, names: tuple[str, ...]) -> pa.Table:

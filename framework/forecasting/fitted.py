@@ -19,6 +19,7 @@ from framework.forecasting.panel import Panel
 from framework.forecasting.quantiles import Calibration, interpolated
 from framework.forecasting.shapes import reach_of, shape_for
 from framework.forecasting.windows import Shape, Windows
+from framework.model import storable
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Settings:
     seed: int
 
 
+@storable
 @dataclass(frozen=True)
 class History:
     """As much of each series as a forecast needs, with its name and its anchor on the clock."""
@@ -47,6 +49,7 @@ class History:
         return (self.panel.starts + self.panel.lengths)[:, None] + np.arange(horizon)
 
 
+@storable
 @dataclass(frozen=True)
 class Fitted:
     """Everything that was learned from the training rows."""

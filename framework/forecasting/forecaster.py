@@ -16,6 +16,7 @@ from framework.forecasting.fitted import Fitted, History, Settings
 from framework.forecasting.frames import Columns
 from framework.forecasting.networks import OwnNetwork
 from framework.forecasting.observations import USUAL_ID, read_observations, read_rows
+from framework.model import save, storable
 
 _MOST_HORIZON = 10_000
 _MOST_LOOKBACK = 100_000
@@ -23,6 +24,7 @@ _USUAL_PANELS = 6
 _RESULT_COLUMNS = ("forecast", "cutoff", "seasonal_naive")
 
 
+@storable
 class Forecaster:
     """Forecasts many series with one small network, which corrects a classical forecast of each.
 
@@ -75,9 +77,9 @@ class Forecaster:
         self.id = id
         self.time = time
         self.target = target
-        self.static = static
-        self.past = past
-        self.known = known
+        self.static = _names(static)
+        self.past = _names(past)
+        self.known = _names(known)
         self.freq = freq
         self.season = season
         self.lookback = lookback
@@ -133,6 +135,7 @@ class Forecaster:
         *,
         step: int | None = None,
         refit: bool = False,
+        align_ends: bool = False,
         quantiles: Sequence[float] = (0.1, 0.9),
         **options: Any,
     ) -> Backtest:
@@ -143,6 +146,8 @@ class Forecaster:
             origins: How many times. All series share them, and the last is one horizon before the table's end.
             step: The steps between them. By default, the horizon.
             refit: Whether to fit again at each. Otherwise what was learned up to the first serves all.
+            align_ends: Whether to count each series' origins back from its own end, as if all ended together. It is for
+                unrelated series, whose times cannot be compared.
             quantiles: As for `predict`.
             **options: As for `fit`.
 
@@ -157,6 +162,7 @@ class Forecaster:
             origins=count(origins, "origins"),
             step=self.horizon if step is None else count(step, "step"),
             refit=refit,
+            align_ends=align_ends,
             levels=_levels(quantiles),
         )
 
@@ -180,6 +186,15 @@ class Forecaster:
             problem = f"There is no series {unknown[0]!r}" if names else "ids= is empty"
             raise ValueError(f"{problem}. The first series are {past.ids[:_USUAL_PANELS]}.")
         return drawing.draw(fitted, past, quantiles, [past.ids.index(name) for name in names], path)
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, which `framework.load` opens. It holds the last `lookback_` steps of each series.
+
+        Args:
+            path: The file.
+        """
+        self._require_fitted()
+        save(self, path)
 
     @property
     def model_(self) -> Model:

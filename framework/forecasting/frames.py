@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from framework.datasets import is_frame
+from framework.model import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Columns:
     """The names of the columns, as `Forecaster` takes them."""
@@ -28,6 +30,7 @@ class Columns:
         return self.static + self.past + self.known
 
 
+@storable
 @dataclass(frozen=True)
 class Style:
     """What a table was like.

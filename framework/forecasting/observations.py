@@ -75,9 +75,9 @@ class Observations(Rows):
         """The last tick of each series."""
         return self.ticks[np.append(self.firsts[1:], len(self.ticks)) - 1]
 
-    def until(self, tick: int) -> Self:
-        """What had been observed by then, of the series that had a value."""
-        is_past = self.ticks <= tick
+    def until(self, ends: np.ndarray) -> Self:
+        """What had been observed by a tick for each series, of the series that had a value."""
+        is_past = self.ticks <= ends[self.series]
         has_value = np.bincount(self.series[is_past & ~np.isnan(self.y)], minlength=len(self.ids)) > 0
         kept = is_past & has_value[self.series]
         return replace(

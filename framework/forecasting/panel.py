@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from framework import Dataset
+from framework.model import storable
 
 
+@storable
 @dataclass
 class Panel:
     """The steps of all series lie end to end in `y`, `past` and `known`. The rest has an entry for each series.

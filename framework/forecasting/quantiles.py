@@ -6,6 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from framework.model import storable
+
 LEVELS = (0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975)
 NORMAL_SCORES = np.array([NormalDist().inv_cdf(level) for level in LEVELS], "float32")
 MEDIAN = LEVELS.index(0.5)
@@ -16,8 +18,12 @@ _PRIOR_TRUST = 0.3
 _PRIOR_WIDTH = 1.15
 _PRIOR_HORIZONS = 10
 _WIDTHS = (0.5, 4.0)  # The least and the most.
+# Errors shrink after calibrating, since training goes on and takes in the newest values. On the monthly series of M3
+# and Tourism they shrank to 0.89 and 0.83; those of a series whose pattern is already learned do not.
+_LATER_GAIN = 0.93
 
 
+@storable
 @dataclass(frozen=True)
 class Calibration:
     """What the last stretch of the series has shown, before the model was trained on it.
@@ -65,7 +71,7 @@ def calibrated(
         upper = -1 - lower
         needed = np.maximum(-errors / distances[:, lower], errors / distances[:, upper])
         width = np.quantile(needed, 1 - 2 * level, weights=weights, method="inverted_cdf").clip(*_WIDTHS)
-        widths[lower] = widths[upper] = float(width**evidence * _PRIOR_WIDTH ** (1 - evidence))
+        widths[lower] = widths[upper] = float((_LATER_GAIN * width) ** evidence * _PRIOR_WIDTH ** (1 - evidence))
     return Calibration(trust, tuple(widths))
 
 

@@ -19,7 +19,9 @@ _USUAL_LOOKBACK = 256  # Longer windows cost more to prepare, and get fewer step
 _RATE = 2e-3
 _DECAY = 0.1
 _BEFORE_CALIBRATING = 0.5  # Of the steps.
-_HELD_HORIZONS = 50  # Hold out enough to fill so many, if the series are long enough.
+# Horizons to hold out, if the series are long enough.
+_HELD_OF_EACH = 2
+_HELD_IN_ALL = 50
 _MOST_HELD = 0.3  # Of a series.
 _MOST_HELD_TARGETS = 200_000  # In all the windows that are scored.
 
@@ -33,7 +35,7 @@ def train(model: Model, windows: Windows, steps: int, seed: int, trust: float | 
     """Train the model in place. `trust` is as for `calibrated`."""
     lengths = windows.panel.lengths
     horizon = windows.shape.horizon
-    wanted = horizon * max(_HELD_HORIZONS / len(lengths), 1)
+    wanted = horizon * max(_HELD_IN_ALL / len(lengths), _HELD_OF_EACH)
     held = np.minimum(wanted, _MOST_HELD * lengths).astype(int)
     first_steps = max(int(_BEFORE_CALIBRATING * steps), 1)
 

@@ -9,12 +9,14 @@ from framework.forecasting.baseline import baseline_of
 from framework.forecasting.clock import Clock
 from framework.forecasting.panel import Panel
 from framework.forecasting.quantiles import NORMAL_SCORES
+from framework.model import storable
 
 _LEAST_UNIT = 0.05  # Of the window's standard deviation, for a series that the baseline fits all but exactly.
 _MOST_UNITS = 100.0  # A target is clipped to so many, so that none overflows.
 _CELLS_AT_ONCE = 1 << 18  # So that the arrays of a piece stay in the cache.
 
 
+@storable
 @dataclass(frozen=True)
 class Shape:
     """What a window holds.

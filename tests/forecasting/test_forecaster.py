@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import framework
 from framework import Model, Sequential
 from framework.errors import TableError
 from framework.forecasting import Forecaster
@@ -125,6 +126,13 @@ def test_a_backtest_scores_its_own_forecasts_beside_seasonal_naive():
         Forecaster(HORIZON).backtest(table, origins=11)
 
 
+def test_a_series_that_ended_early_is_scored_if_ends_are_aligned():
+    table = seasonal(2)[:-10]
+    rows = Forecaster(HORIZON, steps=2).backtest(table, origins=1, align_ends=True).forecasts
+    assert rows.groupby("unique_id").cutoff.max().tolist() == [QUARTERS[-5], QUARTERS[-15]]
+    np.testing.assert_array_equal(rows.y, table.groupby("unique_id").y.tail(HORIZON))
+
+
 class LastYear(Model):
     def __init__(self):
         super().__init__()
@@ -134,10 +142,13 @@ class LastYear(Model):
         return x[:, -HORIZON:] + 0 * self.unused(x)
 
 
-def test_a_users_model_gives_the_forecast():
+def test_a_users_model_gives_the_forecast(tmp_path):
     history = seasonal(3)
-    result = Forecaster(HORIZON, model=LastYear(), steps=2).fit(history).predict()
-    np.testing.assert_allclose(result.forecast, parted(history)[1].y, rtol=1e-5)
+    forecaster = Forecaster(HORIZON, model=LastYear(), steps=2).fit(history)
+    np.testing.assert_allclose(forecaster.predict().forecast, parted(history)[1].y, rtol=1e-5)
+    forecaster.save(tmp_path / "own.safetensors")
+    loaded = framework.load(tmp_path / "own.safetensors", custom={"LastYear": LastYear})
+    pd.testing.assert_frame_equal(loaded.predict(), forecaster.predict())
     with pytest.raises(ValueError, match=r"must give a tensor of \(batch, 4\)"):
         Forecaster(HORIZON, model=Sequential([Dense(3)])).fit(history)
 
