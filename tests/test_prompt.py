@@ -26,6 +26,8 @@ def test_no_class_hides_its_arguments():
     assert {"beta1", "clip_norm"} <= set(parameters[Adam])
     assert {"patience", "min_delta"} <= set(parameters[EarlyStopping])
     assert "epochs" in parameters[Trainer]
+    assert {"patience", "min_delta"} <= set(parameters[EarlyStopping])
+    assert "epochs" in parameters[Trainer]
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,9 @@ class Encoder:
         lows, highs, sums = zip(*((x.min(axis=0), x.max(axis=0), x.sum(axis=0)) for x in _pieces(data)), strict=True)
         low = np.min(lows, axis=0)
         high = np.max(highs, axis=0)
-        mean = sum(sums) / len(data)
+        mean = np.sum(sums, axis=0) / len(data)
         squares = np.zeros_like(mean)
-        is_binary = np.ones(len(mean), bool)
+        is_binary = np.full(len(mean), True)
         for x in _pieces(data):
             squares += np.square(x - mean).sum(axis=0)
             is_binary &= ((x == low) | (x == high)).all(axis=0)

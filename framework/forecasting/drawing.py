@@ -28,7 +28,7 @@ def draw(fitted: Fitted, history: History, quantiles: np.ndarray, chosen: Sequen
     figure = module.figure(**size) if path is None else module.Figure(**size)
     for place, series in enumerate(chosen, 1):
         _draw_series(figure.add_subplot(rows, columns, place), fitted, history, series, quantiles[series])
-    figure.axes[0].legend(frameon=False, fontsize="small", ncols=2)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     if path is not None:
         figure.savefig(expanded(path), dpi=110)
     return figure
