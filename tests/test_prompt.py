@@ -40,6 +40,7 @@ def test_no_class_hides_its_arguments():
         (lambda: Conv2D(8, 3, strides=2), "stride="),
         (lambda: Dropout(p=0.1), "drop_probability="),
         (lambda: Trainer(Sequential(), DATA, loss=costs.mse), "cost="),
+        (lambda: Trainer(Sequential(), DATA, lr=0.1), "belongs to the optimizer"),
         (lambda: EarlyStopping(patients=3), "patience="),
         (lambda: Dataset(X, colour=1), "It takes: x, y, mem_size"),
     ],

@@ -21,6 +21,7 @@ _SPELLINGS = {
     "dilation_rate": ("dilation",),
     "embedding_dim": ("size",),
     "epsilon": ("eps",),
+    "h": ("horizon",),
     "hidden_layer_sizes": ("hidden",),
     "hidden_size": ("units",),
     "input_dim": ("vocabulary",),
@@ -40,6 +41,7 @@ _SPELLINGS = {
     "pool_size": ("size",),
     "random_state": ("seed",),
     "rate": ("drop_probability",),
+    "seed": ("random_state",),
     "use_bias": ("bias",),
     "val": ("valid",),
     "validation_data": ("valid",),
@@ -70,7 +72,8 @@ def explain_keywords(kind: Kind, options_of: type | None = None) -> Kind:
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         for name in kwargs:
             if name not in known:
-                raise TypeError(f"{kind.__name__} got an unexpected keyword argument {name!r}. {_hint(name, known)}")
+                title = (type(self) if kind.__name__.startswith("_") else kind).__name__
+                raise TypeError(f"{title} got an unexpected keyword argument {name!r}. {_hint(name, known)}")
         original(self, *args, **kwargs)
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
@@ -88,6 +91,8 @@ def _hint(name: str, known: Collection[str]) -> str:
     meant = [spelling for spelling in _SPELLINGS.get(name, ()) if spelling in known]
     if not meant and name in _OF_INPUTS:
         return "Leave it out: the sizes of an input are taken from the data."
+    if not meant and name in ("learning_rate", "lr", "weight_decay") and "optimizer" in known:
+        return "It belongs to the optimizer, as in optimizer=AdamW(learning_rate=1e-3, weight_decay=0.01)."
     meant = meant or difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     if meant:
         return f"Did you mean {' and '.join(f'{spelling}=' for spelling in meant)}?"

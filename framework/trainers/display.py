@@ -2,10 +2,11 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tqdm import tqdm
+from tqdm import TqdmWarning, tqdm
 
 from framework.engine import processes, running_time
 
@@ -31,7 +32,9 @@ class Display:
         self._started = self._last_line = running_time()
         self._bar: Any = None
         if is_shown and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-            from tqdm import auto  # not at the top, since it warns in a notebook without widgets
+            # In a notebook without widgets the bar is text, which is no reason for a warning.
+            with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+                from tqdm import auto
 
             layout = "{desc} {n_fmt} steps{postfix}" if total is None else "{l_bar}{bar}| {n_fmt}/{total_fmt}{postfix}"
             self._bar = _without_processes(auto.tqdm)(
