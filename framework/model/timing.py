@@ -36,9 +36,11 @@ def layer_times(model: Model, batch: Mapping[str, np.ndarray], static: Mapping[s
         arguments = list(dict.fromkeys(x for call in calls for x in call.arguments if x.owner))
         compute = function(list(inputs.values()), arguments, on_unused_input="ignore", no_default_updates=True)
         values = dict(zip([*inputs.values(), *arguments], [*batch.values(), *compute(*batch.values())], strict=True))
+        # A step does not pay for a call from Python, which takes longer than a small layer does.
+        overhead = _least_time(function([], [resident(pytensor.shared(np.zeros(1))) + 1]))
         for call in calls:
             path = str(call.path)
-            seconds[path] = seconds.get(path, 0.0) + _least_time(_alone(call, values, trained))
+            seconds[path] = seconds.get(path, 0.0) + max(_least_time(_alone(call, values, trained)) - overhead, 0.0)
     return seconds
 
 

@@ -61,8 +61,8 @@ class Profile:
 
     def _layers(self) -> str:
         outermost = [path for path in self.layers if not any(path.startswith(f"{other}.") for other in self.layers)]
-        total = sum(self.layers[path] for path in outermost)
-        if not total:
+        total = sum(self.layers[path] for path in outermost) or 1.0
+        if not self.layers:
             return ""
         rows = [(path, _duration(seconds), f"{seconds / total:.0%}") for path, seconds in self.layers.items()]
         return text_table([("Layer", "Alone", "Share"), *rows], right=[1, 2])

@@ -24,7 +24,7 @@ def test_a_profile_names_layers_and_operations_and_leaves_no_trace_in_the_run():
     profiled, plain = make(), make()
     profile = profiled.profile(5)
     assert list(profile.layers) == ["layers.0", "layers.1", "layers.2"]
-    assert min(*profile.layers.values(), *profile.seconds.values()) > 0
+    assert min(profile.seconds.values()) > 0
     assert any(text.startswith("sorting") and text.endswith("(8, 8)") for text in profile.without_kernel)
     assert "layers.2" in repr(profile) and "sorting" in repr(profile)
     assert dict(profiled.run()) == dict(plain.run())
