@@ -15,15 +15,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import check_array, check_consistent_length, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from framework import Dataset, Model
+from framework import Dataset, Model, save
+from framework._support.keywords import explain_keywords
 from framework.datasets import is_frame, origins_of
 from framework.estimators.frames import Table, read_frame, read_like
 from framework.estimators.intervals import Spread, held_out
 from framework.estimators.networks import Embedded, Features, FromOrigins, Members, TableModel
 from framework.estimators.rows import Rows, merged
-from framework.estimators.targets import check_like_y, checked_labels, checked_weights, class_weights, one_hot
+from framework.estimators.targets import check_like_y, checked_labels, checked_weights, class_weights, names_of, one_hot
 from framework.estimators.training import Settings, train_members, train_own
 from framework.layers import RobustScale, Standardize
+from framework.model import storable
 
 _LEAST_ROWS = 64  # Of an array to predict. XLA rounds a product of very few rows in another way.
 _PREDICTED_VALUES = 1 << 22  # In a batch.
@@ -52,6 +54,7 @@ def _with_arguments(kind: type) -> Any:
     return kind
 
 
+@explain_keywords
 class _Net(BaseEstimator):
     model_: TableModel | FromOrigins
 
@@ -145,6 +148,7 @@ class _Net(BaseEstimator):
             model = FromOrigins(trained, input_origins, target_origins).build(np.zeros((1, len(input_origins))))
         model.schema = self._described(table.schema)
         self.column_kinds_ = table.column_kinds()
+        self.target_names_ = names_of(y)
         self.model_ = model
         return self
 
@@ -163,6 +167,15 @@ class _Net(BaseEstimator):
         if not is_classifier(self):
             model.spread = Spread(held_out(model, rows, held, valid))
         return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted estimator as a file with no pickle in it, which `framework.load` opens.
+
+        Args:
+            path: The file. One that is there already is replaced whole or not at all.
+        """
+        check_is_fitted(self, "model_")
+        save(self, path)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as an ONNX file, with all of its preparation.
@@ -283,6 +296,8 @@ class _Net(BaseEstimator):
         return dict(zip(getattr(self, "feature_names_in_", schema["columns"]), cells.T, strict=True))
 
 
+@storable
+@explain_keywords
 @_with_arguments
 class NetClassifier(ClassifierMixin, _Net):
     """A classifier for tables: an ensemble of small networks, which needs no preparation of the columns.
@@ -381,6 +396,7 @@ class NetClassifier(ClassifierMixin, _Net):
         return (schema or {}) | {"classes": names.tolist()}
 
 
+@storable
 @_with_arguments
 class NetRegressor(RegressorMixin, _Net):
     """A regressor for tables, of one target or several: an ensemble of small networks that needs no preparation.

@@ -110,13 +110,19 @@ class Members(Layer):
         self.sources = self.add_state(width, self._sources, dtype="int32")  # As a constant it would be compiled in.
         self.importance = self.add_param((self.members, width), 0.0)
         self.W = self.add_param((self.members, width, self.sizes[0]), _start(features))
-        # On the weights and not on the inputs, which all members can thus share.
-        weighted = self.W * (1 + _IMPORTANCE_RATE * self.importance[:, self.sources])[..., None]
         self.stack = []
         for depth, (inputs, units) in enumerate(zip((features, *self.sizes), self.sizes, strict=False), 1):
-            W = weighted if depth == 1 else _start(inputs)
+            W = self._weighted() if depth == 1 else _start(inputs)
             activation = "silu" if depth < len(self.sizes) else None
             self.stack.append(MemberDense(units, self.members, activation, W=W, b=_start(inputs)))
+
+    def _weighted(self) -> TensorVariable:
+        # On the weights and not on the inputs, which all members can thus share.
+        return self.W * (1 + _IMPORTANCE_RATE * self.importance[:, self.sources])[..., None]
+
+    def remake_expressions(self) -> None:
+        """See `storable`."""
+        self.stack[0].W = self._weighted()
 
     def forward(self, x: TensorVariable) -> TensorVariable:
         for layer in self.stack:

@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from framework._support.frames import column_names, is_frame
+
 
 def checked_labels(y: Any, name: str) -> np.ndarray:
     """A label for each row, or a matrix of 0 and 1 with a column for each of several labels."""
@@ -35,6 +37,14 @@ def checked_labels(y: Any, name: str) -> np.ndarray:
 def _is_gap(label: Any, text: str) -> bool:
     """None, NaN, and pandas' NA and NaT, but not text that is spelt like them."""
     return not isinstance(label, str) and text in ("None", "nan", "<NA>", "NaT")
+
+
+def names_of(y: Any) -> list[str]:
+    """The name of a series, or those of a frame's columns. An array has none."""
+    if is_frame(y):
+        return column_names(y) or []
+    name = getattr(y, "name", None)
+    return [name] if name and isinstance(name, str) else []
 
 
 def check_like_y(y_val: np.ndarray, shape: tuple[int, ...]) -> None:

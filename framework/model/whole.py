@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from framework._support.files import PathLike
 from framework.errors import DamagedFileError
 from framework.layers import Layer, variables_in
 from framework.model import saving
+from framework.model.blueprints import blueprint_of
 from framework.model.parts import Decoder, Encoder, array_name, is_storable
 from framework.weights import read_file, values_of, write_file
 
@@ -76,7 +77,13 @@ def load(path: PathLike, *, custom: Mapping[str, Any] | None = None) -> Any:
     for place, model in parts.models.items():
         if not (isinstance(headers, dict) and isinstance(headers.get(place), dict)):
             raise DamagedFileError(f"{file} is damaged: it does not describe its model. Restore it from a copy.")
-        _finish(model, file, _arrays_at(place, arrays), headers[place])
+        saved = saving.saved_model(file, _arrays_at(place, arrays), headers[place])
+        if parts.has_own_code:
+            saving.fill(model, saved, advice="Pass in custom= the parts as they were made.")
+        else:
+            _check_built_in(model, saved)
+        if frozen := headers[place].get("frozen"):
+            model.freeze(f"^({'|'.join(re.escape(str(path)) for path in frozen)})$")
     return parts.root
 
 
@@ -85,8 +92,14 @@ def _arrays_at(place: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def _finish(model: Layer, file: Path, arrays: dict[str, np.ndarray], header: dict[str, Any]) -> None:
-    """Build the user's own layers, give them their weights, and see that the whole has the maths that it had."""
-    saving.fill(model, saving.saved_model(file, arrays, header), advice="Pass in custom= the parts as they were made.")
-    if frozen := header.get("frozen"):
-        model.freeze(f"^({'|'.join(re.escape(str(path)) for path in frozen)})$")
+def _check_built_in(model: Layer, saved: saving.Saved) -> None:
+    """The maths is not compared with the file's digests, since a later release may write it in another way."""
+    try:
+        saving.fill(model, replace(saved, blueprint=None), advice="")
+        was, now = (blueprint["layers"] for blueprint in (saved.blueprint or {}, blueprint_of(model)))
+        if broken := [path for path in was if was[path]["maths"] and not now[path]["maths"]]:
+            raise ValueError(f"{broken[-1] or 'the model'} cannot be traced")
+    except Exception as error:  # No code but the library's has run, so the description is at fault.
+        raise DamagedFileError(
+            f"{saved.path} is damaged: its parts do not make a model ({error!r:.300}). Restore it from a copy."
+        ) from None

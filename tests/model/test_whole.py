@@ -247,7 +247,7 @@ def chain(parts, length, fan):
         (lambda parts: parts.update(objects=[3]), DamagedFileError, "damaged"),
         (lambda parts: parts.update(root={"eval": "1"}), DamagedFileError, "damaged"),
         (lambda parts: first_dense(parts).update(state=None), DamagedFileError, "damaged"),
-        (lambda parts: first_dense(parts)["state"]["dict"].update(activation={"function": "tanh"}), ValueError, "tanh"),
+        (lambda parts: first_dense(parts)["state"]["dict"].pop("W"), DamagedFileError, "do not make a model"),
     ],
 )
 def test_a_description_that_is_unsound_or_too_large_is_refused(change, error, message, path):

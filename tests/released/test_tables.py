@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import framework
 from framework import Dataset
 from tests.released import record_tables
 from tests.released.test_released import RELEASES, unpickled
@@ -39,3 +40,6 @@ def test_weights_and_pickles_predict_as_they_did(release, tmp_path):
     for name, net in pickled.get("estimators", {}).items():
         predict = getattr(net, "predict_proba", net.predict)
         np.testing.assert_allclose(predict(inputs[name]), outputs[name], rtol=1e-5, atol=1e-5, err_msg=name)
+        framework.save(net, tmp_path / name)
+        again = getattr(framework.load(tmp_path / name), predict.__name__)
+        np.testing.assert_array_equal(again(inputs[name]), predict(inputs[name]), err_msg=name)

@@ -69,6 +69,7 @@ class Decoder:
     Attributes:
         root: The object.
         models: The outermost layers in it, by place. The user's own layers in them have no weights yet.
+        has_own_code: Whether any part is not the library's.
     """
 
     def __init__(
@@ -79,12 +80,14 @@ class Decoder:
         self._custom = custom
         try:
             records = _records(description)
-            self._classes = table.classes_for({record["class"] for record in records if "class" in record})
+            classed = [record for record in records if "class" in record]
+            self._classes = table.classes_for({record["class"] for record in classed})
             self._require_custom(records)
         except (_Refusal, *_MALFORMED) as error:
             raise _reworded(error, source) from None
         # Outside of any `try`, since these run the user's code, whose errors say nothing of the file.
         own = {index: self._own_part(record) for index, record in enumerate(records) if "custom" in record}
+        self.has_own_code = bool(own) or any(not record["class"].startswith("framework.") for record in classed)
         try:
             self._objects = [own[i] if i in own else self._blank(record) for i, record in enumerate(records)]
             self._fill(records)
@@ -143,6 +146,9 @@ class Decoder:
                 blank.__setstate__(state)
             else:
                 vars(blank).update(state or {})
+        for record, whole in zip(records, self._objects, strict=True):
+            if "class" in record and hasattr(type(whole), "remake_expressions"):
+                type(whole).remake_expressions(whole)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -241,7 +247,7 @@ def _references(value: Any, depth: int) -> list[int]:
     elif isinstance(value, dict) and list(value) == ["object"]:
         return [value["object"]]
     items = value.values() if isinstance(value, dict) else value
-    return [index for item in items for index in _references(item, depth + 1)]
+    return [index for item in items if isinstance(item, list | dict) for index in _references(item, depth + 1)]
 
 
 def _count(index: int, held: list[list[int]], sizes: list[int], depth: int) -> int:

@@ -7,6 +7,7 @@ variables and storable objects have an identity, so each is written once, in a l
 import base64
 import datetime
 import functools
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,7 @@ from framework.model.parts import table
 VERSION = 1
 # Of the arrays that are attributes, and no model's variables.
 ARRAY_PREFIX = "parts/"
+_PLAIN = {type(None), bool, int, float, str}
 
 
 def array_name(place: str, path: str) -> str:
@@ -46,6 +48,7 @@ class Encoder:
         self._seen: dict[int, tuple[int, Any]] = {}  # By id: the index, and the object, lest its id be used again.
         self._array_names: dict[Shared, str] = {}
         self._build_numbers: dict[int, int | None] = {}
+        self._remakers = 0  # How many of the objects around the present value make their expressions again.
         self.description = {
             "version": VERSION,
             "root": self._value(root, ""),
@@ -56,7 +59,7 @@ class Encoder:
     def _value(self, value: Any, place: str) -> Any:
         if isinstance(value, np.generic):  # Before the plain types, from some of which these derive.
             return {"scalar": self._array(np.asarray(value), place)}
-        if value is None or type(value) in (bool, int, float, str):
+        if type(value) in _PLAIN:
             return value
         if isinstance(value, tuple) and table.is_storable(type(value)):
             return {"record": [table.class_name(type(value)), self._items(value, place)]}
@@ -64,15 +67,17 @@ class Encoder:
             return self._reference(value, place)
         if type(value) is list:
             return self._items(value, place)
-        if type(value) is dict:
+        if type(value) in (dict, Counter, OrderedDict, defaultdict):
             return self._dict(value, place)
-        if type(value) in (np.ndarray, np.memmap):
+        if type(value) in (np.ndarray, np.memmap) and not value.dtype.names:
             return self._array(value, place)
         if isinstance(value, Tensor):
             return self._expression(value, place)
         return self._other(value, place) or self._reference(value, place)
 
     def _items(self, items: Any, place: str) -> list[Any]:
+        if _PLAIN.issuperset(map(type, items)):  # Such as a vocabulary.
+            return list(items)
         return [self._value(item, join(place, str(index))) for index, item in enumerate(items)]
 
     def _dict(self, items: dict[Any, Any], place: str) -> dict[str, Any]:
@@ -91,11 +96,13 @@ class Encoder:
         self.arrays[name] = array
         return {"array": name}
 
-    def _expression(self, value: Tensor, place: str) -> dict[str, Any]:
+    def _expression(self, value: Tensor, place: str) -> dict[str, Any] | None:
         """Only what `tied(..., transpose=True)` makes can be described."""
         source = value.owner.inputs[0] if value.owner and value.owner.inputs else None
         if source is not None and source.ndim >= 2 and value.owner.op == source.mT.owner.op:
             return {"transposed": self._value(source, place)}
+        if self._remakers:
+            return None
         self.expressions.append(place)
         return {"expression": place}
 
@@ -104,6 +111,8 @@ class Encoder:
         if type(value) in (tuple, set, frozenset):
             in_order = value if isinstance(value, tuple) else sorted(value, key=repr)
             return {type(value).__name__: self._items(in_order, place)}
+        if type(value).__module__.startswith("pandas") and type(value).__name__ == "Index":  # Names of columns.
+            return {"tuple": self._items(value.tolist(), place)}
         if isinstance(value, SimpleNamespace):
             return {"namespace": self._dict(vars(value), place)}
         if isinstance(value, Tie):
@@ -140,7 +149,13 @@ class Encoder:
             return _custom(value, place)
         is_layer = isinstance(value, Layer)
         state = stored_state(value, self._build_numbers[id(value)]) if is_layer else value.__getstate__()
-        return {"class": table.class_name(type(value)), "state": self._value(state, place)}
+        if self.models.get(place) is value:
+            state.pop("schema", None)  # The header has it, and a vocabulary can make it large.
+        remakes = hasattr(type(value), "remake_expressions")
+        self._remakers += remakes
+        described = self._value(state, place)
+        self._remakers -= remakes
+        return {"class": table.class_name(type(value)), "state": described}
 
     def _enter_model(self, model: Layer, place: str) -> None:
         self.models[place] = model

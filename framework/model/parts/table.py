@@ -23,7 +23,9 @@ def storable(kind: Kind) -> Kind:
     """A decorator for a class whose attributes files may hold, so that `framework.load` can put it together again.
 
     The state is that of `__getstate__`, as for a pickle. It may have plain values, containers, NumPy arrays, dates,
-    layers and other storable objects. Whoever loads the file must have imported the class.
+    layers and other storable objects. Whoever loads the file must have imported the class. A file holds no symbolic
+    expression. If the class has a method `remake_expressions`, each one in it or in its parts is loaded as None, and
+    that method is then called to assign them again.
 
     Args:
         kind: A layer, a model or any other class.
