@@ -8,6 +8,10 @@ import numpy as np
 _PLAIN = (np.ndarray, list, tuple, dict, str, int, float, type(None))
 
 
+class OwnFrame:
+    """The base of the library's own table in memory, which whatever knows its columns takes as it takes a frame."""
+
+
 def is_frame(value: object) -> bool:
     """Whether `value` is a table in memory: a frame of pandas, Polars or Arrow, or anything with Arrow's interface.
 
@@ -22,7 +26,7 @@ def is_frame(value: object) -> bool:
         return False
     from narwhals import dependencies
 
-    if dependencies.is_into_dataframe(value) or dependencies.is_polars_lazyframe(value):
+    if isinstance(value, OwnFrame) or dependencies.is_into_dataframe(value) or dependencies.is_polars_lazyframe(value):
         return True
     return hasattr(type(value), "__arrow_c_stream__") and not is_series(value)
 

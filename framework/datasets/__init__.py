@@ -15,6 +15,8 @@ from framework.datasets.sources.source import Field
 from framework.datasets.stores import MemoryStore, OnlineStore, Window
 from framework.datasets.tables.origins import origins_of
 from framework.datasets.tables.readers import read_columns, tfidf
+from framework.datasets.tables.readers import read_examples as read_examples
+from framework.datasets.tables.readers import read_rows as read_rows
 from framework.datasets.tables.readers import table_inputs as table_inputs
 from framework.datasets.tokenizing import tokenized as tokenized
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from framework._support.frames import is_frame
+from framework._support.frames import OwnFrame, is_frame
 from framework.datasets import Schema, table_inputs, table_schema
 from framework.layers import Layer, describe
 from framework.model import fields
@@ -11,7 +11,7 @@ from framework.model import fields
 
 def is_table(value: Any, schema: Schema | None) -> bool:
     """Whether to read `value` by the schema. A model that knows only a frame of numbers takes a frame as it is."""
-    if isinstance(value, os.PathLike):
+    if isinstance(value, os.PathLike | OwnFrame):
         return True
     if isinstance(value, str):
         return table_schema(schema) is not None

@@ -1,7 +1,9 @@
 """The inputs of a trained model from a frame or a file: the columns that it knows, by name, and every row."""
 
+import inspect
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from framework._support.extras import require
+from framework._support.frames import OwnFrame
 from framework.datasets.schema import Schema, missing_columns
 from framework.datasets.tables.description import Description
 from framework.datasets.tables.formats.csv_file import CsvFile
-from framework.datasets.tables.formats.frame import Frame
+from framework.datasets.tables.formats.frame import table_of
 from framework.datasets.tables.formats.json_file import JsonFile
 from framework.datasets.tables.kinds import Text, Values
 from framework.datasets.tables.reading import parser_for
@@ -74,7 +77,7 @@ class TableInputs:
     def _chunks(self, source: Any) -> Iterator[dict[str, Values]]:
         is_path = isinstance(source, str | os.PathLike)
         try:
-            table = open_file(source, self.columns) if is_path else Frame(source)
+            table = open_file(source, self.columns) if is_path else table_of(source)
             names = {name: own for name in self.columns if (own := table.find(name))}
             if missing := [name for name in self.columns if name not in names]:
                 raise missing_columns(table.label, missing, table.names)
@@ -83,6 +86,8 @@ class TableInputs:
             for values, _ in parser.chunks():
                 yield values
         except TableError as error:
+            if isinstance(source, OwnFrame):  # Whoever opened the file has the options.
+                raise
             # `predict` has none of a reader's options.
             advice = ""
             if helpful := [option for option in error.remedies if option in _OPTIONS_OF_FILES]:
@@ -92,16 +97,23 @@ class TableInputs:
 
 def open_file(path: str | os.PathLike[str], expected: list[str], **layout: Any) -> Table:
     """A file by the ending of its name, which may be followed by that of its compression."""
+    opener = _opener(path, expected)
+    if strange := [name for name in layout if name not in inspect.signature(opener).parameters]:
+        raise TypeError(f"A file such as {path} has no use for {strange[0]}=. Leave it out.")
+    return opener(**layout)
+
+
+def _opener(path: str | os.PathLike[str], expected: list[str]) -> Callable[..., Table]:
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
     if suffixes & {".parquet", ".pq"} or Path(path).expanduser().is_dir():
         from framework.datasets.tables.formats.parquet import Parquet  # It takes a while to import.
 
-        return Parquet(path, **layout)
+        return partial(Parquet, path)
     if suffixes & {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}:
         require("python_calamine", "Reading Excel files", "python-calamine")
         from framework.datasets.tables.formats.excel import Worksheet
 
-        return Worksheet(path, expected, **layout)
+        return partial(Worksheet, path, expected)
     if suffixes & {".json", ".jsonl", ".ndjson"}:
-        return JsonFile(path, **layout)
-    return CsvFile(path, expected, **layout)
+        return partial(JsonFile, path)
+    return partial(CsvFile, path, expected)

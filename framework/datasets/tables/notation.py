@@ -72,7 +72,7 @@ def notation_of(table: Table, names: Sequence[str], given: str | None, trained: 
         given: The mark, if the caller has named it.
         trained: For a table that is read by a schema, the "delimiter" and "decimal" that the schema has, if any.
     """
-    if given:
+    if given := given or table.decimal:
         return Notation(table, given, is_notable=True)
     # Another delimiter means another program, whose habits the training table says nothing about.
     inherited = trained["decimal"] if trained and trained["delimiter"] == table.delimiter else None

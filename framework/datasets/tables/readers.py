@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from scipy import sparse
 
+    from framework.datasets.tables.files import Examples
+    from framework.datasets.tables.formats.held import HeldTable
     from framework.datasets.tables.inputs import TableInputs
     from framework.datasets.tables.table import Table
 
@@ -227,10 +229,10 @@ class TableReaders(ABC):
         [[0.0, 1.0], [1.0, 0.0]]
         """
         require("pyarrow", "Reading tables")
-        from framework.datasets.tables.formats.frame import Frame
+        from framework.datasets.tables.formats.frame import table_of
 
-        table = Frame(frame)
-        checked = None if weights is None else _checked_weights(weights, table.size)
+        table = table_of(frame)
+        checked = None if weights is None else np.bincount(table.places, _checked_weights(weights, len(table.places)))
         return cls._from_table(lambda: table, {}, target, decimal, options, checked)
 
     @classmethod
@@ -279,6 +281,22 @@ def read_columns(table: Any, kinds: Mapping[str, str], *, optional: Collection[s
     from framework.datasets.tables import columns
 
     return columns.read(table, kinds, optional, options)
+
+
+def read_examples(path: PathLike, target: str, **options: Any) -> "Examples":
+    """A file's inputs, which pass for a frame, and its targets."""
+    require("pyarrow", "Reading tables")
+    from framework.datasets.tables import files
+
+    return files.read_examples(path, target, options)
+
+
+def read_rows(path: PathLike, schema: Schema | None, further: Sequence[str], **options: Any) -> "HeldTable":
+    """A file's rows to predict, which pass for a frame: the schema's columns, and `further` ones."""
+    require("pyarrow", "Reading tables")
+    from framework.datasets.tables import files
+
+    return files.read_rows(path, schema, further, options)
 
 
 def table_inputs(schema: Schema, fields: Collection[str]) -> "TableInputs":

@@ -23,17 +23,8 @@ from framework.errors import TableError
 def read_table(
     table: Table, target: Target, options: TableOptions, decimal: str | None, weights: np.ndarray | None = None
 ) -> TableSource:
-    """The table as a dataset's source. `weights` has a number for each row of a frame."""
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal is '.' or ',', not {decimal!r}.")
-    table.skipped = [int(place) for place in options.get("skip", ())]
-    dropped = [table.require(name, "drop") for name in listed(options.get("drop"))]
-    like = schema_of(options.get("like"))
-    if like is None:
-        parser = _for_training(table, target, dropped, options, decimal)
-    else:
-        parser = _by_schema(table, target, dropped, options, decimal, like)
-    _check_unnamed(table, {*dropped, *parser.names.values()})
+    """The table as a dataset's source. `weights` has a number for each place of a row."""
+    parser = parser_of(table, target, options, decimal)
     if weights is not None and WEIGHTS in parser.description.columns_by_field:
         raise ValueError(f"separate= makes a field {WEIGHTS!r} already. Leave out that or weights=.")
     places: list[np.ndarray] = []
@@ -46,7 +37,22 @@ def read_table(
 
     records = Records(chunks(), options.get("mem_size"))
     weights = None if weights is None else weights[np.concatenate(places)]
-    return TableSource(records, parser.description, parser.rules, like, weights)
+    return TableSource(records, parser.description, parser.rules, schema_of(options.get("like")), weights)
+
+
+def parser_of(table: Table, target: Target, options: TableOptions, decimal: str | None) -> "Parser":
+    """The parser of the columns that the options ask for. For a training table, that takes a pass over it."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal is '.' or ',', not {decimal!r}.")
+    table.skipped = [int(place) for place in options.get("skip", ())]
+    dropped = [table.require(name, "drop") for name in listed(options.get("drop"))]
+    like = schema_of(options.get("like"))
+    if like is None:
+        parser = _for_training(table, target, dropped, table.options | options, decimal)
+    else:
+        parser = _by_schema(table, target, dropped, options, decimal, like)
+    _check_unnamed(table, {*dropped, *parser.names.values()})
+    return parser
 
 
 @dataclass
@@ -236,13 +242,19 @@ def _by_schema(
 def parser_for(table: Table, description: Description, names: Mapping[str, str], decimal: str | None = None) -> Parser:
     """The parser of a table by columns that are fitted already. `names` has the table's own name for each."""
     columns = list(description.columns.values())
+    choose_rows(table, description)
+    numeric = [names[column.name] for column in columns if not isinstance(column, Category | Text | Date)]
+    return Parser(notation_of(table, numeric, decimal, description.notes.get("notation", {})), description, names)
+
+
+def choose_rows(table: Table, description: Description) -> None:
+    """Tell the table which of its rows are examples, for columns that are fitted already."""
+    columns = description.columns.values()
     if not description.with_role("target"):
         # Leaving out a row would shift every later prediction. Only at the end can one go unnoticed and do no harm.
         table.empty_rows = "all" if all(column.fills_gaps for column in columns) else "inner"
     # A row that has the header's names is an example if the training data had those as categories.
     table.skips_headers = not all(isinstance(one, Category) and one.name in (one.categories or ()) for one in columns)
-    numeric = [names[column.name] for column in columns if not isinstance(column, Category | Text | Date)]
-    return Parser(notation_of(table, numeric, decimal, description.notes.get("notation", {})), description, names)
 
 
 def _check_like(schema: Schema, options: TableOptions) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from framework.datasets.schema import brief
+from framework.datasets.tables.options import TableOptions
 from framework.errors import TableError
 
 MOST_COLUMNS = 100_000
@@ -75,6 +76,9 @@ class Table(ABC):
     delimiter = ""  # Only a CSV file has one.
     is_file = True  # One program wrote all of a file, so one cell can show how the others are spelt.
     is_all_text = False
+    # What was settled when a file was first read, for a table that holds a part of it.
+    decimal: str | None = None
+    options: TableOptions = {}  # noqa: RUF012
 
     # The reader sets these before it asks for chunks.
     skipped: Sequence[int] = ()  # The lines or rows to leave out.

@@ -1,5 +1,6 @@
 """A frame in memory as chunks of columns."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from framework._support.frames import is_frame
 from framework.datasets.sources.source import common_length
+from framework.datasets.tables.formats.held import HeldTable
 from framework.datasets.tables.table import Cells, Table, chunk_rows
 from framework.datasets.tables.values.arrays import plain
 
@@ -41,8 +43,17 @@ class Frame(Table):
         self._columns = {name: values for name, (_, values) in zip(self.names, columns, strict=True)}
         self.categorical = set(map(str, categorical))
 
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(self.size)
+
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
         step = chunk_rows(names)
         for start in range(0, self.size, step):
             arrays = {name: plain(self._columns[name][start : start + step]) for name in names}
             yield from self._chunk(arrays, np.arange(start, min(start + step, self.size)))
+
+
+def table_of(frame: Any) -> Frame | HeldTable:
+    """A table of the reader's own, on which it may set what it likes."""
+    return copy.copy(frame) if isinstance(frame, HeldTable) else Frame(frame)
