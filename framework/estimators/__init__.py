@@ -6,5 +6,6 @@ if not find_spec("sklearn"):
     raise ModuleNotFoundError("The estimators need scikit-learn. Install it with: pip install scikit-learn pyarrow")
 
 from framework.estimators.estimators import NetClassifier, NetRegressor
+from framework.estimators.files import TableFit, fit_table
 
-__all__ = ["NetClassifier", "NetRegressor"]
+__all__ = ["NetClassifier", "NetRegressor", "TableFit", "fit_table"]
