@@ -5,6 +5,7 @@ import errno
 import io
 import itertools
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -23,7 +24,8 @@ PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 # The characters of a file's name that go into the name of a temporary one. At 4 bytes each, they leave room in 255.
 _NAME_KEPT = 48
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# How text starts that a spreadsheet would compute. A negative number is just that.
+_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-=+@]|[\t\r])")
 
 
 def expanded(path: PathLike) -> Path:
@@ -137,7 +139,7 @@ def set_aside(path: PathLike, what: str) -> None:
 
 def csv_line(cells: Iterable[Any]) -> str:
     """One line of a CSV file. Text that a spreadsheet would compute as a formula gets an apostrophe first."""
-    safe = (f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells)
+    safe = (f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells)
     text = io.StringIO()
     csv.writer(text).writerow(safe)
     return text.getvalue().removesuffix("\r\n") + "\n"

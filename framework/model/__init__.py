@@ -2,6 +2,7 @@
 
 from framework.model.arguments import Arguments as Arguments
 from framework.model.blueprints import blueprint_of, differences
+from framework.model.contents import describe_file as describe_file
 from framework.model.ensemble import Ensemble
 from framework.model.fields import as_rows as as_rows
 from framework.model.figures import Figure as Figure
