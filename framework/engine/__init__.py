@@ -24,6 +24,7 @@ from framework.engine.graph.graph import (
 from framework.engine.graph.patterns import added_rows, elementwise
 from framework.engine.graph.rewrites.order import before_grad, simplified
 from framework.engine.graph.shapes import ShapeProbe, broadcast_to
+from framework.engine.graph.templates import built_once
 from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
@@ -80,6 +81,7 @@ __all__ = [  # noqa: RUF022
     "BUILDING",
     "Shared",
     "Tensor",
+    "built_once",
     "check_once",
     "deferred",
     "deferring",

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as T
 
 from framework._support.arguments import count
-from framework.engine import Tensor
+from framework.engine import Tensor, built_once
 from framework.initializers import Initializer, glorot_uniform
 from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
 from framework.layers.core.layer import Layer, derived
@@ -76,8 +76,18 @@ class Dense(Layer):
             raise ValueError(f"{describe(self)} was built for inputs {width} wide, but gets the shape {x.type.shape}.")
         x = floating(x, self.dtype)
         # As one matrix product, so that the gradient of W is one product too and not a sum over a batch of them.
-        rows = x if x.ndim == 2 else x.reshape((-1, x.shape[-1]))
+        rows = x if x.ndim == 2 else _as_rows(x)
         y = T.dot(rows, self.W) if self.adapter is None else T.dot(rows, self.W) + self.adapter(rows)
         if x.ndim > 2:
-            y = T.specify_shape(y.reshape((*x.shape[:-1], self.units)), (*x.type.shape[:-1], self.units))
+            y = _with_leading_axes(y, x, self.units)
         return self.activation(y if self.b is None else y + self.b)
+
+
+@built_once
+def _as_rows(x: Tensor) -> Tensor:
+    return x.reshape((-1, x.shape[-1]))
+
+
+@built_once
+def _with_leading_axes(rows: Tensor, x: Tensor, units: int) -> Tensor:
+    return T.specify_shape(rows.reshape((*x.shape[:-1], units)), (*x.type.shape[:-1], units))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytensor.tensor as T
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine import Tensor, broadcast_to, sizes_of
+from framework.engine import Tensor, broadcast_to, built_once, sizes_of
 from framework.layers.activations import ActivationLike, has_built_in_activation, resolve
 from framework.layers.core.layer import Layer, derived
 from framework.layers.core.tree import describe
@@ -41,7 +41,7 @@ class _Normalization(Layer):
         self.beta = None if initial.beta is None else self.add_param(width, initial.beta)
 
     def _scaled(self, centred: Tensor, variance: Tensor) -> Tensor:
-        y = centred * ((1 if self.gamma is None else self.gamma) / T.sqrt(variance + self.eps))
+        y = _divided(centred, variance, 1 if self.gamma is None else self.gamma, self.eps)
         return self.activation(y if self.beta is None else y + self.beta)
 
     def _finished(self, normalized: Tensor) -> Tensor:
@@ -111,20 +111,9 @@ class BatchNorm(_Normalization):
         x = floating(x, self.dtype)
         if not self.training or self.frozen:
             return self._scaled(without_padding(x - self.mean, mask), self.variance)
-        axes = tuple(range(x.ndim - 1))
         real = self._real_entries(x, mask)
-        entries = T.prod(x.shape[:-1]) if real is None else T.sum(broadcast_to(real, (*x.shape[:-1], 1)))
-        enough = entries > 1  # for a variance
-        size = T.maximum(entries, 2).astype(x.dtype)
-
-        def only_real(values: Tensor) -> Tensor:
-            return values if real is None else T.switch(real, values, 0)
-
-        mean = T.switch(enough, only_real(x).sum(axes) / size, self.mean)
-        centred = only_real(x - mean)
-        variance = T.switch(enough, T.square(centred).sum(axes) / size, self.variance)
-        for running, value in ((self.mean, mean), (self.variance, variance * (size / (size - 1)))):
-            self.updates.append((running, T.switch(enough, running + (1 - self.momentum) * (value - running), running)))
+        centred, variance, *running = _batch_moments(x, real, self.mean, self.variance, self.momentum)
+        self.updates.extend(zip((self.mean, self.variance), running, strict=True))
         return self._scaled(centred, variance)
 
     def _real_entries(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
@@ -157,9 +146,7 @@ class LayerNorm(_Normalization):
         Args:
             x: (batch, ..., features).
         """
-        x = floating(x, self.dtype)
-        centred = x - x.mean(axis=-1, keepdims=True)
-        return self._scaled(centred, T.square(centred).mean(axis=-1, keepdims=True))
+        return self._scaled(*_row_moments(floating(x, self.dtype)))
 
 
 class GroupNorm(_Normalization):
@@ -256,3 +243,37 @@ class RMSNorm(_Normalization):
         """
         x = floating(x, self.dtype)
         return self._finished(x / T.sqrt(T.square(x).mean(axis=-1, keepdims=True) + self.eps))
+
+
+@built_once
+def _divided(centred: Tensor, variance: Tensor, gain: Tensor | int, eps: float) -> Tensor:
+    return centred * (gain / T.sqrt(variance + eps))
+
+
+@built_once
+def _row_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`x` less the mean of each row, and the variance of each."""
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred, T.square(centred).mean(axis=-1, keepdims=True)
+
+
+@built_once
+def _batch_moments(
+    x: Tensor, real: Tensor | None, running_mean: Tensor, running_variance: Tensor, momentum: float
+) -> tuple[Tensor, ...]:
+    """`x` less the mean of each feature, the variance of each, and the new running mean and variance."""
+    axes = tuple(range(x.ndim - 1))
+    entries = T.prod(x.shape[:-1]) if real is None else T.sum(broadcast_to(real, (*x.shape[:-1], 1)))
+    enough = entries > 1  # for a variance
+    size = T.maximum(entries, 2).astype(x.dtype)
+
+    def only_real(values: Tensor) -> Tensor:
+        return values if real is None else T.switch(real, values, 0)
+
+    def moved(running: Tensor, value: Tensor) -> Tensor:
+        return T.switch(enough, running + (1 - momentum) * (value - running), running)
+
+    mean = T.switch(enough, only_real(x).sum(axes) / size, running_mean)
+    centred = only_real(x - mean)
+    variance = T.switch(enough, T.square(centred).sum(axes) / size, running_variance)
+    return centred, variance, moved(running_mean, mean), moved(running_variance, variance * (size / (size - 1)))

@@ -449,7 +449,8 @@ class Optimizer:
     ) -> Step:
         operands = [rate, step, weights, grad, *state.values()]
         what = (type(self).__name__, public_attributes(self))
-        delta, *values = deferred(what, partial(self._by_rule, list(state)), operands, [weights, *state.values()])
+        by_rule = partial(self._by_rule, list(state))
+        delta, *values = deferred(what, by_rule, operands, like=[weights, *state.values()], reads_only_types=True)
         delta = transforms.decay_weights(delta, weights, rate, decay)
         delta = transforms.limit_norms(delta, weights, limit)
         return delta, dict(zip(state, values, strict=True))

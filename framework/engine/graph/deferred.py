@@ -15,6 +15,8 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.graph.type import Type
 
+from framework.engine.graph.templates import Template
+
 Build = Callable[..., Sequence[Variable]]
 _is_deferring = ContextVar("is_deferring", default=False)
 
@@ -25,10 +27,11 @@ class Deferred(Op):
     stable_name = "deferred"
     __props__ = ("what", "float_type")
 
-    def __init__(self, what: Hashable, build: Build, types: Sequence[Type]) -> None:
+    def __init__(self, what: Hashable, build: Build, types: Sequence[Type], reads_only_types: bool) -> None:
         self.what = what
         self.build = build
         self.types = types
+        self.reads_only_types = reads_only_types
         self.float_type = pytensor.config.floatX
 
     def make_node(self, *inputs: Variable) -> Apply:
@@ -48,24 +51,42 @@ def deferring(is_on: bool) -> Iterator[None]:
         _is_deferring.reset(token)
 
 
-def deferred(what: Hashable, build: Build, inputs: Sequence[Variable], like: Sequence[Variable]) -> list[Any]:
+def deferred(
+    what: Hashable,
+    build: Build,
+    inputs: Sequence[Variable],
+    like: Sequence[Variable],
+    *,
+    reads_only_types: bool = False,
+) -> list[Any]:
     """`build(*inputs)`, or while `deferring`, variables of the types of `like` that stand for its results.
 
     `what` must hold, as plain values, all that decides those results besides `inputs`. They may read no other variable.
+    If `build` `reads_only_types` of its inputs, and not the graph behind them, equal parts are built once.
     """
     if not _is_deferring.get():
         return list(build(*inputs))
-    return Deferred(what, build, [x.type for x in like]).make_node(*inputs).outputs
+    return Deferred(what, build, [x.type for x in like], reads_only_types).make_node(*inputs).outputs
 
 
 def expanded(outputs: Sequence[Variable]) -> list[Any]:
     """`outputs`, with every deferred part built."""
     built: dict[Variable, Variable] = {}
+    templates: dict[Any, Template] = {}
+
+    def build(op: Deferred, inputs: list[Variable]) -> Sequence[Variable]:
+        if not op.reads_only_types:
+            return op.build(*inputs)
+        key = (op, *(x.type for x in inputs))
+        if key not in templates:
+            templates[key] = Template.of(op.build, inputs)
+        return list(templates[key](inputs))
+
     for node in toposort(outputs):
         inputs = [built.get(x, x) for x in node.inputs]
         if isinstance(node.op, Deferred):
             with pytensor.config.change_flags(floatX=node.op.float_type):
-                built.update(zip(node.outputs, node.op.build(*inputs), strict=True))
+                built.update(zip(node.outputs, build(node.op, inputs), strict=True))
         elif inputs != node.inputs:
             built.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
     return [built.get(x, x) for x in outputs]

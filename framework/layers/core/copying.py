@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as T
 
-from framework.engine import Runner, Shared, Tensor, float_type
+from framework.engine import Runner, Shared, Tensor
+from framework.layers.core.staleness import Traced
 from framework.layers.core.tree import Node, core_of, describe, kept_for, variables_in
 
 Pairs = tuple[tuple[Shared, Shared], ...]
@@ -37,14 +38,28 @@ def blended(own: Tensor, other: Tensor, share: Any) -> Tensor:
     return T.switch(T.eq(share, 1), other, own + share * (other - own))
 
 
-def blend_now(target: Node, pairs: Pairs, share: float) -> None:
-    """One compiled call, which is kept for the next time."""
-    programs = kept_for(target, blend_now)
-    if pairs not in programs:
-        programs.clear()  # so that an earlier source is let go
-        with float_type(core_of(target).origin.dtype):
-            symbolic = T.dscalar("share")
-            updates = {own: blended(own, other, symbolic) for own, other in pairs}
-            programs[pairs] = Runner([symbolic], [], updates)
-    with core_of(target).traces.updating:
-        programs[pairs]([np.array(share)])
+class Blend:
+    """One compiled call that moves a target's variables towards a source's. The target keeps it for the next time."""
+
+    def __init__(self, target: Node, source: Node, pairs: Pairs) -> None:
+        self._source, self._updating = source, core_of(target).traces.updating
+        self._traced = Traced(target), Traced(source)
+        with self._traced[1].tracing(is_first=False), self._traced[0].tracing(is_first=False):
+            share = T.dscalar("share")
+            self._runner = Runner([share], [], {own: blended(own, other, share) for own, other in pairs})
+        # A variable that was made by hand may change its shape unseen.
+        self._has_fixed_shapes = all(None not in variable.type.shape for pair in pairs for variable in pair)
+        kept_for(target, Blend)["last"] = self
+
+    @classmethod
+    def known(cls, target: Node, source: Node) -> "Blend | None":
+        """The one from the last call, if that had this source and neither has been edited since."""
+        last: Blend | None = kept_for(target, Blend).get("last")
+        return last if last and last.is_for(source) else None
+
+    def is_for(self, source: Node) -> bool:
+        return source is self._source and self._has_fixed_shapes and all(one.is_current() for one in self._traced)
+
+    def __call__(self, share: float) -> None:
+        with self._updating:
+            self._runner([np.array(share)])

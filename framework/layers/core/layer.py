@@ -274,6 +274,9 @@ class Layer(Node, metaclass=_Assembled):
         active = passes.current.get()
         if active is None or not isinstance(share, Tensor):
             share = real(share, "copy_weights: share", least=0, most=1)
+        if active is None and (blend := copying.Blend.known(self, source)):
+            blend(share)
+            return self
         is_new = active is None and core_of(self).built_at is None
         if is_new and (first := core_of(source).built_for) and first["forward"]:
             named = {name: building.decode_argument(value) for name, value in first["kwargs"].items()}
@@ -282,7 +285,7 @@ class Layer(Node, metaclass=_Assembled):
         self._require_built()
         pairs = copying.paired(self, source)
         if active is None:
-            copying.blend_now(self, pairs, share)
+            copying.Blend(self, source, pairs)(share)
         elif active.learning:
             for own, other in pairs:
                 active.assign(self, own, copying.blended(active.latest(own), active.latest(other), share))

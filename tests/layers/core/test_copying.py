@@ -45,3 +45,14 @@ def test_a_teacher_follows_its_student_inside_the_compiled_steps():
     for _ in range(5):
         student, teacher = 0.8 * student, teacher + 0.25 * (student - teacher)
     np.testing.assert_allclose(values(model), [student, teacher], rtol=1e-5)
+
+
+def test_a_repeated_copy_follows_an_edit_and_another_source():
+    online, other, target = (Sequential([Dense(3)], seed=seed).build(X) for seed in range(3))
+    for source in (online, online, other, online):
+        np.testing.assert_array_equal(values(target.copy_weights(source)), values(source))
+    online.layers[0] = other.layers[0]
+    np.testing.assert_array_equal(values(target.copy_weights(online)), values(other))
+    target.layers.append(Sequential([Dense(1)]).build(X))
+    with pytest.raises(ValueError, match="only in the target"):
+        target.copy_weights(online)

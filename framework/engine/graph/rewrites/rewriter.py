@@ -54,7 +54,7 @@ def rule(*kinds: type) -> Callable[[RuleFunction], RuleFunction]:
 
 def applied_to(node: Apply, inputs: Sequence[Variable]) -> Apply:
     """A copy of a node on other inputs of the same types. Unlike `make_node`, it infers nothing again."""
-    copy = Apply(node.op, list(inputs), [output.type(output.name) for output in node.outputs])
+    copy = Apply(node.op, list(inputs), [output.type.make_variable(output.name) for output in node.outputs])
     _take_place(copy, node)
     return copy
 
