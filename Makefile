@@ -35,6 +35,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/many.py
 	$(BIN)/python benchmarks/compile_time.py
+	$(BIN)/python benchmarks/starts.py
+	$(BIN)/python benchmarks/level_memory.py
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/online.py
 	$(BIN)/python -m framework.compat benchmarks/theano_epochs.py

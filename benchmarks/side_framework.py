@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import pytensor.tensor as T
-from workloads import DENSE, MOBILE, RESNET, WORKLOADS, main
+from workloads import DENSE, GPT_BLOCKS, MOBILE, RESNET, WORKLOADS, main
 
 from framework import Dataset, Sequential, Trainer
 from framework import layers as L
@@ -74,7 +74,7 @@ def body(name: str) -> list[L.Layer]:
     if name == "unet":
         return [Level(24, 1)]
     if name == "gpt":
-        blocks = [layer for _ in range(4) for layer in causal_block()]
+        blocks = [layer for _ in range(GPT_BLOCKS) for layer in causal_block()]
         return [L.Embedding(256, 192), Positions(), *blocks, L.LayerNorm()]
     if name == "embed":
         return [L.Embedding(100_000, 48), L.Flatten(), L.Dense(64, "relu")]

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from workloads import RESNET, WORKLOADS, main
+from workloads import GPT_BLOCKS, RESNET, WORKLOADS, main
 
 New = Callable[..., jax.Array]  # gives the next param, of the shape that it is called with
 
@@ -37,7 +37,7 @@ def resnet(new: New, x: jax.Array) -> jax.Array:
 
 def gpt(new: New, tokens: jax.Array) -> jax.Array:
     x = new(256, 192)[tokens] + new(128, 192)
-    for _ in range(4):
+    for _ in range(GPT_BLOCKS):
         heads = dense(new, scaled(new, x), 3 * 192).reshape(*x.shape[:2], 3 * 6, 32)
         attended = jax.nn.dot_product_attention(*jnp.split(heads, 3, axis=2), is_causal=True)
         x += dense(new, attended.reshape(x.shape), 192)

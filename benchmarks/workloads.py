@@ -48,6 +48,7 @@ WORKLOADS = {
 }
 RESNET = [(16, 1)] * 3 + [(32, 2), (32, 1), (32, 1), (64, 2), (64, 1), (64, 1)]  # each block's filters and stride
 MOBILE = [(24, 48, 2), (48, 96, 2), (96, 96, 1), (96, 192, 2), (192, 192, 1)]  # its channels, filters and stride
+GPT_BLOCKS = int(os.environ.get("BENCHMARK_BLOCKS", "4"))  # starts.py also times deeper ones
 DENSE = {"tiny": (64, 64), "small": (128,), "mlp": (512, 512)}
 
 
