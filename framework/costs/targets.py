@@ -14,7 +14,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.costs.logits import binary_logits, class_logits
-from framework.engine import Tensor, XlaOp, check_indices
+from framework.engine import Tensor, XlaOp, check_indices, with_sizes_of
 
 Values: TypeAlias = Tensor | tuple[Tensor, Tensor]
 
@@ -149,7 +149,7 @@ def _fitted(x: Tensor, y_pred: Tensor, axes: int, problem: str) -> Tensor:
     if x.ndim != axes or any(None not in pair and pair[0] != pair[1] for pair in sizes):
         raise ValueError(problem)
     # Sizes not yet known are compared when the graph runs: XLA would broadcast an axis of size 1 in silence.
-    return T.specify_shape(x, [y_pred.shape[axis] if None in sizes[axis] else None for axis in range(axes)])
+    return with_sizes_of(x, y_pred, [axis for axis in range(axes) if None in sizes[axis]])
 
 
 def _masked(name: str, y: Tensor, y_pred: Tensor, axes: int, mask: Tensor | None, weights: Tensor | None) -> Aligned:

@@ -10,7 +10,7 @@ from framework.engine.authors import Author, author_of, origin
 from framework.engine.cluster import processes
 from framework.engine.cluster.processes import distribute
 from framework.engine.graph import quick_nodes, rows  # noqa: F401 (importing the first installs it)
-from framework.engine.graph.deferred import deferred, deferring, expanded
+from framework.engine.graph.deferred import deferred, deferred_rewrite, deferring, expanded
 from framework.engine.graph.fingerprint import fingerprint
 from framework.engine.graph.graph import (
     BUILDING,
@@ -23,7 +23,7 @@ from framework.engine.graph.graph import (
 )
 from framework.engine.graph.patterns import added_rows, elementwise
 from framework.engine.graph.rewrites.order import before_grad, simplified
-from framework.engine.graph.shapes import ShapeProbe, broadcast_to
+from framework.engine.graph.shapes import ShapeProbe, broadcast_to, with_sizes_of
 from framework.engine.graph.templates import built_once
 from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
@@ -84,6 +84,7 @@ __all__ = [  # noqa: RUF022
     "built_once",
     "check_once",
     "deferred",
+    "deferred_rewrite",
     "deferring",
     "expanded",
     "float_type",
@@ -133,6 +134,7 @@ __all__ = [  # noqa: RUF022
     "per_axis",
     "pooling_window",
     "sizes_of",
+    "with_sizes_of",
     "sum_pool",
     # Ops: loops and branches
     "Gated",

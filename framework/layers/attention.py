@@ -12,7 +12,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine import Tensor, Zeros, broadcast_to, check_indices, where_real, write_at
+from framework.engine import Tensor, Zeros, broadcast_to, built_once, check_indices, where_real, write_at
 from framework.layers.cache import Cache, CannotCacheError, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
@@ -179,16 +179,14 @@ class MultiHeadAttention(Layer):
         scores = self._grouped(queries * scale) @ keys.mT
         weights = _weights(scores, self._visible(queries, keys, real_keys, pairs, first_query))
         mixed = (weights if self.dropout is None else self.dropout(weights)) @ values
-        joined = self._ungrouped(mixed, queries).swapaxes(1, 2).reshape((x.shape[0], x.shape[1], self.query.units))
-        output = self.output(T.specify_shape(joined, (*x.type.shape[:2], self.query.units)))
+        output = self.output(_with_last_sizes(self._ungrouped(mixed, queries).swapaxes(1, 2), x, self.query.units))
         if real is not None and memory is None:
             output = where_real(real, output, 0)
         return (output, self._ungrouped(weights, queries)) if return_weights else output
 
     def _by_head(self, x: Tensor, norm: Layer | None = None) -> Tensor:
         """(batch, time, heads, head_size)."""
-        sizes = (x.type.shape[-1] // self._head_size, self._head_size)
-        x = T.specify_shape(x.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes))
+        x = _with_last_sizes(x, x, x.type.shape[-1] // self._head_size, self._head_size)
         return x if norm is None else norm(x)
 
     def _grouped(self, x: Tensor) -> Tensor:
@@ -277,6 +275,13 @@ class MultiHeadAttention(Layer):
         return pairs[:, None] if pairs.ndim == 3 else pairs
 
 
+@built_once
+def _with_last_sizes(y: Tensor, x: Tensor, *sizes: int) -> Tensor:
+    """`y` as (batch, time, *sizes), with the rows and the steps of `x`."""
+    return T.specify_shape(y.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes))
+
+
+@built_once
 def _weights(scores: Tensor, visible: Tensor | None) -> Tensor:
     if visible is None:
         return softmax(scores, axis=-1)

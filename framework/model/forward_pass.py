@@ -8,7 +8,17 @@ import pytensor.tensor as T
 
 from framework.costs import name_of, refuse_crossed_rows
 from framework.datasets import Field
-from framework.engine import Block, Shared, Tensor, before_grad, recomputing, rounding_only_weights, rows
+from framework.engine import (
+    Block,
+    Shared,
+    Tensor,
+    before_grad,
+    deferred_rewrite,
+    deferring,
+    recomputing,
+    rounding_only_weights,
+    rows,
+)
 from framework.layers import (
     PassResult,
     describe,
@@ -40,6 +50,7 @@ class ForwardPass:
         layer_stats: Whether training reports the mean and the spread of each layer's output.
         precision: "bfloat16" to train in that, or None.
         mean_weights: The means of the training data's weights. Without them, a step divides by its own batch's.
+        is_outlined: Whether to leave the rewriting until a graph of the results is `expanded`.
     """
 
     inputs: dict[str, Tensor]
@@ -71,9 +82,11 @@ class ForwardPass:
         layer_stats: bool = False,
         precision: str | None = None,
         mean_weights: MeanWeights | None = None,
+        is_outlined: bool = False,
     ) -> None:
         self.model = model
         self.layer_stats = layer_stats
+        self.is_outlined = is_outlined
         self.is_bfloat16 = training and precision == "bfloat16"
         self.inputs = symbolic_batch(fields)
         self._batch = BatchWeights(self.inputs, model.dtype)
@@ -187,7 +200,9 @@ class ForwardPass:
             old = tensors([values, list(recomputed)])
             new = rounding_only_weights(old, layer_outputs, params_in(self.model).values(), self._fields.values())
             values, recomputed = map_tensors(dict(zip(old, new, strict=True)).get, [values, list(recomputed)])
-        for (holder, key), value in zip(places, before_grad(recomputing(values, recomputed)), strict=True):
+        with deferring(self.is_outlined):
+            values = deferred_rewrite(before_grad, recomputing(values, recomputed))
+        for (holder, key), value in zip(places, values, strict=True):
             holder[key] = value
 
 

@@ -19,6 +19,7 @@ from framework.engine import (
     check_once,
     deferred,
     deferring,
+    expanded,
     fingerprint,
     in_float32,
     resident,
@@ -95,6 +96,7 @@ def forward_pass(recipe: Recipe, batch: BatchType, mean_weights: MeanWeights, *,
         layer_stats=recipe.layer_stats,
         precision=recipe.precision,
         mean_weights=mean_weights,
+        is_outlined=not training or all(map(can_outline, recipe.optimizers())),
     )
 
 
@@ -127,16 +129,15 @@ def build_deltas(forward: ForwardPass, objective: Objective, params: dict[str, S
     cost = forward.cost(names)
     _refuse_strays(forward.model, cost)
     known_as = fingerprint(list(params.values()), [cost], with_types=True)
-    is_outlined = known_as.is_exact and all(map(can_outline, objective.optimizers))
+    is_outlined = forward.is_outlined and known_as.is_exact
 
-    @functools.cache
     def differentiate(cost: Tensor, *variables: Shared) -> list[Tensor]:
         return _gradients(cost, " + ".join(map(repr, names)), dict(zip(params, variables, strict=True)))
 
-    if is_outlined:  # so that a cost with no gradient is refused now
-        check_once(known_as.digest, lambda: differentiate(cost, *params.values()))
     with deferring(is_outlined):
         gradients = deferred("gradient", differentiate, [cost, *params.values()], like=list(params.values()))
+    if is_outlined:  # so that a cost with no gradient is refused now
+        check_once(known_as.digest, lambda: expanded(gradients))
     grads = dict(zip(params.values(), gradients, strict=True))
     terms = [Term(grads, cost, forward.divisors[names[0]])]
     accumulates = any(optimizer.accumulate > 1 for optimizer in objective.optimizers)
@@ -218,6 +219,7 @@ def _refuse_strays(model: Model, cost: Tensor) -> None:
 
 
 def _gradients(cost: Tensor, name: str, params: dict[str, Shared]) -> list[Tensor]:
+    (cost,) = expanded([cost])
     grads = pytensor.grad(cost, list(params.values()), disconnected_inputs="ignore", return_disconnected="none")
     if unreached := [path for path, grad in zip(params, grads, strict=True) if grad is None]:
         raise ValueError(
@@ -242,12 +244,12 @@ def _grouped_by_divisor(forward: ForwardPass, names: Sequence[str]) -> list[list
     sources = [*forward.inputs.values(), *shared_in(list(forward.divisors.values()))]
     groups: dict[str, list[str]] = {}
     for name in names:
-        groups.setdefault(fingerprint(sources, [forward.divisors[name]]).digest, []).append(name)
+        groups.setdefault(fingerprint(sources, expanded([forward.divisors[name]])).digest, []).append(name)
     return list(groups.values())
 
 
 def _term(forward: ForwardPass, names: Sequence[str], params: dict[str, Shared]) -> Term:
-    cost = forward.cost(names)
+    (cost,) = expanded([forward.cost(names)])
     grads = pytensor.grad(cost, list(params.values()), disconnected_inputs="ignore")
     return Term(_by_param(params, grads), cost, forward.divisors[names[0]])
 

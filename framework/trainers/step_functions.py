@@ -163,6 +163,11 @@ class StepFunction:
         self._open_window = batches if start + len(outcome.outputs) < len(window.rows) else None
         return outcome
 
+    def _in_full(self, *values: Tensor) -> list[Tensor]:
+        """With all that a step has only in outline."""
+        with float_type(self.forward.model.dtype):
+            return expanded(values)
+
     def _failed_batch(self, window: Window, index: int, source: str) -> FailedBatch:
         batches = self.batches(window)
         numbers = window.source_rows[index]
@@ -198,7 +203,7 @@ class TrainingFunction(StepFunction):
     def deltas(self) -> dict[Shared, Tensor]:
         """What a step adds to each param."""
         deltas = {param: delta for step in reversed(self.steps) for param, delta in step.change.deltas.items()}
-        return self._in_full(deltas)
+        return dict(zip(deltas, self._in_full(*deltas.values()), strict=True))
 
     @cached_property
     def state(self) -> list[Shared]:
@@ -235,19 +240,15 @@ class TrainingFunction(StepFunction):
         """Before a call of many epochs that begin with this window, between whose steps these variables change."""
         self._repetition.look_at(window, also_changed)
 
-    def _in_full(self, values: dict[Shared, Tensor]) -> dict[Shared, Tensor]:
-        """With the gradients and the rules that a step has only in outline."""
-        with float_type(self.forward.model.dtype):
-            return dict(zip(values, expanded(list(values.values())), strict=True))
-
     def _origin(self, batch: FailedBatch, failed: Sequence[Shared | None], steps_before: int) -> Tensor | str | None:
         turn = int(self.turns(np.array(steps_before)))
         branch = self._branches[turn]
         evaluation = self.steps[turn].evaluation
-        updates = self._in_full({variable: value for variable, value in branch.updates.items() if variable in failed})
+        variables = [variable for variable in branch.updates if variable in failed]
+        updates = dict(zip(variables, self._in_full(*map(branch.updates.__getitem__, variables)), strict=True))
         if updates and evaluation.cost is not None:
-            return batch.origin(evaluation.cost, list(evaluation.grads), updates)
-        return batch.origin(self.forward.cost(list(self.forward.terms)), [], updates)
+            return batch.origin(self._in_full(evaluation.cost)[0], list(evaluation.grads), updates)
+        return batch.origin(self._in_full(self.forward.cost(list(self.forward.terms)))[0], [], updates)
 
 
 class TestingFunction(StepFunction):
@@ -285,7 +286,7 @@ class TestingFunction(StepFunction):
         is_finite = np.isfinite(outcome.outputs[:, 0])
         if not is_finite.all():
             batch = self._failed_batch(window, start + int(is_finite.argmin()), source)
-            if error := batch.unscorable(self._branches[0].outputs[0]):
+            if error := batch.unscorable(*self._in_full(self._branches[0].outputs[0])):
                 raise error
         return outcome
 

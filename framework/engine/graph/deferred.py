@@ -1,9 +1,10 @@
 """Parts of a graph that are built only when they are needed.
 
-A gradient and an optimizer's rule are most of a step's nodes. Each can stand in the step as one node that says what it
-is. That outline has a fingerprint like any graph, so a step whose program is known is never built in full.
+The early rewrites, the gradient and an optimizer's rule can each stand in a step as one node that says what it is. That
+outline has a fingerprint like any graph, so a step whose program is known is never built in full.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -69,24 +70,40 @@ def deferred(
     return Deferred(what, build, [x.type for x in like], reads_only_types).make_node(*inputs).outputs
 
 
+def deferred_rewrite(rewrite: Callable[[Sequence[Variable]], list[Variable]], values: Sequence[Variable]) -> list[Any]:
+    """`rewrite(values)`. While `deferring`, what stands for each result depends on its own value alone."""
+
+    @functools.cache
+    def rewritten() -> dict[Variable, Variable]:
+        return dict(zip(values, rewrite(values), strict=True))
+
+    def build(value: Variable) -> list[Variable]:
+        return [rewritten()[value]] if value in rewritten() else rewrite([value])  # the outline may have been copied
+
+    return [deferred(rewrite.__name__, build, [value], like=[value])[0] for value in values]
+
+
 def expanded(outputs: Sequence[Variable]) -> list[Any]:
-    """`outputs`, with every deferred part built."""
+    """`outputs`, with every deferred part built. No part is built twice."""
     built: dict[Variable, Variable] = {}
     templates: dict[Any, Template] = {}
+    for node in toposort(outputs):
+        inputs = [built.get(x, x) for x in node.inputs]
+        if isinstance(node.op, Deferred) or inputs != node.inputs:
+            if getattr(node.tag, "expanded_from", None) is not node:  # a clone has the tag of its original
+                node.tag.expansion, node.tag.expanded_from = _built(node, inputs, templates), node
+            built.update(zip(node.outputs, node.tag.expansion, strict=True))
+    return [built.get(x, x) for x in outputs]
 
-    def build(op: Deferred, inputs: list[Variable]) -> Sequence[Variable]:
+
+def _built(node: Apply, inputs: list[Variable], templates: dict[Any, Template]) -> Sequence[Variable]:
+    op = node.op
+    if not isinstance(op, Deferred):
+        return node.clone_with_new_inputs(inputs, strict=False).outputs
+    with pytensor.config.change_flags(floatX=op.float_type):
         if not op.reads_only_types:
             return op.build(*inputs)
         key = (op, *(x.type for x in inputs))
         if key not in templates:
             templates[key] = Template.of(op.build, inputs)
-        return list(templates[key](inputs))
-
-    for node in toposort(outputs):
-        inputs = [built.get(x, x) for x in node.inputs]
-        if isinstance(node.op, Deferred):
-            with pytensor.config.change_flags(floatX=node.op.float_type):
-                built.update(zip(node.outputs, build(node.op, inputs), strict=True))
-        elif inputs != node.inputs:
-            built.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
-    return [built.get(x, x) for x in outputs]
+        return templates[key](inputs)

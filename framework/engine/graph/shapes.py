@@ -1,6 +1,6 @@
 """The sizes that static shapes give, and recovering those that they have lost, by tracing at two batch sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor.basic import Alloc, infer_static_shape
-from pytensor.tensor.shape import Shape
+from pytensor.tensor.shape import Shape, SpecifyShape
+from pytensor.tensor.type_other import NoneConst
 
 from framework.engine.graph.tracing import Trace, is_static
 from framework.engine.types import Shared, Tensor, Value
@@ -38,6 +39,18 @@ def broadcast_to(x: Tensor, shape: Sequence[int | Tensor]) -> Tensor:
     sizes, known = sizes_and_known(shape)
     known = tuple(wanted if own in (1, None) else own for own, wanted in zip(x.type.shape, known, strict=True))
     return Apply(Alloc(), [x, *sizes], [T.tensor(dtype=x.dtype, shape=known)]).out
+
+
+def with_sizes_of(x: Tensor, other: Tensor, axes: Collection[int]) -> Tensor:
+    """`x`, which fails unless it is as long as `other` on these axes.
+
+    PyTensor's `specify_shape` would import SciPy's sparse arrays for this, in a twentieth of the time of a small job.
+    """
+    if not axes:
+        return x
+    sizes = [other.shape[axis] if axis in axes else NoneConst for axis in range(x.ndim)]
+    known = [other.type.shape[axis] if own is None and axis in axes else own for axis, own in enumerate(x.type.shape)]
+    return Apply(SpecifyShape(), [x, *sizes], [x.type.clone(shape=known)()]).out
 
 
 class ShapeProbe:

@@ -10,6 +10,7 @@ from pytensor.gradient import grad_clip
 
 from framework import Dataset, Sequential, Trainer, costs, function, layers, metrics
 from framework.engine import Graph, expanded, fingerprint, float_type
+from framework.engine.graph.rewrites import order
 from framework.engine.programs import disk, store
 from framework.errors import BadIndexError, NotFiniteError
 from framework.optimizers import SGD, Adadelta, AdaGrad, Adam, Adamax, AdamW, RMSprop
@@ -63,6 +64,7 @@ def test_a_warm_run_builds_nothing_but_forward_and_has_the_results_and_errors_of
     warm = trainer(epochs=1)
     with monkeypatch.context() as patch:
         patch.delattr(pytensor, "grad")
+        patch.delattr(order, "rewrite")
         patch.delattr(store, "lowered_for")
         patch.delattr(Graph, "optimised")
         warm.run()
