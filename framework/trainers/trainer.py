@@ -17,7 +17,7 @@ from framework._support.views import changed_settings
 from framework.datasets import Dataset, tokenized
 from framework.engine import Layout, Shared, Tensor, memory, processes
 from framework.layers import is_tracing
-from framework.model import Model
+from framework.model import Model, blueprint_of
 from framework.optimizers import Adam, Groups, Optimizer
 from framework.trainers import checks
 from framework.trainers.agreement import require_same_data, require_same_run
@@ -206,6 +206,8 @@ class Trainer:
 
         functions = Functions(recipe, mean_weights, training_function, testing_function, earlier=self._compiled)
         functions.trace(self.train, [valid.data for valid in self._plan().valid])
+        if self.checkpoint is not None:
+            blueprint_of(recipe.model)  # which a checkpoint holds. Traced now, the run itself traces nothing.
         self._compiled = functions
 
     @shortened
