@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: lasagne mozi deepy demo quick test test-all lint pytest bench bench-gpu
+.PHONY: lasagne mozi deepy demo docs quick test test-all lint pytest bench bench-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
+
+docs: $(VENV)/.test
+	$(BIN)/python tools/build_site.py
 
 # The inner loop, in about two minutes.
 quick: $(VENV)/.test

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ def program(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page).strip()], ids=lambda page: page.name)
 def test_examples_run(page, run_script, tmp_path):
+    shutil.copy(ROOT / "examples/data/penguins-raw.csv", tmp_path)  # as the tutorial asks
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(program(page), encoding="utf-8")
     assert "Traceback" not in run_script(script)  # the pages make their own assertions

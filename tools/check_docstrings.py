@@ -9,7 +9,6 @@ import importlib
 import inspect
 import re
 import sys
-import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,8 +41,6 @@ def public_members(item: Any) -> Iterator[tuple[str, Any]]:
 
 
 def arguments(item: Any) -> set[str]:
-    if typing.is_typeddict(item):
-        return set(item.__annotations__)
     function = item.__init__ if inspect.isclass(item) else item
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return set()  # a property, or a class with the constructor of a built-in type

@@ -8,20 +8,6 @@ from framework.optimizers.params import Amounts
 class Options(TypedDict, total=False):
     """The keyword arguments that `Optimizer` describes, as a type for `**options: Unpack[Options]`.
 
-    Args:
-        accumulate: As for `Optimizer`.
-        skip_below: As for `Optimizer`.
-        l1: As for `Optimizer`.
-        l2: As for `Optimizer`.
-        clip_value: As for `Optimizer`.
-        clip_norm: As for `Optimizer`.
-        rate_factors: As for `Optimizer`.
-        rows_only: As for `Optimizer`.
-        weight_decay: As for `Optimizer`.
-        max_norm: As for `Optimizer`.
-        average: As for `Optimizer`.
-        average_state: As for `Optimizer`.
-
     >>> from framework.optimizers import SGD
     >>> SGD(0.1, **Options(clip_norm=1.0, l2=1e-4)).clip_norm
     1.0
