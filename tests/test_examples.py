@@ -19,6 +19,7 @@ LEARNED = {
     "conv_autoencoder": ("per test pixel:", 0, 0.05),  # the mean image gives 0.096
     "csv_to_predictions": ("Validation accuracy:", 0.95, 1),  # three classes
     "denoising_autoencoders": ("pretrained:", 0.9, 1),
+    "diffusion": ("of a centre:", 0.4, 1),  # the points that it starts from give 0.05
     "digits": ("Held-out accuracy:", 0.96, 1),
     "draw": ("'cost':", 0, 350),
     "fashion_cnn": ("Test accuracy:", 0.7, 1),
@@ -28,9 +29,12 @@ LEARNED = {
     "fine_tune_text": ("Test accuracy:", 0.9, 1),  # five classes
     "forecast_sales": ("seasonal naive's:", 0, 0.8),
     "gan": ("nearest real image:", 0, 0.6),  # an untrained generator gives 0.84
+    "graph_network": ("Test accuracy:", 0.9, 1),  # 0.58 have a path
     "larger_than_memory": ("Validation accuracy:", 0.85, 1),
+    "neural_ode": ("Test error:", 0, 0.15),  # standing still gives 0.9
     "optuna_search": ("three best together:", 0.93, 1),
     "search": ("right passages:", 0.6, 1),  # of six
+    "per_example_gradients": ("largest gradients:", 0.6, 1),  # chance is 0.03
     "seq2seq": ("each next letter:", 0.4, 1),  # 0.12 over the first epoch
     "table_to_onnx": ("Cross-validated accuracy:", 0.8, 1),  # two classes; it checks serve_onnx.py itself
     "theano_lenet": ("test error", 0, 10),  # in per cent
@@ -38,7 +42,16 @@ LEARNED = {
     "vae": ("'cost':", 0, 350),
 }
 SCRIPTS = {path.stem for path in EXAMPLES.glob("*.py")} - {"made_up", "serve_onnx"}
-SLOWEST = {"chat", "denoising_autoencoders", "draw", "gan", "seq2seq"}
+SLOWEST = {
+    "chat",
+    "denoising_autoencoders",
+    "diffusion",
+    "draw",
+    "gan",
+    "graph_network",
+    "per_example_gradients",
+    "seq2seq",
+}
 
 
 @pytest.mark.parametrize("name", [*sorted(SCRIPTS - SLOWEST), *if_thorough(*sorted(SLOWEST))])
