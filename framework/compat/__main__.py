@@ -8,8 +8,10 @@ usage: python -m framework.compat [--python2] script.py [argument ...]
 """
 
 import importlib.util
+import os
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -57,6 +59,8 @@ def prepare(is_python2: bool) -> None:
     restore_names()
     if is_python2:
         loader.install()
+    else:  # NumPy 1 gave `2 * labels[0] - 1` 64 bits, and only translated code can be given them again
+        warnings.filterwarnings("error", "overflow encountered in scalar (add|subtract|multiply)", RuntimeWarning)
 
 
 def main(arguments: list[str]) -> None:
@@ -68,6 +72,9 @@ def main(arguments: list[str]) -> None:
     option = arguments.pop(0) if arguments[:1] in (["-m"], ["-c"]) else None
     if not arguments or arguments[0].startswith("-"):
         sys.exit(__doc__)
+    if is_python2 and "PYTHONHASHSEED" not in os.environ:
+        # `list(set(words))` had the same order in every run, and programs count on that when they load their weights.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
     target, sys.argv = arguments[0], arguments
     prepare(is_python2)
     try:

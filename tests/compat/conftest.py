@@ -12,8 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, monkeypatch):
     """Run Python in an empty folder with no Theano settings, and return what it printed."""
+    monkeypatch.setenv("PYTHONHASHSEED", "0")  # so that the runner need not start again
 
     def run(*arguments, status=0, **environment):
         settings = {"THEANO_FLAGS": "", "THEANORC": os.devnull, "PYTHONPATH": str(ROOT), **environment}

@@ -43,6 +43,12 @@ def test_without_the_flag_the_error_names_it(python, tmp_path, source):
     assert "--python2" in python(*RUNNER, "main.py", status=1)
 
 
+def test_a_set_has_the_same_order_in_every_run(python, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    order = "print(''.join(set('abcdefghijklmnop')))"
+    assert python(*RUNNER, "--python2", "-c", order) == python("-c", order, PYTHONHASHSEED="0")
+
+
 def test_a_syntax_error_shows_its_line(python, tmp_path):
     write(tmp_path, {"main.py": "print 'a'\nif x = 1: pass\n"})
     error = python(*RUNNER, "--python2", "main.py", status=1)

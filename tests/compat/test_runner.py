@@ -28,3 +28,8 @@ def test_an_old_program_runs_unchanged(python, tmp_path, target):
 
 def test_a_missing_script_is_named(python):
     assert "Cannot run absent.py" in python("-m", "framework.compat", "absent.py", status=1)
+
+
+def test_a_scalar_that_numpy_1_would_have_widened_does_not_wrap_round(python):
+    source = "import numpy; print(2 * numpy.uint8(0) - 1)"
+    assert "Wrap the scalar in int()" in python("-m", "framework.compat", "-c", source, status=1)

@@ -7,6 +7,10 @@ from pathlib import Path
 from framework.compat.python2 import attributes, builtin_names, library, sources
 
 _ADVICE = "This looks like Python 2. To run it as it stands: python -m framework.compat --python2 ..."
+_NARROW = (
+    "NumPy 2 keeps a scalar's dtype beside a Python number, where NumPy 1 took 64 bits. Wrap the scalar in int() or "
+    "float(), or run Python 2 source with --python2."
+)
 
 
 def _is_python2s(error: BaseException) -> bool:
@@ -25,3 +29,5 @@ def _is_python2s(error: BaseException) -> bool:
 def advise(error: BaseException) -> None:
     if _is_python2s(error):
         error.add_note(_ADVICE)
+    elif isinstance(error, RuntimeWarning):
+        error.add_note(_NARROW)

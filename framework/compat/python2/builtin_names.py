@@ -158,6 +158,7 @@ NAMES: dict[str, Any] = {
     "reload": _reload,
     "round": _round,
     "sorted": operators.sorted_list,
+    "sum": operators.total,
     "unichr": chr,
     "unicode": _Unicode,
     "zip": _zip,

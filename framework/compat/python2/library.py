@@ -5,6 +5,7 @@ import importlib
 import io
 import itertools
 import math
+import numbers
 import random
 import string
 import struct
@@ -16,6 +17,7 @@ from typing import Any
 
 from framework.compat.python2 import arrays, builtin_names, files, operators, pickles
 from framework.compat.python2.text import ByteString, as_bytes, as_text
+from framework.compat.restored import shuffle
 
 # Where the names of each module that was renamed, or split up, are now.
 MOVED = {
@@ -47,17 +49,37 @@ MOVED = {
 }
 
 
-class _OldDraws(random.Random):
-    """The module's own stream, turned into whole numbers as Python 2 did, so that a seed shuffles as it did."""
+class Random(random.Random):
+    """Takes a seed, and turns its stream into whole numbers, as Python 2 did. So a seed shuffles as it did."""
 
-    def random(self) -> float:
-        return random.random()
+    def seed(self, a: Any = None, version: int = 1) -> None:
+        super().seed(int(a) if isinstance(a, numbers.Integral) else a, version)
 
     def _randbelow(self, count: int) -> int:
-        return int(random.random() * count) if count < 2**53 else random.randrange(count)
+        if count < 2**53:
+            return int(self.random() * count)
+        return self._randbelow_with_getrandbits(count)  # type: ignore[attr-defined]
+
+    def randrange(self, *bounds: Any) -> int:  # type: ignore[override]
+        """A bound could be a whole float."""
+        return super().randrange(*(int(bound) if bound % 1 == 0 else bound for bound in bounds))
 
     def sample(self, population: Any, k: int) -> list[Any]:  # type: ignore[override]
         return super().sample(population if isinstance(population, range | list) else list(population), k)
+
+    def shuffle(self, x: Any, random: Any = None) -> None:
+        shuffle(x, random or self.random)
+
+
+class _ModuleStream(Random):
+    """The same draws, from the stream of the module's own functions."""
+
+    random, getrandbits = staticmethod(random.random), staticmethod(random.getrandbits)  # type: ignore[assignment]
+    _randbelow = Random._randbelow  # or else the base class puts its own here
+
+
+def _seed(a: Any = None) -> None:
+    random.setstate(Random(a).getstate())
 
 
 def _hashing(name: str) -> Callable[..., Any]:
@@ -68,7 +90,7 @@ def _string_method(name: str) -> Callable[..., Any]:
     return lambda text, *arguments: getattr(text, name)(*arguments)
 
 
-_DRAWS = _OldDraws()
+_DRAWS = _ModuleStream()
 _PICKLE = {name: getattr(pickles, name) for name in ("Unpickler", "load", "loads", "dump", "dumps")}
 _STRING_METHODS = "lower upper strip lstrip rstrip split rsplit replace find rfind count index ljust rjust center zfill"
 _CHANGED: dict[str, dict[str, Any]] = {
@@ -89,7 +111,10 @@ _CHANGED: dict[str, dict[str, Any]] = {
     "operator": {"div": operators.divide, "idiv": operators.divide_in_place},
     "os": {"fdopen": files.fdopen, "getcwdu": lambda: sys.modules["os"].getcwd()},
     "pickle": _PICKLE,
-    "random": {name: getattr(_DRAWS, name) for name in ("choice", "randint", "randrange", "sample", "shuffle")},
+    "random": {
+        **{name: getattr(_DRAWS, name) for name in ("choice", "randint", "randrange", "sample", "shuffle")},
+        **{"Random": Random, "seed": _seed},
+    },
     "sets": {"Set": set, "ImmutableSet": frozenset},
     "string": {
         **{name: getattr(string, f"ascii_{name}") for name in ("letters", "lowercase", "uppercase")},

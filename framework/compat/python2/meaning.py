@@ -12,7 +12,8 @@ from framework.compat.python2.syntax import RUNTIME, Respelling
 _ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _ARITHMETIC = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Pow: "power"},
-    **{ast.Div: "true_divide", ast.FloorDiv: "floor_divide"},
+    **{ast.Div: "true_divide", ast.FloorDiv: "floor_divide", ast.Mod: "mod"},
+    **{ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor"},
 }
 
 
@@ -145,8 +146,6 @@ class _Meaning(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
-        if not isinstance(node.op, ast.Div) or self._true_division:
-            return node
         # The parts of the target are evaluated once, into names of their own.
         target, parts = node.target, []
         if isinstance(target, ast.Attribute | ast.Subscript):
@@ -157,7 +156,12 @@ class _Meaning(ast.NodeTransformer):
             parts.append(_assign("__index__", index))
             target.slice = _name("__index__")
         current = type(target)(**{**dict(ast.iter_fields(target)), "ctx": ast.Load()})
-        statements: list[ast.stmt] = [*parts, ast.Assign([target], _operator("divide_in_place", current, node.value))]
+        change: ast.stmt
+        if isinstance(node.op, ast.Div) and not self._true_division:
+            change = ast.Assign([target], _operator("divide_in_place", current, node.value))
+        else:  # It stays a `+=`, by which a long string grows without being copied.
+            change = ast.AugAssign(target, node.op, _operator("as_operand", current, node.value))
+        statements = [*parts, change]
         if parts:
             statements.append(ast.Delete([ast.Name(part.targets[0].id, ast.Del()) for part in parts]))  # type: ignore[attr-defined]
         return statements

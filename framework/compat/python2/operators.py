@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from framework.compat.config import config
+
+_NUMPY = (np.ndarray, np.generic)
+_NUMBERS = (int, float, complex)
+
 
 def _is_whole(value: Any) -> bool:
     """Whether `/` takes this for integers. It did not so take a sparse matrix, or a table of pandas."""
@@ -17,37 +22,59 @@ def _is_whole(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biu"
     if isinstance(value, Variable):
-        return str(getattr(value.type, "dtype", "")).startswith(("bool", "int", "uint"))
+        is_discrete = str(getattr(value.type, "dtype", "")).startswith(("bool", "int", "uint"))
+        return is_discrete and config.int_division != "floatX"
     return isinstance(value, list | tuple) and all(map(_is_whole, value))
 
 
-def _by_value(value: Any, other: Any) -> Any:
+def as_operand(other: Any, value: Any) -> Any:
+    """`value`, with the type for which it counted beside `other`."""
+    if isinstance(other, _NUMPY) and other.ndim:
+        return _by_value(value, other)
+    # Among scalars, Python's numbers were of 64 bits. So `2 * labels[0] - 1` grew out of uint8, and `0.0 + cost` too.
+    if type(value) in _NUMBERS and _is_numpy_number(other):
+        return np.asarray(value)[()]
+    if type(other) in _NUMBERS and _is_numpy_number(value) and not value.ndim:
+        return value.astype(np.promote_types(value.dtype, type(other)))
+    return value
+
+
+def _is_numpy_number(value: Any) -> bool:
+    return isinstance(value, _NUMPY) and value.dtype.kind in "biufc"
+
+
+def _by_value(value: Any, array: Any) -> Any:
     """Beside an array of its own kind, a scalar counted by its value and not by its dtype.
 
     So `weights * np.sqrt(2)` stayed float32, and `pixels * 256` grew out of uint8.
     """
-    if not (isinstance(other, np.ndarray) and other.ndim):
-        return value
-    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-        is_of_its_kind = value.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu"}.get(other.dtype.kind, "")
+    if isinstance(value, _NUMPY) and not value.ndim:
+        is_of_its_kind = value.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu"}.get(array.dtype.kind, "")
         value = value.item() if is_of_its_kind else value
-    if type(value) is int and other.dtype.kind in "iu":
-        limits = np.iinfo(other.dtype)
+    if type(value) is int and array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
         return value if limits.min <= value <= limits.max else np.array(value, np.min_scalar_type(value))
     return value
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def calculate(left: Any, right: Any) -> Any:
-        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-            return operation(_by_value(left, right), _by_value(right, left))
+        if isinstance(left, _NUMPY) or isinstance(right, _NUMPY):
+            return operation(as_operand(right, left), as_operand(left, right))
         return operation(left, right)
 
     return calculate
 
 
 add, sub, mul, power = map(_arithmetic, (operator.add, operator.sub, operator.mul, operator.pow))
-true_divide, floor_divide = map(_arithmetic, (operator.truediv, operator.floordiv))
+true_divide, floor_divide, mod = map(_arithmetic, (operator.truediv, operator.floordiv, operator.mod))
+lshift, rshift = map(_arithmetic, (operator.lshift, operator.rshift))
+and_, or_, xor = map(_arithmetic, (operator.and_, operator.or_, operator.xor))
+
+
+def total(values: Iterable[Any], start: Any = 0) -> Any:
+    """The builtin `sum`."""
+    return functools.reduce(add, values, start)
 
 
 def divide(left: Any, right: Any) -> Any:
@@ -59,6 +86,7 @@ def divide(left: Any, right: Any) -> Any:
 
 
 def divide_in_place(left: Any, right: Any) -> Any:
+    right = as_operand(left, right)
     if _is_whole(left) and _is_whole(right):
         return operator.ifloordiv(left, right)
     return operator.itruediv(left, right) if hasattr(left, "__itruediv__") else divide(left, right)
@@ -81,9 +109,11 @@ def _rank(value: Any) -> tuple[int, str, int]:
 
 
 def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    calculate = _arithmetic(compare)
+
     def ordered(left: Any, right: Any) -> Any:
         try:
-            return compare(left, right)
+            return calculate(left, right)
         except TypeError:
             if any(isinstance(value, np.ndarray | Variable | complex) for value in (left, right)):
                 raise

@@ -10,6 +10,8 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
+from random import sample as _sample
+from random import shuffle as _shuffle
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +65,47 @@ def _optional_loader(yaml: Any) -> None:
         yaml.load.__defaults__ = (yaml.FullLoader,)
 
 
+def _stacking_iterators(numpy: ModuleType) -> None:
+    """`np.hstack` and its siblings took any iterable, such as a `map`."""
+
+    def listing(stack: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        @functools.wraps(stack)
+        def stacked(*given: Any, **named: Any) -> np.ndarray:
+            if given and not hasattr(given[0], "__getitem__"):
+                given = (list(given[0]), *given[1:])
+            return stack(*given, **named)
+
+        return stacked
+
+    for name in ("column_stack", "dstack", "hstack", "row_stack", "stack", "vstack"):
+        setattr(numpy, name, listing(getattr(numpy, name)))
+
+
+def shuffle(x: Any, random: Callable[[], float] | None = None) -> None:
+    """`random.shuffle`, which took a function to draw from."""
+    if random is None:
+        _shuffle(x)
+        return
+    for last in reversed(range(1, len(x))):
+        other = int(random() * (last + 1))
+        x[last], x[other] = x[other], x[last]
+
+
+def _older_draws(random: ModuleType) -> None:
+    """`sample` also took a set."""
+
+    def sample(population: Any, *rest: Any, **named: Any) -> list[Any]:
+        return _sample(tuple(population) if isinstance(population, collections.abc.Set) else population, *rest, **named)
+
+    vars(random).update(shuffle=shuffle, sample=sample)
+
+
+def _bundled(externals: ModuleType) -> None:
+    """scikit-learn came with copies of these packages."""
+    for name in ("joblib", "six"):
+        sys.modules[f"{externals.__name__}.{name}"] = vars(externals)[name] = importlib.import_module(name)
+
+
 _SCALAR_TYPES = {
     "int": [np.int8, np.int16, np.int32, np.int64],
     "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
@@ -70,6 +113,7 @@ _SCALAR_TYPES = {
     "complex": [np.complex64, np.complex128, np.clongdouble],
     "others": [bool, object, bytes, str, np.void],
 }
+_PLATOON = gpu.stand_in("theano.sandbox.cuda, on which Platoon ran")
 _WINDOWS = (
     "barthann bartlett blackman blackmanharris bohman boxcar chebwin cosine exponential flattop gaussian "
     "general_gaussian hamming hann hanning=hann kaiser nuttall parzen triang tukey"
@@ -92,8 +136,8 @@ REMOVED: dict[str, dict[str, Any]] = {
     "pkg_resources": packaging_tools.NAMES,
     # Platoon spread Theano's CUDA back end over GPUs. Libraries import it without requiring it, and it is not on PyPI.
     "platoon": {},
-    "platoon.channel": dict.fromkeys(("Controller", "Worker"), gpu.Refused),
-    "platoon.param_sync": dict.fromkeys(("ASGD", "EASGD"), gpu.Refused),
+    "platoon.channel": dict.fromkeys(("Controller", "Worker"), _PLATOON),
+    "platoon.param_sync": dict.fromkeys(("ASGD", "EASGD"), _PLATOON),
     "scipy.misc": images.NAMES,
     "scipy.ndimage": {"imread": images.imread},
     "scipy.stats": {"itemfreq": lambda values: np.array(np.unique(values, return_counts=True)).T},
@@ -127,10 +171,17 @@ MOVED: dict[str, dict[str, str]] = {
     "scipy.misc": {"scipy.special": "comb factorial factorial2 factorialk logsumexp"},
     "scipy.signal": {"scipy.signal.windows": _WINDOWS},
     "scipy.special": {"scipy.special": "btdtr=betainc btdtri=betaincinv"},
+    "sklearn.cross_validation": {"sklearn.model_selection": "train_test_split"},
 }
-ADJUSTED: dict[str, Callable[[Any], None]] = {"scipy": _numpy_in_scipy, "yaml": _optional_loader}
+ADJUSTED: dict[str, Callable[[Any], None]] = {
+    "numpy": _stacking_iterators,
+    "random": _older_draws,
+    "scipy": _numpy_in_scipy,
+    "sklearn.externals": _bundled,
+    "yaml": _optional_loader,
+}
 # These modules are made, of their restored names alone, if they no longer exist.
 REPLACED = {
-    *("imp", "numpy.lib.arraypad", "numpy.linalg.linalg", "pkg_resources", "scipy.misc"),
+    *("imp", "numpy.lib.arraypad", "numpy.linalg.linalg", "pkg_resources", "scipy.misc", "sklearn.cross_validation"),
     *("platoon", "platoon.channel", "platoon.param_sync"),
 }

@@ -3,6 +3,7 @@
 
 import cPickle
 import gzip
+import json
 import math
 import pickle
 import random
@@ -75,6 +76,24 @@ def case_a_scalar_does_not_widen_an_array():
     assert (weights * np.array(2.0)).dtype == (weights * np.int64(2)).dtype == "float32"
     assert (pixels * 256).tolist() == [51200] and (pixels * -1).tolist() == [-200] and (pixels / 256).tolist() == [0]
     assert (pixels * scale).dtype == (weights * np.ones(2)).dtype == "float64"
+
+
+def case_a_scalar_widens_beside_a_python_number():
+    labels, count, counts = np.array([0, 9, 200, 200], "uint8"), 0, {"all": [0]}
+    for label in labels:
+        count += label
+        counts["all"][0] += label
+    assert (2 * labels[0] - 1, labels[1] * 100, sum(labels), count, counts["all"]) == (-1, 900, 409, 409, [409])
+    assert (labels[2] << 8 | labels[1], labels[2] % 300, labels[2] ** 2, labels[0] | 256) == (51209, 200, 40000, 256)
+    label -= 201
+    assert label == -1 and (labels[1] + labels[2]).dtype == (labels[1] + True).dtype == "uint8"
+    total, cost, halved = 0.0, np.array(3, "float32"), np.float32(3)
+    total += cost
+    halved /= 2
+    assert json.dumps([total / 2, cost * 2, halved]) == "[1.5, 6.0, 1.5]" and np.float32(0.1) > 0.1
+    cost += 1.0
+    labels += np.int64(1)
+    assert cost.dtype == "float32" and labels.tolist() == [1, 10, 201, 201] and sum([[1], [2]], []) == [1, 2]
 
 
 def case_a_list_of_slices_is_an_index():
@@ -240,6 +259,16 @@ def case_a_seed_shuffles_as_it_did():
     order = range(6)
     random.shuffle(order)
     assert (order, random.randint(0, 99), random.choice("abcdef")) == ([1, 2, 5, 3, 4, 0], 44, 'd')
+
+
+def case_a_generator_of_ones_own_draws_as_it_did():
+    order, other = range(8), range(8)
+    random.Random(42).shuffle(order)
+    random.shuffle(other, random.Random(np.int64(42)).random)
+    assert order == other == [6, 4, 3, 2, 7, 1, 0, 5] and random.Random(42).randint(0, 99.0) == 63
+    assert random.Random(0).sample(np.arange(9), 3) == [7, 6, 2] and random.Random(0).sample(set(range(9)), 2) == [7, 6]
+    random.seed("split")
+    assert random.randrange(10 ** 6) == random.Random("split").randrange(10 ** 6) == 831961
 
 
 def case_a_traceback_shows_the_line_as_it_was_written():
