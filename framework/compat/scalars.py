@@ -4,7 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.utils import MethodNotDefined
+
+from framework.compat.c_expressions import assigned_value
+from framework.engine import Tensor
 
 __all__ = [
     *("BinaryScalarOp", "ScalarOp", "UnaryScalarOp", "same_out", "same_out_float_only", "same_out_nocomplex"),
@@ -37,6 +42,24 @@ class ScalarOp(ps.ScalarOp):
 
     def impl(self, *inputs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs an `impl` method: its C code is not compiled.")
+
+    def on_tensors(self, *inputs: Tensor) -> Tensor | None:
+        """The Op's value by its C code, which the engine then computes in its place. None leaves that to `impl`."""
+        node = self.make_node(*(ps.get_scalar_type(x.dtype)() for x in inputs))
+        names = [f"input{position}" for position in range(len(inputs))]
+        try:
+            if node.nout > 1:
+                raise NotImplementedError("it has several outputs")
+            code = self.c_code(node, "node", names, ["output"], {"fail": "return;"})
+            value = assigned_value(code, "output", dict(zip(names, inputs, strict=True)))
+        except (NotImplementedError, MethodNotDefined) as error:
+            if type(self).impl is not ScalarOp.impl:
+                return None
+            problem = (
+                f"{type(self).__name__} needs an `impl` method. Its C code can be used only if it is one expression"
+            )
+            raise NotImplementedError(f"{problem}, and {error}.") from error
+        return pt.broadcast_arrays(value.astype(node.out.type.dtype), *inputs)[0]
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]) -> Any:
         return self.L_op(inputs, outputs, cotangents)

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor
+import pytensor.scalar as S
 import pytensor.tensor as T
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytensor.gradient import disconnected_grad, grad_clip, grad_scale, zero_grad
 from pytensor.scan.utils import until
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.special import log_softmax, softmax
 
 from framework import function
@@ -120,7 +122,20 @@ STABILISED = {
     "log of a negative factor": lambda x, p: T.log(-T.exp(x) * (T.sin(p.w) - 2)),
     "log_softmax": lambda x, p: log_softmax(x, axis=None),
 }
+
+
+class Stairs(S.UnaryScalarOp):
+    """Rounds down, and passes the gradient straight through."""
+
+    output_types_preference = staticmethod(S.same_out)
+    impl, on_tensors = staticmethod(np.floor), staticmethod(T.floor)
+
+    def pullback(self, inputs, outputs, cotangents):
+        return list(cotangents)
+
+
 MARKERS = {
+    "own scalar op": lambda x, p: x * Elemwise(Stairs())(p.w),
     "scale": lambda x, p: grad_scale(x, 0.5) + grad_scale(x, -3.0) * p.v,
     "clip": lambda x, p: grad_clip(x, -0.125, 0.25) + grad_clip(x, -0.5, 0.0625) * p.v,
     "clipped weights": lambda x, p: T.tanh(x @ grad_clip(p.w, -0.125, 0.125)),

@@ -40,6 +40,7 @@ def test_every_rule_is_reached_and_keeps_values_and_gradients(monkeypatch):
     )
     clean, rows = x.get_value(), pytensor.shared(np.array([3, 3, 0, 7, 3, 1, 1, 5]))
     chains = [[(name,)] for name in law.LINKS] + [[("cell", [("row",)])], [("scan", [("row",)], "last")]]
+    chains += [[("until", [("row",)], reading, 2)] for reading in ("last", "extremes")]
     others = [T.linalg.slogdet(x)[1], x[w > 0].sum(), T.linalg.norm(x, axis=1), x.min(0)]
 
     def with_gradient(y):
@@ -57,6 +58,7 @@ def test_every_rule_is_reached_and_keeps_values_and_gradients(monkeypatch):
                 x.set_value(values)
                 for position, pair in enumerate(zip(host.on_host([]), as_written(written), strict=True)):
                     assert_same(*pair, 1e-4, may_be_stabilised=position > 0)
+        Graph([], cases[-1][1][:1]).optimised  # noqa: B018 (with no gradient, a scan that stops takes another rule)
     assert reached == set(RULES)
 
 

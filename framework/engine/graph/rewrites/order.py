@@ -25,6 +25,7 @@ _TIDY_AFTER_GRADIENT = (
     "drop_neutral_operands",
     "take_minimum",
     "inline_graph",
+    "spell_out_scalar_op",
     "check_running_totals",
     "read_wide_totals",
     "take_last_step",

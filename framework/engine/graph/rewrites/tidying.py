@@ -48,6 +48,13 @@ def fold_numbers(node: Apply, rewriter: Rewriter) -> Replacement:
     return T.constant(value, dtype=node.out.dtype)
 
 
+@rule(Elemwise)
+def spell_out_scalar_op(node: Apply, rewriter: Rewriter) -> Replacement:
+    """A scalar Op with a gradient of its own may give its value as maths on tensors, as those of `compat` do."""
+    scalar_op = node.op.scalar_op
+    return scalar_op.on_tensors(*node.inputs) if hasattr(scalar_op, "on_tensors") else None
+
+
 @rule(DimShuffle)
 def merge_shuffles(node: Apply, rewriter: Rewriter) -> Replacement:
     """Two transpositions, or additions and removals of axes, are one or none."""
