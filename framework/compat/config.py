@@ -92,7 +92,7 @@ class Config:
             setattr(pytensor.config, flag, value)
         elif flag.lower() == "floatx":
             raise AttributeError(f"theano.config has no flag {flag!r}. It is spelt floatX.")
-        elif flag != "device":  # It stays "cpu", which keeps old code away from Theano's CUDA modules.
+        elif flag != "device":  # see `gpu.use`
             self._values[flag] = value
         if flag == "compute_test_value" and value != "off":
             warn("compute_test_value has no effect: use variable.eval({...}) to see a value.", HousekeepingWarning)
@@ -100,6 +100,9 @@ class Config:
     def __str__(self) -> str:
         lines = [f"{flag} = {value}" for flag, value in self._current().items() if flag.startswith(self._prefix)]
         return "\n".join(lines)
+
+    def report_device(self, device: str) -> None:
+        self._values["device"] = device
 
     def read_environment(self) -> None:
         """Apply the files that `THEANORC` lists (by default `~/.theanorc`), then `THEANO_FLAGS` over them."""

@@ -10,9 +10,10 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+from framework.compat import gpu
 from framework.compat.config import config
 from framework.compat.missing import explain
-from framework.compat.namespace import MODULES
+from framework.compat.namespace import GPU_PACKAGES, MODULES
 from framework.compat.variables import restore_methods
 
 # It holds the record by which packaging tools find Theano and its version.
@@ -20,6 +21,8 @@ _SITE = Path(__file__).parent / "site"
 _SIX = "theano.compat.six"
 # Modules that can be imported from, but whose name belongs to a function.
 _HIDDEN = {"theano.tensor.sort", "theano.tensor.var"}
+# To import one of these is to ask for a GPU. They refuse to load without one, but use no CUDA code of their own.
+_FOR_A_GPU = {"lasagne.layers.corrmm", "lasagne.layers.dnn"}
 
 
 class _TheanoModule(ModuleType):
@@ -35,6 +38,8 @@ class _TheanoModule(ModuleType):
             if name in offered:
                 setattr(self, name, value := resolve_name(offered[name]))
                 return value
+        if self.__name__.startswith(GPU_PACKAGES) and not name.startswith("_"):
+            return vars(self).setdefault(name, gpu.stand_in(f"{self.__name__}.{name}"))
         raise AttributeError(explain(f"{self.__name__}.{name}"), name=name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -63,6 +68,8 @@ def _names(module_name: str) -> list[str]:
 
 class _Importer(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in _FOR_A_GPU:
+            gpu.use("gpu")
         if name.partition(".")[0] != "theano":
             return None
         if name not in MODULES and not name.startswith(_SIX):

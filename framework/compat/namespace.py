@@ -58,12 +58,35 @@ _SPARSE = (
 )
 
 
-def _refused(names: str, refusal: str = "refuse") -> str:
-    return f"{_HERE}.gpu: " + " ".join(f"{name}={refusal}" for name in names.split())
+def _all_as(names: str, stand_in: str) -> str:
+    return f"{_HERE}.gpu: " + " ".join(f"{name}={stand_in}" for name in names.split())
 
 
-_REWRITERS = _refused("OpWiseCLinker CLinker TopoOptimizer local_optimizer", "refuse_c")
+_REWRITERS = _all_as("OpWiseCLinker CLinker TopoOptimizer local_optimizer", "refuse_c")
 
+# In these packages, a name that no source has is a `gpu.stand_in`.
+GPU_PACKAGES = ("theano.sandbox.cuda", "theano.gpuarray", "theano.sandbox.gpuarray")
+_GPU_BASICS = (
+    _all_as("as_cuda_ndarray_variable as_gpuarray_variable gpu_contiguous gpu_from_host host_from_gpu", "moved"),
+    _all_as("GpuContiguous GpuFromHost HostFromGpu", "mover"),
+    _all_as("register_opt register_opt2 op_lifter", "unregistered"),
+    f"{_HERE}.gpu: gpu_alloc_empty=alloc_empty GpuAllocEmpty=allocator",
+    f"{_HERE}.variables: shared_constructor=shared float32_shared_constructor=shared",
+)
+_GPU_MODULES = {
+    **dict.fromkeys(("basic_ops", "opt", "type", "var"), _GPU_BASICS),
+    **dict.fromkeys(("elemwise", "extra_ops", "fftconv", "fp16_help", "kernel_codegen", "linalg", "neighbours"), ()),
+    **dict.fromkeys(("nnet", "nvcc_compiler", "opt_util", "pool", "reduction", "sort", "subtensor"), ()),
+    "blas": (f"{_HERE}.cudnn: GpuCorrMM GpuCorr3dMM=GpuCorrMM",),
+    "rng_curand": (f"{_HERE}.random_streams: CURAND_RandomStreams=RandomStreams",),
+    "dnn": (
+        f"{_HERE}.gpu: dnn_available dnn_present=dnn_available",
+        f"{_HERE}.cudnn: dnn_conv3d=dnn_conv dnn_gradinput3d=dnn_gradinput dnn_gradweight3d=dnn_gradweight",
+        f"{_HERE}.cudnn: GpuDnnConv3d=GpuDnnConv GpuDnnConv3dGradI=GpuDnnConvGradI GpuDnnConv3dGradW=GpuDnnConvGradW",
+        f"{_HERE}.cudnn",
+        *_GPU_BASICS,
+    ),
+}
 
 MODULES: dict[str, tuple[str, ...]] = {
     "theano": (
@@ -92,7 +115,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.compat.six": (),
     "theano.compile": (_FUNCTION, _UNUSED, _MODES, _BUILDERS, _MONITOR, _PROFILE, _OPTDB, *_SHARED, *_COMPILE_OPS),
     "theano.compile.builders": (_BUILDERS,),
-    "theano.compile.debugmode": (_MODES, _refused("default_make_thunk", "refuse_c")),
+    "theano.compile.debugmode": (_MODES, _all_as("default_make_thunk", "refuse_c")),
     "theano.compile.function_module": (_FUNCTION, _UNUSED),
     "theano.compile.io": (_FUNCTION,),
     "theano.compile.mode": (_MODES, _OPTDB),
@@ -104,8 +127,9 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.gof": (
         *(_GRAPH, _TYPES, _GENERIC, _OP, _FGRAPH, _ERRORS, _REWRITERS, _HASHTYPE),
         *("pytensor.link.basic: Container", "pytensor.graph.basic: Value=Constant"),
+        "types: ParamsType=SimpleNamespace",  # it described an Op's params to its C code
     ),
-    "theano.gof.cmodule": (_refused("get_lib_extension", "refuse_c"),),
+    "theano.gof.cmodule": (_all_as("get_lib_extension", "refuse_c"),),
     "theano.gof.compilelock": (f"{_HERE}.utilities: get_lock release_lock",),
     "theano.gof.opt": (_REWRITERS,),
     "theano.gof.fg": (_FGRAPH, _ERRORS),
@@ -143,7 +167,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.sparse.sandbox.sp2": _SPARSE,
     "theano.tensor": (
         "theano.gradient: grad Rop Lop jacobian hessian consider_constant verify_grad",
-        f"{_HERE}.variables: _shared=shared",
+        f"{_HERE}.variables: _shared=shared squeeze",
         "pytensor.tensor: abs_=abs extract_diag=diagonal inv=reciprocal sgn=sign",
         "pytensor.tensor: get_scalar_constant_value=get_underlying_scalar_constant_value",
         "pytensor.tensor.elemwise: CAReduce DimShuffle Elemwise",
@@ -152,14 +176,15 @@ MODULES: dict[str, tuple[str, ...]] = {
         "pytensor.tensor.basic: Alloc AllocEmpty ARange Eye Join ScalarFromTensor Split TensorFromScalar",
         "pytensor.tensor.math: Argmax Dot Sum",
         "pytensor.tensor.shape: Reshape Shape SpecifyShape",
-        "pytensor.tensor.subtensor: AdvancedSubtensor IncSubtensor Subtensor",
+        "pytensor.tensor.subtensor: AdvancedSubtensor AdvancedSubtensor1 IncSubtensor Subtensor",
+        "pytensor.tensor.subtensor: AdvancedIncSubtensor AdvancedIncSubtensor1",
         "pytensor.tensor.type: complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes",
         "pytensor.tensor.type: all_dtypes uint_dtypes",
         *(_CONFIG, _GRAPH, _OP, *_VARIABLES, *_TENSOR),
     ),
     "theano.tensor.basic": ("theano.tensor", _HASHTYPE, f"{_HERE}.tensor: _allclose=allclose_by_dtype"),
     "theano.tensor.elemwise": ("pytensor.tensor.elemwise",),
-    "theano.tensor.extra_ops": (f"{_HERE}.tensor: repeat", "pytensor.tensor.extra_ops"),
+    "theano.tensor.extra_ops": (f"{_HERE}.tensor: repeat", f"{_HERE}.variables: squeeze", "pytensor.tensor.extra_ops"),
     "theano.tensor.fft": ("pytensor.tensor.fft",),
     "theano.tensor.nlinalg": _LINALG,
     "theano.tensor.slinalg": _LINALG,
@@ -192,32 +217,11 @@ MODULES: dict[str, tuple[str, ...]] = {
     "theano.sandbox.neighbours": _NEIGHBOURS,
     "theano.sandbox.rng_mrg": (f"{_HERE}.random_streams: MRG_RandomStreams",),
     "theano.sandbox.softsign": (f"{_HERE}.nnet: softsign",),
-    # Old code imports these and then asks whether they work.
     "theano.sandbox.cuda": (
-        f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT dnn_available use",
-        f"{_HERE}.gpu: CudaNdarray=Nothing CudaNdarrayType=Nothing GpuOp cuda_ndarray=ABSENT unuse",
-        _refused("ftensor4 gpu_from_host host_from_gpu mem_info shared_constructor"),
+        f"{_HERE}.gpu: cuda_available=ABSENT cuda_enabled=ABSENT cuda_ndarray=ABSENT dnn_available unuse use",
+        *_GPU_BASICS,
     ),
-    "theano.sandbox.cuda.nvcc_compiler": (_refused("NVCC_compiler"),),
-    "theano.sandbox.cuda.opt": (_refused("register_opt"),),
-    "theano.sandbox.cuda.type": (f"{_HERE}.gpu: CudaNdarrayType=Nothing",),
-    "theano.sandbox.cuda.basic_ops": (
-        _refused("as_cuda_ndarray_variable gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"),
-        _refused("GpuAllocEmpty GpuContiguous GpuFromHost HostFromGpu"),
-    ),
-    "theano.sandbox.cuda.blas": (_refused("GpuCorrMM GpuCorr3dMM"),),
-    "theano.sandbox.cuda.dnn": (
-        f"{_HERE}.gpu: dnn_available",
-        _refused("dnn_batch_normalization_test dnn_batch_normalization_train dnn_conv dnn_conv3d dnn_pool"),
-        _refused("GpuDnnConv GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"),
-    ),
-    "theano.sandbox.cuda.fftconv": (_refused("conv2d_fft"),),
-    "theano.sandbox.cuda.var": (
-        f"{_HERE}.gpu: CudaNdarraySharedVariable=Nothing CudaNdarrayVariable=Nothing",
-        _refused("float32_shared_constructor"),
-    ),
-    "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use", _refused("get_context")),
-    "theano.gpuarray.dnn": (f"{_HERE}.gpu: dnn_available dnn_present=dnn_available", "theano.sandbox.cuda.dnn"),
+    "theano.gpuarray": (f"{_HERE}.gpu: pygpu pygpu_activated=ABSENT use", *_GPU_BASICS),
     "theano.sandbox.gpuarray": ("theano.gpuarray",),
-    "theano.sandbox.gpuarray.dnn": ("theano.gpuarray.dnn",),
+    **{f"{package}.{name}": sources for package in GPU_PACKAGES for name, sources in _GPU_MODULES.items()},
 }

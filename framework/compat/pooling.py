@@ -17,7 +17,7 @@ from framework.engine import Tensor, average_pool, max_pool, sum_pool
 __all__ = ["max_pool_2d", "max_pool_2d_same_size", "pool_2d", "pool_3d"]
 
 _MODES: dict[str, Callable[..., Tensor]] = {
-    "max": partial(max_pool, ties="all"),
+    "max": max_pool,
     "sum": sum_pool,
     "average_inc_pad": partial(average_pool, count_padding=True),
     "average_exc_pad": partial(average_pool, count_padding=False),
@@ -89,6 +89,7 @@ def pool(
     pad: Any = None,
     mode: str = "max",
     *old: Any,
+    ties: str = "all",
     **old_named: Any,
 ) -> Tensor:
     x = pt.as_tensor_variable(input)
@@ -106,6 +107,8 @@ def pool(
     if any(before >= window for before, window in zip(pad, size, strict=True)):
         raise NotImplementedError(f"The padding {pad} must be smaller than the window {size}.")
     apply = partial(_MODES[mode], size=size, stride=stride, padding=pad, partial=not ignore_border)
+    if mode == "max":
+        apply = partial(apply, ties=ties)
     if x.ndim == rank + 2:
         pooled = pt.moveaxis(apply(pt.moveaxis(x, 1, -1)), -1, 1)
     else:

@@ -14,7 +14,9 @@ def test_nothing_is_patched_until_it_is_asked_for(python):
     python("-c", script, THEANO_FLAGS="floatX=float32")
 
 
-def test_every_name_resolves_and_a_missing_one_gives_advice(python):
+def test_every_name_resolves_and_a_missing_one_gives_advice(python, tmp_path):
+    (tmp_path / "lasagne" / "layers").mkdir(parents=True)
+    (tmp_path / "lasagne" / "layers" / "dnn.py").touch()
     script = """
         import importlib, pytest
         import framework.compat
@@ -36,7 +38,9 @@ def test_every_name_resolves_and_a_missing_one_gives_advice(python):
 
         from theano.sandbox.cuda import cuda_available, dnn
         assert not (cuda_available or dnn.dnn_available() or theano.gpuarray.pygpu) and theano.config.device == "cpu"
-        pytest.raises(RuntimeError, dnn.dnn_conv, None, None).match("requires a GPU")
+        pytest.raises(RuntimeError, dnn.RNNBlock).match("dnn.RNNBlock: it requires a GPU")
+        import lasagne.layers.dnn
+        assert dnn.dnn_available() and theano.sandbox.cuda.cuda_enabled and theano.config.device == "gpu"
     """
     python("-W", "error", "-c", script, THEANO_FLAGS="device=gpu0")
 
@@ -80,8 +84,7 @@ def test_givens_run_on_xla_and_shared_values_stay_coherent_with_the_fallback(pyt
         import warnings, numpy, pytest, framework.compat, theano, theano.tensor as T
         data, total, i, x = theano.shared(numpy.arange(6.0)), theano.shared(0.0), T.lscalar(), T.vector()
         add = theano.function([i], 2 * x, updates={total: total + x.sum()}, givens={x: data[i * 2 : (i + 1) * 2]})
-        doubled, _ = theano.scan(lambda t: (2 * t, theano.scan_module.until(t > 4)), outputs_info=total, n_steps=9)
-        grow = theano.function([], updates={total: doubled[-1]})
+        grow = theano.function([], updates={total: total + data.nonzero()[0].sum()})
         add(0)[:] = 0
         with pytest.warns(UserWarning, match="runs in Python, not XLA"):
             grow()
