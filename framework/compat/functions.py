@@ -2,15 +2,18 @@
 
 import copy
 import time
+import weakref
 from contextlib import nullcontext
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile import Out
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.link.basic import Container
 
 from framework import engine
 from framework.compat.config import config
@@ -22,6 +25,8 @@ from framework.compat.runner import TheanoRunner
 from framework.engine import Shared, shared_in
 
 _UNTIMED = nullcontext()
+# The arrays that were given to `shared(borrow=True)`. A program that still holds one may change it between calls.
+BORROWED: weakref.WeakKeyDictionary[Container, weakref.ref[np.ndarray]] = weakref.WeakKeyDictionary()
 
 
 class In(pytensor.In):
@@ -63,12 +68,18 @@ class Function:
         if isinstance(self._mode, MonitorMode):
             runner = partial(MonitoredRunner, self._mode, self.name)
         self._compiled = engine.Function(*checked, self.name, runner)
+        read = [spec.value for spec in checked[0] if spec.shared and spec.update is None]
+        self._borrowed = [(container.storage, BORROWED[container]) for container in read if container in BORROWED]
         if self.profile:
             self.profile.compile_time += time.perf_counter() - started
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        shares_memory = [(cell, array) for cell, array in self._borrowed if cell[0] is array()]
         with self.profile.timing_a_call() if self.profile else _UNTIMED:
             results = self._compiled(*args, **kwargs)
+        for cell, array in shares_memory:  # in the place of the engine's copy
+            if array() is not None:
+                cell[0] = array()
         if isinstance(self._mode, NanGuardMode):
             updated = (variable.get_value(borrow=True) for variable, _ in self._options["updates"])
             given = [*args, *kwargs.values()]

@@ -8,11 +8,13 @@ from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.scan.basic import get_updates_and_outputs
 from pytensor.scan.utils import until
 
 from framework.compat.broadcasting import patternbroadcast
-from framework.engine import Tensor
+from framework.engine import Shared, Tensor, noise
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan"]
 
@@ -45,9 +47,18 @@ def _keeping_patterns(fn: Callable[..., Any], outputs_info: Any) -> Callable[...
         condition, outputs, updates = get_updates_and_outputs(fn(*arguments))
         if len(outputs) == len(infos):
             outputs = [_as_state(output, info) for output, info in zip(outputs, infos, strict=True)]
+        results = [*outputs, *dict(updates).values(), condition]
+        updates = _advanced_keys(results, arguments) | OrderedDict(updates)
         return outputs, updates, *([] if condition is None else [until(condition)])
 
     return step
+
+
+def _advanced_keys(results: list[Any], arguments: tuple[Any, ...]) -> dict[Shared, Tensor]:
+    """Theano drew anew at each step even what was drawn before the loop, unless it came in as an argument."""
+    roots = graph_inputs([x for x in results if isinstance(x, Variable)], blockers=arguments)
+    keys = [x for x in roots if isinstance(x, Shared) and noise.is_key(x)]
+    return {key: key.default_update for key in keys if key.default_update is not None}
 
 
 def _as_state(output: Any, info: Any) -> Any:

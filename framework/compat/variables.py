@@ -1,6 +1,7 @@
 """`theano.shared`, and the methods of variables that PyTensor has changed."""
 
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,18 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import walk
 from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.variable import _tensor_py_operators
 
 from framework.compat.broadcasting import static_shape, with_type
-from framework.compat.functions import function
+from framework.compat.functions import BORROWED, function
 from framework.engine import Shared, Tensor
 
 _ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
+_MOST_BORROWED = 1 << 20  # bytes, which each call copies to the device
 
 
 class _NeitherSharedNorConstant(type(Tensor)):  # type: ignore[misc]
@@ -47,7 +52,10 @@ def shared(
     if not isinstance(value, np.ndarray):
         return pytensor.shared(value, name, strict, allow_downcast)
     shape = None if broadcastable is None else static_shape(broadcastable)
-    return pytensor.shared(value, name, strict, allow_downcast, borrow=borrow, shape=shape)
+    variable = pytensor.shared(value, name, strict, allow_downcast, borrow=borrow, shape=shape)
+    if borrow and value.nbytes <= _MOST_BORROWED:
+        BORROWED[variable.container] = weakref.ref(value)
+    return variable
 
 
 def asarray(a: Any, dtype: Any, order: Any = None) -> np.ndarray:
@@ -98,17 +106,44 @@ def indexed_as_in_theano(value: Any, index: Any) -> Any:
     return value[index]
 
 
+def _is_called_by_the_program() -> bool:
+    """PyTensor and this library use the same class of variables, and always mean NumPy's shapes."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith(("pytensor.", "framework."))
+
+
 def _index(self: Tensor, index: Any) -> Tensor:
     """Refuses an index to which Theano and NumPy give different shapes, since either may be what was meant."""
     count = _unnamed_axes(self, index)
-    # PyTensor and this library index the same class of variables, and always mean NumPy's shape.
-    if count and not sys._getframe(1).f_globals.get("__name__", "").startswith(("pytensor.", "framework.")):
+    if count and _is_called_by_the_program():
         raise IndexError(
             f"This index with None does not name the last {count} broadcastable axes of {self}. Theano dropped "
             "them and NumPy keeps them, so the result could broadcast to other numbers than you expect. To keep "
             "them, end the index with `...`. To drop them, use dimshuffle, or run with --python2."
         )
     return _pytensor_index(self, index)
+
+
+def _is_cut(x: Tensor, axis: int) -> bool:
+    """Whether a broadcastable axis is so by a slice, whose size PyTensor infers and Theano did not."""
+    for operand in walk([x], lambda y: y.owner.inputs if y.owner and isinstance(y.owner.op, Elemwise) else ()):
+        if operand.owner and isinstance(operand.owner.op, Subtensor):
+            whole, parts = operand.owner.inputs[0], operand.owner.op.idx_list
+            kept = [place for place in range(whole.ndim) if place >= len(parts) or isinstance(parts[place], slice)]
+            if not whole.broadcastable[kept[axis]]:
+                return True
+    return False
+
+
+def squeeze(x: Any, axis: Any = None) -> Tensor:
+    """Refuses an axis that NumPy drops and Theano kept, since either may be what was meant."""
+    x = pt.as_tensor_variable(x)
+    is_open = axis is None and _is_called_by_the_program()
+    if cut := [place for place, is_one in enumerate(x.broadcastable) if is_open and is_one and _is_cut(x, place)]:
+        raise ValueError(
+            f"squeeze: axis {cut[0]} of {x} has a size of 1 by a slice. Theano kept such an axis, and NumPy drops it. "
+            "Name the axes to drop, as in squeeze(axis=0), or leave the call out."
+        )
+    return pt.squeeze(x, axis)
 
 
 _pytensor_eval = Variable.eval
@@ -123,6 +158,7 @@ def restore_methods() -> None:
     Scan.inputs = property(lambda self: self.inner_inputs)
     Scan.outputs = property(lambda self: self.inner_outputs)
     _tensor_py_operators.__getitem__ = _index
+    _tensor_py_operators.squeeze = squeeze
     _tensor_py_operators.__bool__ = _is_true
     _tensor_py_operators.reshape = lambda self, shape, ndim=None: pt.reshape(self, shape, ndim=ndim)
     _tensor_py_operators.get_scalar_constant_value = pt.get_underlying_scalar_constant_value

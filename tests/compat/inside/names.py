@@ -3,6 +3,7 @@
 import importlib.metadata
 import io
 import os
+import random
 
 import numpy as np
 import pytest
@@ -35,6 +36,13 @@ def test_an_index_that_theano_gave_fewer_axes_is_refused():
     assert T.col()[:, None, ...].ndim == T.col()[:, None, :].ndim == T.matrix()[:, None].ndim == 3
 
 
+def test_squeezing_an_axis_that_theano_kept_is_refused():
+    table = T.vector().reshape((1, 3, 4))
+    with pytest.raises(ValueError, match=r"axis 0 of .* has a size of 1 by a slice"):
+        (2 * table[0, :1]).squeeze()
+    assert T.squeeze(table[:, :2]).ndim == table[:, :1].squeeze(axis=1).ndim == 2
+
+
 def test_div_proxy_and_xlogy0():
     k, x = T.ivector(), T.dvector()
     f = theano.function([k, x], [T.div_proxy(k, 2), T.div_proxy(x, 2), T.xlogx.xlogy0(x, x)])
@@ -61,10 +69,10 @@ def test_the_state_of_a_draw_is_told_from_a_param():
 def test_a_name_of_a_back_end_imports_and_says_so_when_called():
     from platoon.channel import Worker
     from theano.gof import local_optimizer
-    from theano.sandbox.cuda import gpu_from_host
+    from theano.sandbox.cuda import mem_info
 
     with pytest.raises(RuntimeError, match="requires a GPU"):
-        gpu_from_host(T.matrix())
+        mem_info()
     with pytest.raises(RuntimeError, match="requires a GPU"):
         Worker(control_port=1)
     with pytest.raises(RuntimeError, match="C back end"):
@@ -119,6 +127,18 @@ def test_names_that_numpy_and_scipy_removed(tmp_path):
     imsave(tmp_path / "ramp.png", np.array([[0.0, 0.5], [0.25, 1.0]]))
     assert imread(tmp_path / "ramp.png").tolist() == [[0, 128], [64, 255]]
     assert imresize(np.array([[1, 2]], "uint8"), (1, 4), "nearest").tolist() == [[1, 1, 2, 2]]
+
+
+def test_arguments_and_modules_that_were_dropped():
+    import joblib
+    import sklearn.externals.joblib
+    from sklearn.externals.six import moves
+
+    assert sklearn.externals.joblib is joblib and moves.xrange is range
+    assert np.hstack(map(np.arange, (1, 2))).tolist() == [0, 0, 1] and np.stack(iter([[1], [2]]), 1).shape == (1, 2)
+    order = [0, 1, 2, 3]
+    random.shuffle(order, lambda: 0.0)
+    assert order == [1, 2, 3, 0] and random.sample({5}, 1) == [5]
 
 
 def test_pkl_utils_keeps_variables_and_names_their_arrays(tmp_path):

@@ -134,3 +134,58 @@ def test_a_float64_convolution_runs_in_numpy(xla_calls, border, stride):
         direction = rng.randn(*gradient.shape)
         np.testing.assert_allclose((gradient * direction).sum(), (change(direction)[0] * result).sum())
     assert not xla_calls
+
+
+def scalar_op(code, **methods):
+    """With a gradient that passes straight through to the first input."""
+    methods["c_code"] = lambda self, node, name, inputs, outputs, sub: code.format(*inputs, z=outputs[0])
+    methods["grad"] = lambda self, inputs, gradients: [gradients[0], 0 * gradients[0]]
+    return T.Elemwise(type("Own", (theano.scalar.BinaryScalarOp,), methods)(theano.scalar.same_out_nocomplex))
+
+
+def test_a_scalar_op_whose_c_code_is_one_expression_needs_no_impl(anywhere):
+    values, x, k = np.array([-2.5, -0.5, 0.5, 1.75], "float32"), T.fvector(), T.bscalar()
+    cases = {
+        "{z} = round({0});": [-3, -1, 1, 2],
+        "{z} = rintf({0}); // to even": [-2, 0, 0, 2],
+        "{z} = {0} >= 0 && !({0} > 1) ? 1 : -{1};": [7, 7, 1, 7],
+        "{z} = {1} / 2 + {1} % 4 * 100 + 1 / 2;": [-303] * 4,
+        "{z} = (int) {0} + 1 / 2.f;": [-1.5, 0.5, 0.5, 1.5],
+        "{z} = fmax(std::floor({0}), -1) * pow(2, {1} + 8);": [-2, -2, 0, 2],
+    }
+    results = [scalar_op(code)(x, k) for code in cases]
+    *found, slope = theano.function([x, k], [*results, T.grad(T.sqr(results[0]).sum(), x)])(values, -7)
+    assert [row.tolist() for row in found] == list(cases.values()) and slope.tolist() == [-6, -2, 2, 4]
+
+
+@pytest.mark.filterwarnings("ignore::framework.errors.SlowPathWarning")
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [("{z} = 0; {z} += {0};", "not one assignment"), ("{z} = 1 + own({0});", r"`own\(input0\)` is not known")],
+)
+def test_any_other_c_code_needs_an_impl(code, reason):
+    x = T.dvector()
+    assert scalar_op(code, impl=lambda self, a, b: a * b)(x, x).eval({x: [3]}) == 9
+    with pytest.raises(NotImplementedError, match=f"Own needs an `impl`.*{reason}"):
+        scalar_op(code)(x, x).eval({x: [3]})
+
+
+def test_a_draw_from_before_a_scan_is_new_at_each_step_unless_it_is_passed_in(anywhere):
+    streams, w = theano.tensor.shared_randomstreams.RandomStreams(1), theano.shared(2.0)
+    free, passed = streams.uniform(()), streams.uniform(())
+    rows, updates = theano.scan(lambda same: w * T.stack([free, same]), non_sequences=passed, n_steps=3)
+    draw = theano.function([], [rows, T.grad(rows.sum(), w)], updates=updates)
+    (first, slope), (second, _) = draw(), draw()
+    assert [len(set(column)) for column in np.concatenate([first, second]).T] == [6, 2]
+    assert slope == pytest.approx(first.sum() / 2)
+
+
+def test_a_borrowed_array_is_read_anew_until_the_variable_is_set(anywhere):
+    array = np.zeros(2)
+    W = theano.shared(array, borrow=True)
+    total, double = theano.function([], W.sum()), theano.function([], updates={W: 2 * W})
+    assert total() == 0
+    array += 1
+    assert total() == 2
+    double()
+    assert total() == total() == 4
