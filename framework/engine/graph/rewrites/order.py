@@ -96,8 +96,8 @@ def rewrite(
     passes: Passes, inputs: Sequence[Variable], outputs: Sequence[Variable], gradients: Sequence[Variable] = ()
 ) -> list[Variable]:
     """What stands for `outputs` after these passes. `gradients` are those of the inputs that hold gradients."""
-    results = list(outputs)
     with pytensor.config.change_flags(traceback__limit=0):  # a new node takes the traceback of the one it replaces
+        results = scans.with_true_step_counts(inputs, outputs)
         for rules in passes:
             results = Rewriter(rules, inputs, results, gradients, partial(rewrite, passes))(results)
     return results

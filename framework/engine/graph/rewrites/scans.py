@@ -1,6 +1,7 @@
 """Rewriting the step of a `scan`, and taking work out of its loop."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import pytensor.scalar as S
@@ -13,6 +14,7 @@ from pytensor.printing import Print
 from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, indices_from_subtensor
 
 from framework.engine.authors import Author, author_of
@@ -137,6 +139,35 @@ def rewrite_scan_step(node: Apply, rewriter: Rewriter) -> Replacement:
     loop.set_writes(rewriter.rewrite_inner(loop.reads, loop.writes, loop.reads if is_backward else []))
     results = loop.built(rewriter)
     return [results[output] for output in node.outputs]
+
+
+def with_true_step_counts(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+    """PyTensor's gradient of a scan with `until` counts a state's initial rows as steps, and so misreads sequences.
+
+    This is no rule, since merging would join that count to other lengths of the same buffer, which are right.
+    """
+    nodes = list(toposort(outputs, blockers=inputs))
+    lengths = [x for node in nodes if isinstance(node.op, Scan) for x in node.op.outer_nitsot(node.inputs)]
+    excess = {length: rows for length in lengths if (rows := _initial_rows_in(length))}
+    if not excess:
+        return list(outputs)
+    copies: dict[Variable, Variable] = {}
+    for node in nodes:
+        copy = applied_to(node, [copies.get(x, x) for x in node.inputs])
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            copies[old] = new - excess[old] if old in excess else new
+    return [copies.get(x, x) for x in outputs]
+
+
+def _initial_rows_in(length: Variable) -> int:
+    """If it is the length of the first buffer of a scan with `until`, the rows of that which no step wrote."""
+    if not (made_by(length, Subtensor) and made_by(length.owner.inputs[0], Shape)):
+        return 0
+    buffer = length.owner.inputs[0].owner.inputs[0]
+    if not (made_by(buffer, Scan) and buffer.owner.op.info.as_while and buffer.index == 0):
+        return 0
+    info = buffer.owner.op.info
+    return -min(next(iter(info.mit_sot_in_slices + info.sit_sot_in_slices), [0]))
 
 
 def constant_index(node: Apply | None) -> int | slice | None:
