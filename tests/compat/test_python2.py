@@ -49,6 +49,11 @@ def test_a_set_has_the_same_order_in_every_run(python, monkeypatch):
     assert python(*RUNNER, "--python2", "-c", order) == python("-c", order, PYTHONHASHSEED="0")
 
 
+def test_an_array_is_not_none_as_before_numpy_1_13(python):
+    source = "import numpy; x = numpy.ones(2); print x == None, x != None, None == None, 0 == None"
+    assert python(*RUNNER, "--python2", "-c", source) == "False True True False\n"
+
+
 def test_a_syntax_error_shows_its_line(python, tmp_path):
     write(tmp_path, {"main.py": "print 'a'\nif x = 1: pass\n"})
     error = python(*RUNNER, "--python2", "main.py", status=1)

@@ -60,7 +60,7 @@ class Random(random.Random):
             return int(self.random() * count)
         return self._randbelow_with_getrandbits(count)  # type: ignore[attr-defined]
 
-    def randrange(self, *bounds: Any) -> int:  # type: ignore[override]
+    def randrange(self, *bounds: Any) -> int:
         """A bound could be a whole float."""
         return super().randrange(*(int(bound) if bound % 1 == 0 else bound for bound in bounds))
 
@@ -74,7 +74,7 @@ class Random(random.Random):
 class _ModuleStream(Random):
     """The same draws, from the stream of the module's own functions."""
 
-    random, getrandbits = staticmethod(random.random), staticmethod(random.getrandbits)  # type: ignore[assignment]
+    random, getrandbits = staticmethod(random.random), staticmethod(random.getrandbits)
     _randbelow = Random._randbelow  # or else the base class puts its own here
 
 

@@ -161,13 +161,16 @@ class _Meaning(ast.NodeTransformer):
             change = ast.Assign([target], _operator("divide_in_place", current, node.value))
         else:  # It stays a `+=`, by which a long string grows without being copied.
             change = ast.AugAssign(target, node.op, _operator("as_operand", current, node.value))
-        statements = [*parts, change]
+        statements: list[ast.stmt] = [*parts, change]
         if parts:
             statements.append(ast.Delete([ast.Name(part.targets[0].id, ast.Del()) for part in parts]))  # type: ignore[attr-defined]
         return statements
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
+        match node:
+            case ast.Compare(ops=[ast.Eq() | ast.NotEq()], comparators=[ast.Constant(value=None)]):
+                node.left = _operator("beside_none", node.left)
         operands = [node.left, *node.comparators]
         # A chain is split into pairs only if the operands that would be evaluated twice are plain.
         is_plain = all(isinstance(middle, ast.Name | ast.Constant) for middle in operands[1:-1])

@@ -97,6 +97,11 @@ def divide_arrays(left: Any, right: Any, *rest: Any, **named: Any) -> Any:
     return (np.floor_divide if _is_whole(left) and _is_whole(right) else np.divide)(left, right, *rest, **named)
 
 
+def beside_none(value: Any) -> Any:
+    """What to compare with None. `array == None` gave one answer, where it now gives one for each entry."""
+    return np.int8(0) if isinstance(value, np.ndarray) and value.dtype != object else value
+
+
 def cmp(left: Any, right: Any) -> int:
     return 0 if left is right or left == right else -1 if lt(left, right) else 1
 
