@@ -108,9 +108,9 @@ def show(results):
     rows = {(name, method): figures for name, own in results.items() for method, figures in own.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").unstack()
     if {("mase", "ours"), ("mase", "theta")} <= set(table):
-        table["ours / theta"] = table["mase", "ours"] / table["mase", "theta"]
+        table["mase", "ours / theta"] = table["mase", "ours"] / table["mase", "theta"]
         for title, names in {"competitions": COMPETITIONS, "single series": SINGLE}.items():
-            ratios = table["ours / theta"].reindex(names).dropna()
+            ratios = table["mase", "ours / theta"].reindex(names).dropna()
             print(f"Geometric mean of ours / theta over {len(ratios)} {title}: {np.exp(np.log(ratios).mean()):.3f}")
     print(table.dropna(axis=1, how="all").round(3).to_string())
 

@@ -28,6 +28,8 @@ def test_no_class_hides_its_arguments():
     assert "epochs" in parameters[Trainer]
     assert {"patience", "min_delta"} <= set(parameters[EarlyStopping])
     assert "epochs" in parameters[Trainer]
+    assert {"patience", "min_delta"} <= set(parameters[EarlyStopping])
+    assert "epochs" in parameters[Trainer]
 
 
 @pytest.mark.parametrize(

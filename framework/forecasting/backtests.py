@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from framework.errors import TableError
-from framework.forecasting.fitted import Fitted, Settings
+from framework.forecasting.covariates import Covariates
+from framework.forecasting.fitted import Fitted, History, Settings
 from framework.forecasting.frames import Columns
 from framework.forecasting.observations import Observations
 from framework.forecasting.panel import Panel
@@ -76,10 +77,12 @@ def backtest(
     for later in reversed(range(origins)):
         cutoffs = ends - settings.horizon - step * later
         before = observations.until(cutoffs)
+        covariates = Covariates.fitted(before, columns) if fitted is None or refit else fitted.covariates
+        history = History.of(before, covariates, cutoffs[starts <= cutoffs])
         if fitted is None or refit:
-            fitted = Fitted.to(before, columns, settings)
-        wanted = [0.5, *_INTERVAL, *levels.values()]
-        pieces.append(_scored(fitted, before, observations, cutoffs[starts <= cutoffs], wanted))
+            # A series that ended before the origin is learned from as `fit` would, without the gaps since.
+            fitted = Fitted.to(covariates.panel(before, before.ends), before.clock, covariates, settings)
+        pieces.append(_scored(fitted, history, observations, [0.5, *_INTERVAL, *levels.values()]))
     scored = _Scored(*map(np.concatenate, zip(*pieces, strict=True)))
     if not scored.actual.size:
         raise TableError("No series has values both before and after an origin. Ask for more origins, or align_ends.")
@@ -91,16 +94,13 @@ def backtest(
     return Backtest(style.frame(forecasts | {"seasonal_naive": scored.naive}), style.frame(_errors(scored)))
 
 
-def _scored(
-    fitted: Fitted, before: Observations, whole: Observations, ends: np.ndarray, levels: list[float]
-) -> _Scored:
-    """`ends` has the last tick that is known, for each series of `before`."""
-    history = fitted.history(before, ends)
+def _scored(fitted: Fitted, history: History, whole: Observations, levels: list[float]) -> _Scored:
     rows = fitted.rows_ahead(history, whole)
     quantiles = fitted.quantiles(history, fitted.known_ahead(whole, rows), levels)
     season = min(fitted.shape.seasons, default=1)
-    naive, scales = _seasonal_naive(fitted.covariates.panel(before, ends), season, fitted.shape.horizon)
-    cutoffs = fitted.clock.times(ends, before.anchors, np.arange(len(ends)))
+    naive, scales = _seasonal_naive(history.panel, season, fitted.shape.horizon)
+    ends = history.panel.starts + history.panel.lengths - 1
+    cutoffs = fitted.clock.times(ends, history.anchors, np.arange(len(ends)))
     series, steps = np.nonzero((rows >= 0) & ~np.isnan(whole.y[rows]))
     rows = rows[series, steps]
     return _Scored(

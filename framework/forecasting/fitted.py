@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from framework.errors import TableError
 from framework.forecasting import training
 from framework.forecasting.clock import Clock
 from framework.forecasting.covariates import Covariates
-from framework.forecasting.frames import Columns, Style
+from framework.forecasting.frames import Style
 from framework.forecasting.networks import Network, OwnNetwork
 from framework.forecasting.observations import Observations, Rows, label_of
 from framework.forecasting.panel import Panel
@@ -37,12 +37,20 @@ class Settings:
 @storable
 @dataclass(frozen=True)
 class History:
-    """As much of each series as a forecast needs, with its name and its anchor on the clock."""
+    """The series so far, each with its name and its anchor on the clock."""
 
     style: Style
     ids: list[str]
     anchors: np.ndarray
     panel: Panel
+
+    @classmethod
+    def of(cls, observations: Observations, covariates: Covariates, ends: np.ndarray) -> Self:
+        """The series up to the ticks `ends`."""
+        return cls(observations.style, observations.ids, observations.anchors, covariates.panel(observations, ends))
+
+    def tail(self, steps: int) -> Self:
+        return replace(self, panel=self.panel.tail(steps))
 
     def ticks_ahead(self, horizon: int) -> np.ndarray:
         """(series, horizon)."""
@@ -61,12 +69,11 @@ class Fitted:
     calibration: Calibration
 
     @classmethod
-    def to(cls, observations: Observations, columns: Columns, settings: Settings) -> Self:
-        if len(observations.y) == len(observations.ids):
-            raise TableError("There is nothing to learn from: no series has two rows. Give a longer history.")
-        covariates = Covariates.fitted(observations, columns)
-        panel = covariates.panel(observations, observations.ends)
-        shape = shape_for(panel, observations.clock, settings.horizon, settings.seasons, settings.lookback)
+    def to(cls, panel: Panel, clock: Clock, covariates: Covariates, settings: Settings) -> Self:
+        values = np.count_nonzero(~np.isnan(panel.y))
+        if values == len(panel.lengths):
+            raise TableError("There is nothing to learn from: no series has two values. Give a longer history.")
+        shape = shape_for(panel, clock, settings.horizon, settings.seasons, settings.lookback)
         model: Model
         if settings.model is None:
             model = Network(shape.horizon, reach_of(shape), panel.past.shape[1], panel.known.shape[1], settings.seed)
@@ -74,17 +81,12 @@ class Fitted:
             model = OwnNetwork(copy.deepcopy(settings.model), settings.seed)
         calibration = training.train(
             model,
-            Windows(panel, shape, observations.clock),
-            steps=settings.steps or training.usual_steps(len(observations.y), shape.lookback),
+            Windows(panel, shape, clock),
+            steps=settings.steps or training.usual_steps(int(values), shape.lookback),
             seed=settings.seed,
             trust=None if settings.model is None else 1.0,  # Whoever brings a model wants its forecasts.
         )
-        return cls(observations.clock, shape, covariates, model, calibration)
-
-    def history(self, observations: Observations, ends: np.ndarray) -> History:
-        """The series up to the ticks `ends`."""
-        panel = self.covariates.panel(observations, ends).tail(self.shape.lookback)
-        return History(observations.style, observations.ids, observations.anchors, panel)
+        return cls(clock, shape, covariates, model, calibration)
 
     def times_ahead(self, history: History) -> np.ndarray:
         """(series, horizon)."""
@@ -123,7 +125,7 @@ class Fitted:
 
     def quantiles(self, history: History, known: np.ndarray | None, levels: Sequence[float]) -> np.ndarray:
         """(series, horizon, levels). `known` is from `known_ahead`, if there are such covariates."""
-        panel = history.panel
+        panel = history.panel.tail(self.shape.lookback)
         series = np.arange(len(panel.lengths))
         if known is None:
             known = np.zeros((len(series), self.shape.horizon, 0), "float32")

@@ -12,6 +12,7 @@ from framework._support.files import PathLike
 from framework.forecasting import backtests, drawing
 from framework.forecasting.backtests import Backtest
 from framework.forecasting.clock import parsed
+from framework.forecasting.covariates import Covariates
 from framework.forecasting.fitted import Fitted, History, Settings
 from framework.forecasting.frames import Columns
 from framework.forecasting.networks import OwnNetwork
@@ -103,8 +104,12 @@ class Forecaster:
         """
         columns = self._columns()
         observations = read_observations(data, columns, self.freq, options)
-        fitted = Fitted.to(observations, columns, self._settings())
-        self._fitted = columns, fitted, fitted.history(observations, observations.ends)
+        clock = observations.clock
+        covariates = Covariates.fitted(observations, columns)
+        history = History.of(observations, covariates, observations.ends)
+        del observations  # Its rows take several times the memory that training needs.
+        fitted = Fitted.to(history.panel, clock, covariates, self._settings())
+        self._fitted = columns, fitted, history.tail(fitted.shape.lookback)
         return self
 
     def predict(
@@ -236,7 +241,7 @@ class Forecaster:
             raise ValueError("future= would go unused, since no covariates were named in known=. Name them, and fit.")
         if data is not None:
             observations = read_observations(data, columns, fitted.clock, options, takes_sparse=self.freq is not None)
-            history = fitted.history(observations, observations.ends)
+            history = History.of(observations, fitted.covariates, observations.ends)
         known = None
         if future is not None:
             ahead = read_rows(future, columns, dict.fromkeys(columns.known, "any"), options)

@@ -81,10 +81,13 @@ def style_of(data: Any, table: pa.Table, columns: Columns) -> Style:
     frame = narwhals.from_native(data, pass_through=True) if is_frame(data) else None
     library = "pandas"
     types = {}
+    has_text_ids = False
     if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
         library = frame.implementation.value if frame.implementation.value in ("polars", "pyarrow") else library
-        types = {str(name).strip().casefold(): dtype for name, dtype in frame.collect_schema().items()}
-    id_type = types.get(columns.id.casefold())
+        for name, dtype in frame.collect_schema().items():
+            types[str(name).strip().casefold()] = dtype
+            if str(name).strip().casefold() == columns.id.casefold():  # A categorical may hold text or numbers.
+                has_text_ids = isinstance(frame.lazy().select(name).head(1).collect().item(), str)
     time_type = types.get(columns.time.casefold())
     time_unit = "us" if pa.types.is_timestamp(table[columns.time].type) else "number"
     zone = None
@@ -96,7 +99,7 @@ def style_of(data: Any, table: pa.Table, columns: Columns) -> Style:
     return Style(
         library,
         id=columns.id if columns.id in table.column_names else None,
-        has_text_ids=id_type == narwhals.String,
+        has_text_ids=has_text_ids,
         time=columns.time,
         time_unit=time_unit,
         zone=zone,

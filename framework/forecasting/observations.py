@@ -20,6 +20,7 @@ _TELLING_ROWS = 6  # So many rows of a series, none a step after the last, show 
 # Gaps take memory as values do. The steps may be so many, or so many times the rows.
 _AMPLE_STEPS = 10_000_000
 _MOST_STEPS_A_ROW = 20
+_LARGEST = 1e100  # Of a target, so that sums of squares stay finite.
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,9 @@ def read_observations(
     y = rows.values[columns.target].to_numpy()
     if (is_empty := np.logical_and.reduceat(np.isnan(y), rows.firsts)).any():
         raise TableError(f"Column {columns.target!r} has no value for {rows.label(is_empty.argmax())}. Leave it out.")
+    if (is_huge := abs(y) > _LARGEST).any():
+        series = rows.label(rows.series[is_huge.argmax()])
+        raise TableError(f"Column {columns.target!r} is beyond {_LARGEST:g} in {series}. Leave a gap, or rescale it.")
     clock, anchors, ticks = _placed(rows, _candidates(rows, freq))
     observations = Observations(**vars(rows), clock=clock, anchors=anchors, ticks=ticks, y=y)
     if isinstance(freq, Clock | None) and not takes_sparse:

@@ -13,8 +13,9 @@ NORMAL_SCORES = np.array([NormalDist().inv_cdf(level) for level in LEVELS], "flo
 MEDIAN = LEVELS.index(0.5)
 
 _TRUSTS = np.linspace(0, 1, 11)
-# What is assumed where little was held out, and how many horizons' worth of held-out values count as much.
+# What is assumed where little was held out, each with its weight against horizons of held-out values.
 _PRIOR_TRUST = 0.3
+_PRIOR_PULL = 2.0
 _PRIOR_WIDTH = 1.15
 _PRIOR_HORIZONS = 10
 _WIDTHS = (0.5, 4.0)  # The least and the most.
@@ -56,15 +57,17 @@ def calibrated(
     # Few windows reach far ahead, but each step of the horizon is to count alike.
     weights = (weights / np.maximum(weights.sum(axis=0), 1))[is_there]
     outputs, baseline, y = outputs[is_there], baseline[is_there], y[is_there]
-    evidence = horizons / (horizons + _PRIOR_HORIZONS)
 
     if trust is None:
         costs = [weights @ _pinball(y, _blended(outputs, baseline, share)) for share in _TRUSTS]
-        trust = float(evidence * _TRUSTS[np.argmin(costs)] + (1 - evidence) * _PRIOR_TRUST)
+        # A slight gain must be seen in many horizons to be believed, but a manifold one in few.
+        doubts = horizons * np.log(np.add(costs, 1e-9)) + _PRIOR_PULL * (_TRUSTS - _PRIOR_TRUST) ** 2
+        trust = float(_TRUSTS[doubts.argmin()])
 
     quantiles = _blended(outputs, baseline, trust)
     errors = y - quantiles[:, MEDIAN]
     distances = abs(quantiles - quantiles[:, MEDIAN, None]) + 1e-6
+    evidence = horizons / (horizons + _PRIOR_HORIZONS)
     widths = [1.0] * len(LEVELS)
     for lower, level in enumerate(LEVELS[:MEDIAN]):
         # Both ends get one factor. Which side the errors fell on in one stretch of time says little about the next.

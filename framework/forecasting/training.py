@@ -16,6 +16,7 @@ _PASSES = 4  # Over the windows, within the limits below.
 _LEAST_STEPS = 100
 _MOST_STEPS = 2000
 _USUAL_LOOKBACK = 256  # Longer windows cost more to prepare, and get fewer steps.
+_BUFFER = 64e6  # Bytes of batches that are made ahead.
 _RATE = 2e-3
 _DECAY = 0.1
 _BEFORE_CALIBRATING = 0.5  # Of the steps.
@@ -82,7 +83,7 @@ def _drawn(windows: Windows, lengths: np.ndarray, batches: int, seed: list[int])
             for start in range(0, size, _BATCH):
                 yield {name: values[start : start + _BATCH] for name, values in fields.items()}
 
-    return Dataset.from_stream(stream, repeatable=True)
+    return Dataset.from_stream(stream, repeatable=True, mem_size=_BUFFER)
 
 
 def _calibration(model: Model, windows: Windows, held: np.ndarray, seed: int, trust: float | None) -> Calibration:

@@ -75,6 +75,18 @@ def test_results_are_of_the_kind_that_was_given(fitted, convert):
     pd.testing.assert_frame_equal(result.to_pandas(), fitted.predict(table))
 
 
+@pytest.mark.parametrize("ids", [[2, 10], ["2", "10"], pd.Categorical(["2", "10"]), pd.Categorical([2, 10])])
+def test_ids_come_back_as_they_were_given(fitted, ids):
+    table = pd.DataFrame({"unique_id": ids, "ds": QUARTERS[0], "y": 1})
+    assert fitted.predict(table).unique_id.unique().tolist() == list(ids)
+
+
+def test_a_straight_line_goes_on():
+    line = 2.0 * np.arange(44)
+    forecast = Forecaster(HORIZON).fit(parted(long({"line": line}))[0]).predict().forecast
+    np.testing.assert_allclose(forecast, line[-HORIZON:], atol=0.5)  # the baseline alone ends 4 too low
+
+
 def test_one_series_with_numbered_steps_and_other_names():
     table = {"step": np.arange(40), "sold": np.resize(PATTERN, 40)}
     forecaster = Forecaster(HORIZON, time="step", target="sold", steps=2).fit(table)

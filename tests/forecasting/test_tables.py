@@ -77,6 +77,7 @@ def test_times_as_people_write_them(cells, step):
         (table(a=MONTHS), {"target": "sold"}, "no column 'sold'"),
         (table(a=MONTHS).assign(y=np.nan), {}, "no value for series 'a'"),
         (table(a=MONTHS).assign(y=[*range(11), np.inf]), {}, "'y'"),
+        (table(a=MONTHS).assign(y=[*range(11), 1e200]), {}, "beyond 1e.100 in series 'a'"),
         (table(a=MONTHS).assign(y=[*range(11), "many"]), {}, "many"),
         (table(a=MONTHS).assign(size=range(12)), {"static": ["size"]}, "changes within series 'a'"),
         (table(a=MONTHS[:1]), {}, "Pass freq="),
