@@ -36,7 +36,7 @@ def baseline_of(
         explained += _effect_of(known, x, observed, seasons)
     for season in seasons:
         rest = (x - explained[:, :lookback]).take(nearest)
-        explained += _seasonal_part(rest, observed, season, horizon)
+        explained += _seasonal_part(rest, observed, season, horizon, may_grow=season == seasons[-1])
     adjusted = (x - explained[:, :lookback]).take(nearest)
 
     level, rate, variance = _smoothed(adjusted, observed)
@@ -111,7 +111,7 @@ def _trend(x: np.ndarray, observed: np.ndarray, season: int) -> np.ndarray:
     return means.take(used + (last + 1) * np.arange(windows)[:, None]) + slope * (wanted - used).astype(x.dtype)
 
 
-def _seasonal_part(x: np.ndarray, observed: np.ndarray, season: int, horizon: int) -> np.ndarray:
+def _seasonal_part(x: np.ndarray, observed: np.ndarray, season: int, horizon: int, *, may_grow: bool) -> np.ndarray:
     """The seasonal pattern over the window and the horizon, shrunk towards 0 as far as noise could explain it."""
     lookback = x.shape[1]
     trend = _trend(x, observed, season)
@@ -130,6 +130,8 @@ def _seasonal_part(x: np.ndarray, observed: np.ndarray, season: int, horizon: in
     noise = _dot(residuals, residuals) / np.maximum(freedom, 1)
     signal = _dot(fitted, fitted) / season
     trust = np.clip(1 - noise / (signal + _TINY), 0, 1) * (freedom >= season / 2)
+    if not may_grow:  # A short season's trend swings with the longer one, and is not known over the horizon.
+        return trust * repeated
 
     # The pattern may grow with the trend. That is learned, since a ratio to the level would depend on the offset.
     height = trend - _mean(trend, weights.reshape(len(x), -1)[:, -lookback:])
