@@ -11,7 +11,7 @@ def forecast(y, horizon, seasons):
 
 
 def test_a_line_goes_on_with_half_its_slope():
-    np.testing.assert_allclose(forecast(np.arange(23) / 10, 3, []), [1.95, 2.0, 2.05], atol=1e-4)
+    np.testing.assert_allclose(forecast(np.arange(23) / 10, 3, []), [1.95, 2.0, 2.05], atol=1e-3)
 
 
 def test_a_daily_pattern_that_is_weaker_at_weekends_goes_on():

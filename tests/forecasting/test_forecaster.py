@@ -1,5 +1,7 @@
 """Forecasts of made-up series whose future is known."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +13,7 @@ from framework import Model, Sequential
 from framework.errors import TableError
 from framework.forecasting import Forecaster
 from framework.layers import Dense
+from tests.effort import thorough
 
 HORIZON = 4
 PATTERN = np.array([3.0, -1, 2, -4])
@@ -81,6 +84,7 @@ def test_ids_come_back_as_they_were_given(fitted, ids):
     assert fitted.predict(table).unique_id.unique().tolist() == list(ids)
 
 
+@thorough
 def test_a_straight_line_goes_on():
     line = 2.0 * np.arange(44)
     forecast = Forecaster(HORIZON).fit(parted(long({"line": line}))[0]).predict().forecast
@@ -163,6 +167,14 @@ def test_a_users_model_gives_the_forecast(tmp_path):
     pd.testing.assert_frame_equal(loaded.predict(), forecaster.predict())
     with pytest.raises(ValueError, match=r"must give a tensor of \(batch, 4\)"):
         Forecaster(HORIZON, model=Sequential([Dense(3)])).fit(history)
+
+
+def test_a_file_of_version_1_forecasts_as_it_did():
+    loaded = framework.load(Path(__file__).parent.parent / "formats/forecaster-1.safetensors")
+    future = {"ds": ["2024-02-28", "2024-02-29", "2024-03-01"], "price": [0, 1, 2]}
+    result = loaded.predict(future=future, quantiles=[0.9]).query("unique_id == 'c'")
+    np.testing.assert_allclose(result.forecast, [-39.939338, -40.836719, -41.728163], atol=1e-4)
+    np.testing.assert_allclose(result["0.9"], [-38.153369, -38.523413, -38.989629], atol=1e-4)
 
 
 def test_the_plot_shows_the_history_and_the_forecast(fitted, tmp_path):
