@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn, which take a raw table. They use only the library's public names."""
+"""Estimators for scikit-learn, which take a raw table. Their models use only the library's public names."""
 
 from importlib.util import find_spec
 

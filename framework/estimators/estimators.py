@@ -18,27 +18,30 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from framework import Dataset, Model, save
 from framework._support.keywords import explain_keywords
 from framework.datasets import is_frame, origins_of
+from framework.estimators.calibration import calibrate
 from framework.estimators.frames import Table, read_frame, read_like
-from framework.estimators.intervals import Spread, held_out
-from framework.estimators.networks import Embedded, Features, FromOrigins, Members, TableModel
+from framework.estimators.networks import Features, FromOrigins, Members, TableModel, default_model
 from framework.estimators.rows import Rows, merged
 from framework.estimators.targets import check_like_y, checked_labels, checked_weights, class_weights, names_of, one_hot
+from framework.estimators.teams import split_rows
 from framework.estimators.training import Settings, train_members, train_own
 from framework.layers import RobustScale, Standardize
 from framework.model import storable
 
 _LEAST_ROWS = 64  # Of an array to predict. XLA rounds a product of very few rows in another way.
+_MOST_ROWS = 1024  # In a batch.
 _PREDICTED_VALUES = 1 << 22  # In a batch.
 _LONG_FIT = 2_000_000  # Rows in all epochs.
 _EPSILON = 1e-15
 
 _ARGUMENTS = """Args:
-    members: How many networks are trained side by side and averaged. Each holds out a fold of its own.
+    members: How many networks are trained side by side. Every four are a team with settings of its own, of which each
+        holds out a fold. The teams count by how well they do on those.
     hidden: The widths of each one's hidden layers.
-    epochs: The most passes over the data. Each member keeps the one in which it did best on its fold.
-    batch_size: By default from 64 to 256, by the number of rows.
-    learning_rate: The highest rate of AdamW. By default 0.015, or 0.003 with `model`.
-    weight_decay: AdamW's.
+    epochs: The most passes over the data, by default 16, or 48 with `model`. Each member keeps its best.
+    batch_size: By default from 256 to 1,024, by the number of rows, or a quarter of that with `model`.
+    learning_rate: The highest rate. By default each team has its own for Muon, and `model` has 0.003 for AdamW.
+    weight_decay: By default each team has its own, and `model` has 0.1.
     categorical: The names of a frame's columns that are categories although they hold numbers, such as postcodes.
     text: The names of a frame's columns of free text. Columns of sentences are found without it.
     max_categories: A column with more categories keeps only its commonest, and the rest count as one.
@@ -69,10 +72,10 @@ class _Net(BaseEstimator):
         *,
         members: int = 8,
         hidden: Sequence[int] = (64, 64),
-        epochs: int = 48,
+        epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
-        weight_decay: float = 0.1,
+        weight_decay: float | None = None,
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
         max_categories: int = 100,
@@ -154,7 +157,13 @@ class _Net(BaseEstimator):
 
     def _trained(self, table: Table, valid: Rows | None, settings: Settings) -> TableModel:
         rows = table.rows
-        model = self._new_model(Features(table), rows.y.shape[1], settings.seed)
+        if self.model is None:
+            split = split_rows(rows, self.members, settings.seed, shares_rows=not is_classifier(self))
+            has_classes = is_classifier(self) and not self._is_multilabel
+            model = default_model(table, split, tuple(self.hidden), has_classes, settings.seed)
+        else:
+            own = copy.deepcopy(self.model)
+            model = TableModel(Features(table), RobustScale(), own, rows.y.shape[1], settings.seed)
         model.is_multilabel = self._is_multilabel
         if not is_classifier(self):
             model.targets = Standardize()
@@ -162,10 +171,11 @@ class _Net(BaseEstimator):
             offset, scale = model.targets.offset.get_value(), model.targets.scale.get_value()
             rows = rows._replace(y=(rows.y - offset) / scale)
             valid = valid and valid._replace(y=(valid.y - offset) / scale)
-        model.prepare(Dataset({"x": rows.x, "weights": rows.weights}))
-        held = (train_members if self.model is None else train_own)(model, rows, valid, settings)
-        if not is_classifier(self):
-            model.spread = Spread(held_out(model, rows, held, valid))
+        if self.model is None:
+            split = train_members(model, rows, valid, split, settings)
+        else:
+            split = train_own(model, rows, valid, settings)
+        calibrate(model, valid or rows, split)
         return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -206,12 +216,13 @@ class _Net(BaseEstimator):
     def _check_params(self) -> None:
         if isinstance(self.hidden, str) or np.ndim(self.hidden) != 1:
             raise TypeError(f"hidden is a list of widths, such as (64, 64), not {self.hidden!r}.")
-        counts = {"members": self.members, "epochs": self.epochs, "max_categories": self.max_categories}
+        counts = {"members": self.members, "max_categories": self.max_categories}
         counts |= {f"hidden[{depth}]": width for depth, width in enumerate(self.hidden)}
-        counts |= {} if self.batch_size is None else {"batch_size": self.batch_size}
+        counts |= {name: value for name in ("epochs", "batch_size") if (value := getattr(self, name)) is not None}
         for name, value in counts.items():
             check_scalar(value, name, Integral, min_val=1)
-        check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
+        if self.weight_decay is not None:
+            check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
         for name in ("learning_rate", "max_seconds"):
             if (value := getattr(self, name)) is not None:
                 check_scalar(value, name, Real, min_val=0, include_boundaries="neither")
@@ -220,18 +231,21 @@ class _Net(BaseEstimator):
         if self.model is not None and type(self.model).costs is not Model.costs:
             raise ValueError("An estimator has its own cost, and would not use that of model=. Train it by a Trainer.")
 
-    def _new_model(self, features: Features, outputs: int, seed: int) -> TableModel:
-        if self.model is not None:
-            return TableModel(features, RobustScale(), copy.deepcopy(self.model), outputs, seed)
-        embedded = Embedded(features)
-        members = Members(embedded.sources, tuple(self.hidden), outputs, self.members)
-        return TableModel(features, embedded, members, outputs, seed)
-
     def _settings(self, rows: int, seed: int, deadline: float | None) -> Settings:
-        batch_size = self.batch_size or (64 if rows < 8192 else 128 if rows < 32768 else 256)
-        rate = self.learning_rate or (0.015 if self.model is None else 0.003)
-        progress = rows * self.epochs >= _LONG_FIT if self.progress is None else bool(self.progress)
-        return Settings(self.epochs, batch_size, rate, self.weight_decay, seed, deadline, progress)
+        epochs = self.epochs or (16 if self.model is None else 48)
+        if self.model is None:
+            batch_size = 256 if rows < 32768 else 512 if rows < 131072 else 1024
+        else:
+            batch_size = 64 if rows < 8192 else 128 if rows < 32768 else 256
+        return Settings(
+            epochs=epochs,
+            batch_size=self.batch_size or batch_size,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            seed=seed,
+            deadline=deadline,
+            progress=rows * epochs >= _LONG_FIT if self.progress is None else bool(self.progress),
+        )
 
     def _dtype(self) -> str:
         return "float32" if self.model is None else self.model.dtype
@@ -277,17 +291,27 @@ class _Net(BaseEstimator):
     def _has_columns(self) -> bool:
         return "columns" in (self.model_.schema or {})
 
-    def _predicted(self, X: Any, function: str, **options: Any) -> np.ndarray:
+    def _predicted(self, X: Any, method: str = "forward") -> np.ndarray:
+        """What this method of `model_` gives. The members run in NumPy, since compiling would take most of the time."""
         check_is_fitted(self, "model_")
-        predict = partial(getattr(self.model_, function), **options)
-        batch_size = max(_PREDICTED_VALUES // max(self.n_features_in_, 512), _LEAST_ROWS)
+        has_members = isinstance(self.model_.network, Members)
+        if has_members:
+            method = "in_float64" if method == "forward" else method
+            predict = partial(self.model_.predict, method=method, compiled=False)
+        elif is_classifier(self) and not self._is_multilabel:
+            predict = partial(self.model_.predict_proba)
+        else:
+            predict = partial(self.model_.predict, method=method)
+        batch_size = np.clip(_PREDICTED_VALUES // self.n_features_in_, _LEAST_ROWS, _MOST_ROWS)
         if self._has_columns():
             schema: Any = self.model_.schema
             table = X if is_frame(X) else read_like(self._by_position(X, schema), schema)
             return predict(table, batch_size=batch_size).astype("float64")
         x = self._matrix(X, reset=False)
-        padded = x if x.shape[0] >= _LEAST_ROWS else x[np.resize(np.arange(x.shape[0]), _LEAST_ROWS)]
-        return predict(padded, batch_size=batch_size)[: x.shape[0]].astype("float64")
+        rows = x.shape[0]
+        if rows < _LEAST_ROWS and not has_members:
+            x = x[np.resize(np.arange(rows), _LEAST_ROWS)]
+        return predict(x, batch_size=batch_size)[:rows].astype("float64")
 
     def _by_position(self, X: Any, schema: dict[str, Any]) -> dict[str, np.ndarray]:
         """An array as a table with the training frame's names. scikit-learn warns of that."""
@@ -318,10 +342,10 @@ class NetClassifier(ClassifierMixin, _Net):
         *,
         members: int = 8,
         hidden: Sequence[int] = (64, 64),
-        epochs: int = 48,
+        epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
-        weight_decay: float = 0.1,
+        weight_decay: float | None = None,
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
         max_categories: int = 100,
@@ -354,9 +378,10 @@ class NetClassifier(ClassifierMixin, _Net):
         Args:
             X: As for `fit`. A frame's columns are matched by name, and others are passed over.
         """
+        outputs = self._predicted(X)
         if self._is_multilabel:
-            return self._predicted(X, "predict").clip(_EPSILON, 1 - _EPSILON)  # float32 rounds some to 0 and 1.
-        probabilities = self._predicted(X, "predict_proba")
+            return outputs.clip(_EPSILON, 1 - _EPSILON)  # Rounding takes some to 0 and 1.
+        probabilities = np.exp(outputs) if isinstance(self.model_.network, Members) else outputs
         return probabilities / probabilities.sum(axis=1, keepdims=True)  # They added up to 1 only in float32.
 
     def predict(self, X: Any) -> np.ndarray:
@@ -414,7 +439,7 @@ class NetRegressor(RegressorMixin, _Net):
         Args:
             X: As for `fit`. A frame's columns are matched by name, and others are passed over.
         """
-        return self._predicted(X, "predict").reshape(-1, *self._target_shape)
+        return self._predicted(X).reshape(-1, *self._target_shape)
 
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] | float) -> np.ndarray:
         """The values that each row's target falls below with these probabilities, as calibrated on held-out rows.
@@ -429,10 +454,10 @@ class NetRegressor(RegressorMixin, _Net):
         levels = np.asarray(quantiles)
         if levels.ndim > 1 or levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles are numbers between 0 and 1, such as [0.1, 0.5, 0.9], not {quantiles!r}.")
-        predicted = self._predicted(X, "predict")
+        predicted = self._predicted(X)
         if self.model_.spread is None:
             raise ValueError("This estimator was fitted by an earlier release, which had no intervals. Fit it again.")
-        spreads = self._predicted(X, "predict", method="spreads")
+        spreads = self._predicted(X, "spreads")
         values = predicted[..., None] + spreads[..., None] * self.model_.spread.standard_errors(levels.ravel())
         return values.reshape(len(values), *self._target_shape, *levels.shape)
 

@@ -9,15 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as T
 from pytensor.tensor import TensorVariable
+from threadpoolctl import threadpool_limits
 
 from framework import Layer
-from framework.estimators.rows import Rows
 
 _LEVELS = np.linspace(0, 1, 1001)  # Of the quantiles that are kept.
 _MOST_FEATURES = 256
-_MOST_ROWS = 20_000
-_LEAST_ROWS = 2000
-_MOST_VALUES = 1 << 23
 _KNOTS = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])  # Quantiles of the predictions.
 _PENALTIES = np.array([1, 4, 16, 64, 256, 1024, 1e9])
 _ITERATIONS = 10
@@ -26,29 +23,13 @@ _LEAST_SPREAD = 1e-7
 
 
 class HeldOut(NamedTuple):
-    """Rows that some members have not learned from. The targets are standardised."""
+    """Rows that the members of some folds have not learned from. The targets are standardised."""
 
     features: np.ndarray  # (rows, features): what the network reads.
-    scores: np.ndarray  # (rows, members, targets)
+    scores: np.ndarray  # (rows, folds, targets): the mean of each fold's members, by their shares.
     y: np.ndarray  # (rows, targets)
     weights: np.ndarray  # (rows,)
-    is_held: np.ndarray  # (rows, members)
-
-
-def held_out(model: Any, rows: Rows, held: np.ndarray, valid: Rows | None) -> HeldOut:
-    """What a trained `TableModel` gives for `valid`, or else for the rows whose weight some member has `held` out."""
-    if valid is not None:
-        rows, held = valid, valid.weights[:, None]
-    if not held.any():  # A single example.
-        held = held + 1
-    # The rows are in the order of their hashes, so the first are a random choice.
-    most = np.clip(_MOST_VALUES // rows.x.shape[1], _LEAST_ROWS, _MOST_ROWS)
-    chosen = np.flatnonzero(held.any(axis=1))[:most]
-    features, scores = model.predict(rows.x[chosen], method="prepared_and_scores", batch_size=_LEAST_ROWS)
-    scores = scores.reshape(len(chosen), -1, rows.y.shape[1])
-    if valid is not None:
-        scores = scores.mean(axis=1, keepdims=True)
-    return HeldOut(features, scores, rows.y[chosen], rows.weights[chosen], held[chosen] > 0)
+    is_held: np.ndarray  # (rows, folds)
 
 
 class _Fit(NamedTuple):
@@ -65,7 +46,8 @@ class Spread(Layer):
 
     def __init__(self, held: HeldOut) -> None:
         columns = np.sort(np.argsort(-held.features.var(axis=0), kind="stable")[:_MOST_FEATURES])
-        fits = [_fit_target(held, columns, target) for target in range(held.y.shape[1])]
+        with threadpool_limits(1):  # On matrices this small, threads mostly wait for one another.
+            fits = [_fit_target(held, columns, target) for target in range(held.y.shape[1])]
         self._fitted = {name: np.array([fit[name] for fit in fits]) for name in fits[0]}
         self._columns = columns
         self(T.tensor(dtype=held.features.dtype.name, shape=(None, None)), T.matrix(dtype=held.scores.dtype.name))
@@ -98,7 +80,7 @@ def _fit_target(held: HeldOut, columns: np.ndarray, target: int) -> dict[str, An
     """The state of `Spread` for one target."""
     scores = held.scores[..., target]
     errors = held.y[:, target, None] - scores
-    # Of the members that held each row out, the first and the last. They are often one.
+    # Of the folds that hold each row, the first and the last. They are often one.
     rows = np.arange(len(scores))
     first = held.is_held.argmax(axis=1)
     last = -1 - held.is_held[:, ::-1].argmax(axis=1)
@@ -148,8 +130,8 @@ def _fit_sizes(features: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> 
     return _Fit(chosen, biases[best] - means @ chosen, held_out[:, best])
 
 
-def _gain_of_averaging(errors: np.ndarray, other_errors: np.ndarray, members: int) -> float:
-    """The size of the ensemble's errors over that of one member's, from rows that two members held out.
+def _gain_of_averaging(errors: np.ndarray, other_errors: np.ndarray, folds: int) -> float:
+    """The size of the ensemble's errors over that of one fold's members, from rows that are in two folds.
 
     No row is new to all the members, but the square of the size is a + b / k for a mean of k, and so follows from one
     and two.
@@ -157,8 +139,8 @@ def _gain_of_averaging(errors: np.ndarray, other_errors: np.ndarray, members: in
     if not errors.any():
         return 1.0
     two_over_one = abs(errors + other_errors).sum() / (abs(errors) + abs(other_errors)).sum()
-    squared = 1 - 2 * (1 - two_over_one**2) * (1 - 1 / members)
-    return float(np.sqrt(max(squared, 1 / members)))
+    squared = 1 - 2 * (1 - two_over_one**2) * (1 - 1 / folds)
+    return float(np.sqrt(max(squared, 1 / folds)))
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,30 @@ import pytensor.tensor as T
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
-from framework import Layer, Model
+from framework import Layer, Model, Sequential
+from framework.estimators.embedding import Embedding
 from framework.estimators.frames import Table, places_of
 from framework.estimators.intervals import Spread
+from framework.estimators.teams import Pace, Split, Style
 from framework.initializers import uniform
 from framework.layers import MemberDense, PiecewiseLinear, RobustScale, Standardize
 
 _CYCLES = (1.0, 7.0, 365.25)  # In days.
 _SAMPLE_VALUES = 1 << 23
-_USUAL_WIDTH, _WIDTH_STEP = 256, 128
-_MOST_BINS, _LEAST_BINS = 16, 3
-_IMPORTANCE_RATE = 6.0  # How many times faster than the weights the importance of a feature is learned.
+_SAMPLE_ROWS = 1 << 15
+_MANY_CATEGORIES = 8
+_FEW_RAMPS = 4
+_IMPORTANCE_UNIT = 6.0
+_USUAL_CLASSES = 8  # Fewer are made up to so many, so that most classifiers share one compiled training loop.
+_ABSENT = -30.0  # The logit of a class that no row has.
+_FIRST_WEIGHTS = 0.3  # Of their usual size, so that a useless feature adds little noise.
 
 
 class Features(Layer):
     """The columns with their gaps filled; a flag for each column that had gaps; the phases of each column of dates.
 
-    Of these `width` features, `numeric` lists those that take more than two values. Columns of ids count as gaps.
+    Of these `width` features, `numeric` lists those that take more than two values, and `of_many` those that are one
+    of a column's many categories. Columns of ids count as gaps.
     """
 
     ids: Sequence[int] = ()
@@ -35,9 +43,10 @@ class Features(Layer):
         schema = table.schema or {}
         places = places_of(schema)
         self.ids = [place for name in table.ids for place in range(places[name].start, places[name].stop)]
-        sample = x[: max(_SAMPLE_VALUES // x.shape[1], 1)]
-        sample = sample.toarray() if sparse.issparse(sample) else sample
-        weights = table.rows.weights[: len(sample)]
+        categories = [place for name, place in places.items() if schema["kinds"][name]["kind"] == "category"]
+        spans = [range(place.start, place.stop) for place in categories]
+        self.of_many = [feature for span in spans if len(span) > _MANY_CATEGORIES for feature in span]
+        sample, weights = _sample(table)
         counts = weights @ ~np.isnan(sample)
         self._means = weights @ np.nan_to_num(sample) / np.where(counts > 0, counts, 1)
         sample = np.sort(sample, axis=0)
@@ -65,6 +74,12 @@ class Features(Layer):
         return T.concatenate(parts, axis=1)
 
 
+def _sample(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows and their weights. The rows are in the order of their hashes, so the first are a random choice."""
+    x = table.rows.x[: np.clip(_SAMPLE_VALUES // table.rows.x.shape[1], 1, _SAMPLE_ROWS)]
+    return x.toarray() if sparse.issparse(x) else x, table.rows.weights[: x.shape[0]]
+
+
 def _dates(schema: dict[str, Any]) -> list[tuple[int, float]]:
     """For each column of dates, its place in "x" and the day from which it counts."""
     columns = [(place.start, schema["kinds"][name]) for name, place in places_of(schema).items()]
@@ -72,21 +87,12 @@ def _dates(schema: dict[str, Any]) -> list[tuple[int, float]]:
 
 
 class Embedded(Layer):
-    """What the members read: the features scaled, then the numeric ones in bins, then zeros up to a round width.
+    """What the estimators that release 0.1.0 stored have in place of an `Embedding`."""
 
-    Most tables thus come to one of two widths, and share a compiled training loop. `sources` has the number of the
-    feature that each output comes from.
-    """
-
-    def __init__(self, features: Features) -> None:
-        room = max(_USUAL_WIDTH - features.width, _USUAL_WIDTH * 3 // 4)
-        bins = min(room // max(len(features.numeric), 1), _MOST_BINS)
-        self.numeric = features.numeric if bins >= _LEAST_BINS else []
-        self.scale = RobustScale()
-        self.embed = PiecewiseLinear(bins) if self.numeric else None
-        sources = np.append(np.arange(features.width), np.repeat(self.numeric, bins)).astype("int32")
-        self.zeros = -len(sources) % _WIDTH_STEP
-        self.sources = np.pad(sources, (0, self.zeros))
+    scale: RobustScale
+    embed: PiecewiseLinear | None
+    numeric: list[int]
+    zeros: int
 
     def forward(self, x: TensorVariable) -> TensorVariable:
         parts = [self.scale(x)]
@@ -98,27 +104,44 @@ class Embedded(Layer):
 class Members(Layer):
     """The default network: small MLPs side by side, which give (batch, members, outputs).
 
-    Each member learns a factor for each feature, by which it can soon turn a useless one down. The first axis of every
-    param is that of the members.
+    Each member learns a factor for each input, its gate, and one for all the inputs that come from a feature, its
+    importance. By those it can soon shut out a useless feature, or all of its ramps but the one at a threshold. The
+    first axis of every param is that of the members.
+
+    Args:
+        sources: The feature that each input comes from.
+        gates: Their first values, as (members, inputs).
+        hidden: The widths of the hidden layers.
+        biases: The first ones of the outputs.
     """
 
-    def __init__(self, sources: np.ndarray, hidden: tuple[int, ...], outputs: int, members: int) -> None:
-        self._sources, self.sizes, self.members = sources, (*hidden, outputs), members
+    gates: Any = 1  # An earlier release had none.
+
+    def __init__(self, sources: np.ndarray, gates: np.ndarray, hidden: tuple[int, ...], biases: np.ndarray) -> None:
+        self._sources, self._gates, self._biases = sources, gates, biases
+        self.sizes, self.members = (*hidden, len(biases)), len(gates)
 
     def build(self, x: TensorVariable) -> None:
         width, features = len(self._sources), int(self._sources.max()) + 1
         self.sources = self.add_state(width, self._sources, dtype="int32")  # As a constant it would be compiled in.
-        self.importance = self.add_param((self.members, width), 0.0)
-        self.W = self.add_param((self.members, width, self.sizes[0]), _start(features))
-        self.stack = []
-        for depth, (inputs, units) in enumerate(zip((features, *self.sizes), self.sizes, strict=False), 1):
-            W = self._weighted() if depth == 1 else _start(inputs)
-            activation = "silu" if depth < len(self.sizes) else None
-            self.stack.append(MemberDense(units, self.members, activation, W=W, b=_start(inputs)))
+        self.importance = self.add_param((self.members, width), 0.0, stacked=1)
+        self.gates = self.add_param((self.members, width), self._gates, stacked=1)
+        self.stack: list[MemberDense] = []
+        for inputs, units in pairwise((width, *self.sizes)):
+            is_first, is_last = not self.stack, len(self.stack) == len(self.sizes) - 1
+            limit = 1 / math.sqrt(features if is_first else inputs)
+            start = _within(_FIRST_WEIGHTS * limit if is_first else limit)
+            # The outputs' weights count as vectors, which Muon leaves to Adam.
+            W = self.add_param((self.members, inputs, units), start, stacked=2 if is_last else 1)
+            if is_first:
+                self.W = W
+                W = self._weighted()
+            b = np.tile(self._biases, (self.members, 1)) if is_last else _within(limit)
+            self.stack.append(MemberDense(units, self.members, None if is_last else "silu", W=W, b=b))
 
     def _weighted(self) -> TensorVariable:
         # On the weights and not on the inputs, which all members can thus share.
-        return self.W * (1 + _IMPORTANCE_RATE * self.importance[:, self.sources])[..., None]
+        return self.W * (self.gates * (1 + _IMPORTANCE_UNIT * self.importance[:, self.sources]))[..., None]
 
     def remake_expressions(self) -> None:
         """See `storable`."""
@@ -129,9 +152,29 @@ class Members(Layer):
             x = layer(x)
         return x
 
+    def paces(self, style: Style) -> dict[Any, Pace]:
+        """How each param learns, by a style that has each setting as an array of (members,)."""
+        rate = style.learning_rate
+        paces = {layer.b: Pace(rate, 0 * rate) for layer in self.stack}
+        for depth, W in enumerate([self.W, *(layer.W for layer in self.stack[1:])]):
+            is_deep = 0 < depth < len(self.stack) - 1
+            paces[W] = Pace(rate * style.deep_rate if is_deep else rate, rate * style.weight_decay)
+        paces[self.gates] = Pace((rate * style.gate_rate)[:, None] * self._gates, rate * style.gate_decay)
+        unit = _IMPORTANCE_UNIT
+        paces[self.importance] = Pace(rate * style.importance_rate / unit, rate * style.gate_decay, rest=-1 / unit)
+        return paces
 
-def _start(inputs: int) -> Any:
-    return uniform(-1 / math.sqrt(inputs), 1 / math.sqrt(inputs))
+
+def _first_gates(features: Features, embedding: Embedding, style: Style) -> np.ndarray:
+    """(members, inputs), by a style that has each setting as an array of (members,)."""
+    ramps = np.bincount(embedding.sources, embedding.is_ramp)[embedding.sources]
+    gates = np.where(embedding.is_ramp, style.ramps[:, None] / np.sqrt(ramps.clip(_FEW_RAMPS)), 1)
+    gates[:, features.of_many] = style.many_categories[:, None]
+    return gates
+
+
+def _within(limit: float) -> Any:
+    return uniform(-limit, limit)
 
 
 class TableModel(Model):
@@ -142,16 +185,25 @@ class TableModel(Model):
     """
 
     is_multilabel = False
+    shares: Sequence[float] = ()  # Of the members. Without them, all count alike.
     spread: Spread | None = None
 
     def __init__(self, features: Features, scale: Layer, network: Layer, outputs: int, seed: int) -> None:
         super().__init__(seed, network.dtype)
-        self.features, self.scale, self.network, self.outputs = features, scale, network, outputs
+        self.features, self.scale, self.outputs = features, scale, outputs
+        self.network: Any = network
         self.targets: Standardize | None = None
 
     @property
-    def members(self) -> int:
-        return self.network.members if isinstance(self.network, Members) else 1
+    def has_members(self) -> bool:
+        return isinstance(self.network, Members)
+
+    @property
+    def task(self) -> str:
+        """What the outputs are: "targets", "labels" or "classes"."""
+        if self.targets is not None:
+            return "targets"
+        return "labels" if self.is_multilabel else "classes"
 
     def prepared(self, x: TensorVariable) -> TensorVariable:
         """What the network reads."""
@@ -167,9 +219,9 @@ class TableModel(Model):
 
     def _scores_of(self, prepared: TensorVariable) -> TensorVariable:
         scores = self.network(prepared)
-        if isinstance(self.network, Members):
-            return scores
-        is_binary = self.targets is None and self.outputs == 2 and not self.is_multilabel
+        if self.has_members:
+            return scores[..., : self.outputs]
+        is_binary = self.task == "classes" and self.outputs == 2
         widths = {self.outputs, 1} if is_binary else {self.outputs}
         row = scores.type.shape[1:] or (1,) if isinstance(scores, TensorVariable) else None
         if row not in [(width,) for width in widths]:
@@ -180,22 +232,51 @@ class TableModel(Model):
         return scores[:, None] if scores.ndim == 1 else scores
 
     def forward(self, x: TensorVariable) -> TensorVariable:
-        scores = self.scores(x)
-        has_members = scores.ndim == 3
+        return self._output(self.scores(x))
+
+    def in_float64(self, x: TensorVariable) -> TensorVariable:
+        """As `forward`. In float32, the rounding of a row's products would depend on its place in the batch."""
+        return self._output(self._scores_of(self.prepared(x).astype("float64")))
+
+    def _output(self, scores: TensorVariable) -> TensorVariable:
         if self.targets is not None:
-            return self.targets.inverse(scores.mean(axis=1) if has_members else scores)
+            return self.targets.inverse(self._averaged(scores))
         if self.is_multilabel:
-            return T.sigmoid(scores).mean(axis=1) if has_members else T.sigmoid(scores)
-        if not has_members:
+            return self._averaged(T.sigmoid(scores))
+        if scores.ndim == 2:
             return scores
         # The logarithm of the mean of the members' probabilities.
-        return T.logsumexp(T.special.log_softmax(scores, axis=-1), axis=1) - math.log(self.members)
+        return T.logsumexp(T.special.log_softmax(scores, axis=-1) + np.log(self._shares()), axis=1)
+
+    def _averaged(self, values: TensorVariable) -> TensorVariable:
+        return values if values.ndim == 2 else (values * self._shares()).sum(axis=1)
+
+    def _shares(self) -> np.ndarray:
+        """(members, 1)."""
+        shares = np.array(self.shares or [1] * self.network.members, "float32")
+        return shares[:, None] / shares.sum()
 
     def spreads(self, x: TensorVariable) -> TensorVariable:
         """The likely size of each target's error, in its own units."""
         assert self.spread is not None and self.targets is not None
         prepared, scores = self.prepared_and_scores(x)
-        return self.targets.scale * self.spread(prepared, scores.mean(axis=1) if scores.ndim == 3 else scores)
+        return self.targets.scale * self.spread(prepared, self._averaged(scores))
+
+
+def default_model(table: Table, split: Split, hidden: tuple[int, ...], has_classes: bool, seed: int) -> TableModel:
+    """The members, with an embedding that is fitted to the table."""
+    features = Features(table)
+    sample, weights = _sample(table)
+    complete = Sequential([features]).predict(sample, batch_size=len(sample), compiled=False)
+    embedding = Embedding(complete, weights, features.numeric)
+
+    outputs = table.rows.y.shape[1]
+    biases = np.zeros(outputs)
+    if has_classes:
+        shares = np.average(table.rows.y, axis=0, weights=table.rows.weights)
+        biases = np.log(np.pad(shares, (0, max(_USUAL_CLASSES - outputs, 0))) + math.exp(_ABSENT))
+    members = Members(embedding.sources, _first_gates(features, embedding, split.styles()), hidden, biases)
+    return TableModel(features, embedding, members, outputs, seed)
 
 
 class FromOrigins(Model):
@@ -222,5 +303,10 @@ class FromOrigins(Model):
         return self.model.spreads(x - np.array(self.input_origins))
 
     def forward(self, x: TensorVariable) -> TensorVariable:
-        output = self.model(x - np.array(self.input_origins))
+        return self._from_origins(self.model(x - np.array(self.input_origins)))
+
+    def in_float64(self, x: TensorVariable) -> TensorVariable:
+        return self._from_origins(self.model.in_float64(x - np.array(self.input_origins)))
+
+    def _from_origins(self, output: TensorVariable) -> TensorVariable:
         return output + np.array(self.target_origins) if any(self.target_origins) else output

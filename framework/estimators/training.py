@@ -13,66 +13,79 @@ from framework import Dataset, Model, Trainer
 from framework.costs import binary_cross_entropy, cross_entropy, mse
 from framework.estimators.networks import TableModel
 from framework.estimators.rows import Rows, fold_weights
-from framework.optimizers import AdamW
+from framework.estimators.teams import PacedMuon, Split, Style
+from framework.optimizers import AdamW, Optimizer
 from framework.schedules import cosine
 from framework.trainers import Callback, EarlyStopping
 
-_PREPARED_ROWS = 8192  # At a time.
+_PREPARED_ROWS = 1024  # At a time.
 _MOST_PREPARED_ROWS = 1 << 17  # Of a table whose features are kept in memory. They take a kilobyte or more each.
-_LEAST_FOLDS = 5
-_SHARED = 4  # One row in so many is held out by two of a regressor's members.
+_OWN_FOLDS = 5
+_OWN_RATE, _OWN_DECAY = 0.003, 0.1
 _LEAST_BATCHES = 8  # In an epoch. A smaller table is repeated.
+_MANY_BATCHES = 32  # With more in an epoch, the members take smaller steps.
 _WARMUP = 0.05  # Of the steps.
-_PATIENCE = 0.25  # Of the epochs.
-_OVERFITTED = 1.1  # A held-out error this many times its best will not come back.
+_PATIENCE = 0.2  # Of the epochs.
+_OVERFITTED = 1.04  # A held-out error this many times its best will not come back.
 _LEAST_STEPS = 100  # These are taken even if the time is up, since an untrained model is of no use.
 
 
 class Settings(NamedTuple):
     epochs: int
     batch_size: int
-    learning_rate: float
-    weight_decay: float
+    learning_rate: float | None
+    weight_decay: float | None
     seed: int
     deadline: float | None  # By `time.monotonic`.
     progress: bool
 
 
-def train_members(model: TableModel, rows: Rows, valid: Rows | None, settings: Settings) -> np.ndarray:
+def train_members(model: TableModel, rows: Rows, valid: Rows | None, split: Split, settings: Settings) -> Split:
     """Each member keeps the epoch in which it did best on `valid`, or else on a fold that it does not learn from.
 
     Returns:
-        (rows, members): how much of each row's weight each member held out.
+        The split of the rows that chose the epochs.
     """
-    held = _held_by_members(model, rows, settings.seed) * (valid is None)
+    model.build(np.zeros((1, rows.x.shape[1]), model.dtype))
+    held = split.held[:, split.folds] * (valid is None)
     x, y = rows.x, rows.y
-    weights = {"taught": (rows.weights[:, None] - held).clip(0), "held": held}
+    weights = {"taught": (rows.weights.astype("float32")[:, None] - held).clip(0), "held": held}
     if valid is not None:
         x = sparse.vstack([x, valid.x], "csr") if sparse.issparse(x) else np.vstack([x, valid.x])
         y = np.vstack([y, valid.y])
-        by_all = np.tile(valid.weights[:, None] / valid.weights.mean(), model.members)
+        by_all = np.tile(valid.weights[:, None] / valid.weights.mean(), len(split.teams))
         weights = {"taught": np.vstack([weights["taught"], 0 * by_all]), "held": np.vstack([held, by_all])}
+        split = Split(split.teams, 0 * split.folds, valid.weights[:, None])
     # Prepared once, the rows leave a graph that does not depend on the table.
     is_prepared = not sparse.issparse(x) and len(x) <= _MOST_PREPARED_ROWS
     if is_prepared:
-        x = model.predict(x, method="prepared", batch_size=_PREPARED_ROWS)
+        x = model.predict(x, method="prepared", batch_size=_PREPARED_ROWS, compiled=False)
+    y = np.pad(y, ((0, 0), (0, model.network.sizes[-1] - y.shape[1])))
     data = _whole_batches(x, y, weights, rows.weights.mean(), settings.batch_size)
+
     bagging = _Bagging(model, settings.seed, is_prepared)
-    _run(bagging, data, settings, _KeepEachBest(bagging, settings.epochs))
-    return held
+    paces = model.network.paces(_styles(split, settings, batches=len(data) // settings.batch_size))
+    optimizer = PacedMuon(_schedule(1.0, data, settings), paces)
+    _run(bagging, data, optimizer, settings, _KeepEachBest(bagging, settings.epochs))
+    return split
 
 
-def _held_by_members(model: TableModel, rows: Rows, seed: int) -> np.ndarray:
-    """A fold for each member. A regressor's members also share some rows, which show how much averaging gains."""
-    folds = fold_weights(rows, max(model.members, _LEAST_FOLDS), np.random.default_rng(seed))
-    if model.targets is not None:
-        folds = folds + np.roll(folds, 1, axis=1) * (rows.groups % _SHARED == 0)[:, None]
-    return folds[:, : model.members].astype("float32")
+def _styles(split: Split, settings: Settings, batches: int) -> Style:
+    """The members' styles, for an epoch of so many batches. The decay in an epoch does not grow with the table."""
+    style = split.styles()
+    rate = style.learning_rate * min(_MANY_BATCHES / batches, 1) ** (1 / 3)
+    shrink = _LEAST_BATCHES / batches
+    style = style._replace(
+        learning_rate=rate, weight_decay=shrink * style.weight_decay, gate_decay=shrink * style.gate_decay
+    )
+    given = {"learning_rate": settings.learning_rate, "weight_decay": settings.weight_decay}
+    return style._replace(**{name: np.full_like(rate, value) for name, value in given.items() if value is not None})
 
 
-def train_own(model: TableModel, rows: Rows, valid: Rows | None, settings: Settings) -> np.ndarray:
+def train_own(model: TableModel, rows: Rows, valid: Rows | None, settings: Settings) -> Split:
     """A user's network stops by `valid`, or else by a fold that it does not learn from. Returns as `train_members`."""
-    shares = fold_weights(rows, _LEAST_FOLDS, np.random.default_rng(settings.seed))
+    model.prepare(Dataset({"x": rows.x, "weights": rows.weights}))
+    shares = fold_weights(rows, _OWN_FOLDS, np.random.default_rng(settings.seed))
     held = shares[:, shares.sum(axis=0).argmax()] * (valid is None)
     taught = (rows.weights - held).clip(0)
     # A single example has to serve as both.
@@ -81,23 +94,39 @@ def train_own(model: TableModel, rows: Rows, valid: Rows | None, settings: Setti
         _whole_batches(part.x, part.y, {"weights": part.weights}, part.weights.mean(), settings.batch_size)
         for part in parts
     )
-    _run(_Supervised(model, settings.seed), train, settings, EarlyStopping(patience=settings.epochs), scored)
-    return held[:, None]
+    decay = _OWN_DECAY if settings.weight_decay is None else settings.weight_decay
+    optimizer = AdamW(_schedule(settings.learning_rate or _OWN_RATE, train, settings), beta2=0.95, weight_decay=decay)
+    _run(_Supervised(model, settings.seed), train, optimizer, settings, EarlyStopping(patience=settings.epochs), scored)
+    return Split(np.zeros(1, int), np.zeros(1, int), parts[1].weights[:, None])
 
 
-def _run(model: Model, train: Dataset, settings: Settings, keeper: Callback, valid: Dataset | None = None) -> None:
-    decay = {r"\.W$": settings.weight_decay} if isinstance(model, _Bagging) else settings.weight_decay
-    steps = settings.epochs * len(train) // settings.batch_size
-    rate = cosine(settings.learning_rate, steps, warmup=min(int(_WARMUP * steps), _LEAST_STEPS))
+def _steps(train: Dataset, settings: Settings) -> int:
+    return settings.epochs * len(train) // settings.batch_size
+
+
+def _schedule(peak: float, train: Dataset, settings: Settings) -> Any:
+    steps = _steps(train, settings)
+    return cosine(peak, steps, warmup=min(int(_WARMUP * steps), _LEAST_STEPS))
+
+
+def _run(
+    model: Model,
+    train: Dataset,
+    optimizer: Optimizer,
+    settings: Settings,
+    keeper: Callback,
+    valid: Dataset | None = None,
+) -> None:
+    timers = [] if settings.deadline is None else [_EndInTime(settings.deadline, _steps(train, settings))]
     Trainer(
         model,
         train,
         valid=valid,
-        optimizer=AdamW(rate, beta2=0.95, weight_decay=decay),
+        optimizer=optimizer,
         batch_size=settings.batch_size,
         epochs=settings.epochs,
         seed=settings.seed,
-        callbacks=[keeper] if settings.deadline is None else [keeper, _EndInTime(settings.deadline, steps)],
+        callbacks=[keeper, *timers],
         progress=settings.progress,
     ).run()
 
@@ -131,12 +160,13 @@ class _Bagging(Model):
     def __init__(self, model: TableModel, seed: int, is_prepared: bool) -> None:
         super().__init__(seed)
         self.model, self.is_prepared = model, is_prepared
-        self.held_errors = self.add_state(model.members)
+        self.held_errors = self.add_state(model.network.members)
 
     def costs(
         self, x: TensorVariable, y: TensorVariable, taught: TensorVariable, held: TensorVariable
     ) -> dict[str, Any]:
-        scores, y = self.model.network(x) if self.is_prepared else self.model.scores(x), y[:, None]
+        scores = self.model.network(x if self.is_prepared else self.model.prepared(x))
+        y = y[:, None]
         if self.model.is_multilabel:
             costs = (T.softplus(scores) - y * scores).sum(axis=-1)
             errors = T.square(T.sigmoid(scores) - y).sum(axis=-1)

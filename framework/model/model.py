@@ -143,6 +143,7 @@ class Model(Layer):
         training: bool = False,
         layer: Layer | str | None = None,
         method: str = "forward",
+        compiled: bool = True,
         **named: Any,
     ) -> Any:
         """The model's output as NumPy arrays, for any number of rows.
@@ -154,6 +155,7 @@ class Model(Layer):
             training: Whether to keep the noise on. No weights or statistics change.
             layer: An inner layer whose output to give, or its path.
             method: The name of the method to run, such as "decode".
+            compiled: If False, NumPy runs the graph. That is slower, but has no compiling to wait for.
             **named: Inputs by name.
 
         >>> from framework.layers import Dense
@@ -162,11 +164,12 @@ class Model(Layer):
         """
         # For one row, Python is most of the time. So a call like an earlier one skips the checks of its arguments.
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not named:
-            kind = x.ndim, x.shape[1:], x.dtype, batch_size, training, layer, method
+            kind = x.ndim, x.shape[1:], x.dtype, batch_size, training, layer, method, compiled
             shortcut = kept_for(self, prediction.predict).get(kind)
             if shortcut and (output := shortcut(x)) is not None:
                 return output
-        return prediction.predict(self, inputs, named, prediction.Request(batch_size, training, layer, method))
+        request = prediction.Request(batch_size, training, layer, method, compiled=compiled)
+        return prediction.predict(self, inputs, named, request)
 
     def predict_proba(self, *inputs: Any, batch_size: int = 256, method: str = "forward", **named: Any) -> np.ndarray:
         """A classifier's probabilities, with a column for each class. One logit stands for two classes.

@@ -48,6 +48,7 @@ class Request(NamedTuple):
     layer: Layer | str | None
     method: str
     probabilities: bool = False
+    compiled: bool = True
 
 
 # The outputs for some of the rows.
@@ -81,7 +82,7 @@ def predict(model: Layer, inputs: tuple[Any, ...], named: dict[str, Any], reques
     is_plain = len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named
     is_as_given = is_plain and len(arguments.arrays) == 1 and arguments.arrays[0] is inputs[0]
     if is_as_given and not request.probabilities:  # `Model.predict` takes this shortcut for the next such array
-        x, options = inputs[0], (request.batch_size, request.training, request.layer, request.method)
+        x, options = inputs[0], (request.batch_size, request.training, request.layer, request.method, request.compiled)
         kind = (x.ndim, x.shape[1:], x.dtype, *options)
         keep(kept_for(model, predict), kind, partial(predictor.repeat, batch_size), _MOST_SIGNATURES)
     return predictor.joined(batches)
@@ -124,7 +125,7 @@ def _as_one(batches: list[tuple[Any, ...]]) -> tuple[dict[str, Any]]:
 
 
 def _predictor(model: Layer, arguments: Arguments, request: Request) -> "Predictor":
-    if not request.training and _has_new_length(model, arguments):
+    if request.compiled and not request.training and _has_new_length(model, arguments):
         predictor = _kept(model, arguments.with_any_length(), request, pads=True)
         if predictor.is_usable:
             return predictor
@@ -151,7 +152,7 @@ def _has_new_length(model: Layer, arguments: Arguments) -> bool:
 
 def _kept(model: Layer, arguments: Arguments, request: Request, *, pads: bool) -> "Predictor":
     predictors = kept_for(model, Predictor)
-    kind = (request.method, request.training, request.layer, request.probabilities)
+    kind = (request.method, request.training, request.layer, request.probabilities, request.compiled)
     key = (kind, arguments.signature)
     predictor = predictors.get(key)
     if predictor is None or not predictor.traced.is_current():
@@ -180,7 +181,7 @@ class Predictor:
         with self.traced.tracing(is_first=is_first):
             if not pads:
                 self._trace(model, arguments, request, probes_all_sizes=True)
-                self._runner = Runner(self._inputs, self._outputs, self._updates, **options)
+                self._runner = Runner(self._inputs, self._outputs, self._updates, compiled=request.compiled, **options)
             elif not any(map(needs_build, layers_in(model).values())):  # none is built for an unknown length
                 with suppress(Exception):  # a real mistake is raised again, by the trace for this one length
                     self._trace(model, arguments, request, probes_all_sizes=not is_newly_open)

@@ -49,11 +49,11 @@ def raw_columns(frame):
 
 @pytest.fixture(scope="module")
 def classifier():
-    return NetClassifier(epochs=12, random_state=0).fit(TRAIN, pd.Series(labels(PRICES), dtype="category"))
+    return NetClassifier(epochs=6, random_state=0).fit(TRAIN, pd.Series(labels(PRICES), dtype="category"))
 
 
 def test_a_regressor_learns_several_targets_from_every_kind_of_column(tmp_path):
-    net = NetRegressor(epochs=20, random_state=0).fit(TRAIN, np.column_stack([PRICES, 5e4 - 1e3 * PRICES]))
+    net = NetRegressor(epochs=10, random_state=0).fit(TRAIN, np.column_stack([PRICES, 5e4 - 1e3 * PRICES]))
     predicted = net.predict(NEW)
     errors = (predicted - np.column_stack([NEW_PRICES, 5e4 - 1e3 * NEW_PRICES])) / [1, 1e3]
     assert np.sqrt(np.mean(errors**2, axis=0)).max() < 0.25  # Without any one column it would be over 0.45.
@@ -69,9 +69,13 @@ def test_a_classifier_gives_labels_by_name_and_exports_them(classifier, tmp_path
     np.testing.assert_allclose(probabilities, classifier.predict_proba(NEW), atol=1e-4)
 
 
+def test_the_fitted_model_predicts_as_the_estimator_does(classifier):
+    np.testing.assert_allclose(classifier.model_.predict_proba(NEW), classifier.predict_proba(NEW), atol=1e-5)
+
+
 def test_a_fit_repeats_exactly_from_polars_and_in_another_order():
     def fitted(frame, prices, seed):
-        return NetRegressor(hidden=(), epochs=2, random_state=seed).fit(frame, prices)
+        return NetRegressor(members=2, hidden=(), epochs=2, random_state=seed).fit(frame, prices)
 
     first = fitted(TRAIN, PRICES, 0).predict(NEW)
     assert np.array_equal(fitted(pl.from_pandas(TRAIN[::-1]), PRICES[::-1], 0).predict(pl.from_pandas(NEW)), first)
@@ -122,7 +126,7 @@ def test_a_frames_weights_are_repeats_in_all_that_is_fitted():
     frame = TRAIN[:200].assign(colour=["pink", *TRAIN["colour"][1:200]])
     weights = np.arange(200) % 3
     repeated = np.repeat(np.arange(200), weights)
-    net = NetRegressor(hidden=(), epochs=2, random_state=0)
+    net = NetRegressor(members=2, hidden=(), epochs=2, random_state=0)
     expected = net.fit(frame.iloc[repeated], PRICES[repeated]).predict(NEW)
     np.testing.assert_allclose(net.fit(frame, PRICES[:200], weights).predict(NEW), expected, atol=1e-5)
     np.testing.assert_allclose(net.model_.targets.offset.get_value(), PRICES[repeated].mean(), rtol=1e-6)
@@ -136,7 +140,7 @@ def test_weights_decide_between_rows_that_disagree():
 
 def test_equal_weights_that_add_up_to_one_are_no_weights():
     x, y = np.repeat([[0.0], [1]], 32, axis=0), np.repeat([0.0, 1], 32)
-    net = NetRegressor(hidden=(), epochs=4, random_state=0)
+    net = NetRegressor(members=2, hidden=(), epochs=4, random_state=0)
     assert np.array_equal(net.fit(x, y, np.full(64, 1 / 64)).predict(x), net.fit(x, y).predict(x))
 
 
@@ -160,7 +164,7 @@ def test_several_labels_to_a_row_are_learned_and_exported(tmp_path):
 
 def test_validation_rows_choose_the_epoch_and_teach_nothing():
     def predicted(epochs, valid_prices):
-        net = NetRegressor(members=2, hidden=(), epochs=epochs, learning_rate=0.002, random_state=0)
+        net = NetRegressor(members=2, hidden=(), epochs=epochs, learning_rate=0.01, random_state=0)
         return net.fit(TRAIN, PRICES, X_val=NEW.assign(colour="pink"), y_val=valid_prices).predict(NEW)
 
     assert np.array_equal(predicted(1, NEW_PRICES), predicted(1, -NEW_PRICES))

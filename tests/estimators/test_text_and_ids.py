@@ -36,7 +36,7 @@ NEW, NEW_TONE = reviews(1000, seed=3)
 
 @pytest.fixture(scope="module")
 def classifier():
-    return NetClassifier(epochs=12, random_state=0).fit(TRAIN, TONE > 0)
+    return NetClassifier(epochs=6, random_state=0).fit(TRAIN, TONE > 0)
 
 
 def test_sentences_are_learned_as_well_as_by_tfidf_and_logistic_regression(classifier):

@@ -78,6 +78,16 @@ def test_rows_need_only_a_shape_a_dtype_and_slices():
     np.testing.assert_allclose(Sequential([Dense(1, W=2.0)]).predict(Rows()), 2 * X.sum(1, keepdims=True), rtol=1e-6)
 
 
+def test_numpy_predicts_if_asked_and_only_then(monkeypatch):
+    model = Sequential([Dense(1, W=2.0)])
+    with monkeypatch.context() as patched:
+        patched.delattr("framework.engine.run.runner.Jitted")
+        for _ in range(2):
+            np.testing.assert_allclose(model.predict(X, batch_size=3, compiled=False), 2 * X.sum(1)[:, None], rtol=1e-6)
+        with pytest.raises(NameError, match="Jitted"):
+            model.predict(X, batch_size=3)
+
+
 def test_a_bad_index_is_located_in_a_repeated_call():
     model, ids = Sequential([Embedding(5, 2)]), np.zeros((33, 2), int)
     model.predict(ids)

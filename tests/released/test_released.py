@@ -26,6 +26,8 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 # The changelog has a step for each of these.
 GONE = (".can_wait", ".see_last_weights")
 DEFAULT_NOW_NONE = {
+    "framework.estimators:NetClassifier": ("epochs", "weight_decay"),
+    "framework.estimators:NetRegressor": ("epochs", "weight_decay"),
     "framework.weights:import_weights": ("flip_kernels",),
     "framework:Trainer": ("batch_size", "shuffle"),
     "framework.trainers:Trainer": ("batch_size", "shuffle"),

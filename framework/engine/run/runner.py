@@ -57,7 +57,7 @@ class _Call(Computation):
 class Runner:
     """Computes `outputs` as writable NumPy arrays, and gives each shared variable in `updates` its new value.
 
-    With `narrow`, float64 is computed as float32.
+    With `narrow`, XLA computes float64 as float32. Unless it is `compiled`, NumPy computes everything.
     """
 
     graph_type: Callable[..., Graph] = Graph
@@ -69,6 +69,7 @@ class Runner:
         updates: Mapping[Shared, Variable],
         *,
         narrow: bool = False,
+        compiled: bool = True,
         shapes_seen: ShapesSeen | None = None,
     ) -> None:
         self._narrow = narrow
@@ -83,7 +84,7 @@ class Runner:
         if early:
             results = clone_replace(results, dict(zip(early, stand_ins, strict=True)))
         self._graph = self.graph_type([*inputs, *stand_ins], results)
-        self._on_xla = all(map(is_dense_array, [*self._graph.sources, *results]))
+        self._on_xla = compiled and all(map(is_dense_array, [*self._graph.sources, *results]))
         # A variable made by hand may change its shape, which would take another executable.
         self._has_fixed_shapes = self._on_xla and all(
             None not in variable.type.shape for variable in self._graph.shared
