@@ -27,7 +27,8 @@ class TextPool(Layer):
 
 def pooled(x: Tensor, mask: Tensor | None, mode: Pooling) -> Tensor:
     """(batch, features) from the real steps of (batch, time, features), wherever the padding lies."""
-    real = T.ones(x.shape[:2], x.dtype) if mask is None else T.neq(mask, 0).astype(x.dtype)
+    # `T.ones(x.shape[:2])` would infer shapes through the whole model, which for six blocks takes minutes.
+    real = T.ones_like(x[:, :, 0]) if mask is None else T.neq(mask, 0).astype(x.dtype)
     if mode == "max":
         return T.switch(real[..., None], x, np.finfo(x.dtype).min).max(axis=1)
     places = T.cumsum(real, axis=1)

@@ -1,7 +1,11 @@
 """Law 9 for published models: tiny members of each family give what transformers gave for the same folder."""
 
 import numpy as np
+import pytensor.tensor.basic
 import pytest
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 import framework
 from framework.pretrained import load
@@ -64,3 +68,19 @@ def test_a_text_past_the_part_of_the_context_that_is_built_is_refused(tmp_path, 
     assert model.context_length == context
     with pytest.raises(ValueError, match=f"context of {context} tokens"):
         model.predict(np.full((1, context + 1), 7))
+
+
+@pytest.mark.parametrize("name", ["bert for texts", "qwen3", "vit"])
+def test_no_layer_has_pytensor_infer_shapes_through_the_blocks_before_it(tmp_path, monkeypatch, name):
+    """That takes a time that grows exponentially with the depth, which tiny models would not show."""
+    infer, reached = pytensor.tensor.basic.infer_static_shape, []
+
+    def noting(shape):
+        sizes = [size for size in shape if isinstance(size, Variable)]
+        reached.extend(x for x in ancestors(sizes) if isinstance(x, SharedVariable))
+        return infer(shape)
+
+    monkeypatch.setattr(pytensor.tensor.basic, "infer_static_shape", noting)
+    model = load(tiny.write(tmp_path, name), weights=False).new_head(2)
+    model.build(inputs_of(name)[0])
+    assert not reached

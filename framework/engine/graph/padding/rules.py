@@ -150,7 +150,8 @@ def _inner_graph(op: OpFromGraph, node: Apply, padder: Padder) -> list[Copy]:
 def _with_sizes(node: Apply, padder: Padder) -> tuple[Tensor, set[int]]:
     """The copy of a node that takes an array and then a size for each axis, and the axes whose sizes grow."""
     x, *sizes = node.inputs
-    (result,) = padder.rebuilt(node, [padder.copy_of(x), *map(padder.at_size, sizes)])
+    # Alloc's own `make_node` would copy the whole graph behind the sizes, to find a type that is known here.
+    result = Apply(node.op, [padder.copy_of(x), *map(padder.at_size, sizes)], [node.outputs[0].type()]).out
     return result, {axis for axis, size in enumerate(sizes) if padder.growing(size)}
 
 
