@@ -19,6 +19,7 @@ from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
 from framework.model.summary import as_html, summarise
+from framework.optimizers import Adam, Optimizer
 from framework.weights import LoadReport
 
 
@@ -90,6 +91,14 @@ class Model(Layer):
             `cost_weights`.
         """
         raise NotImplementedError(f"{describe(self)} has no costs method.")
+
+    def default_optimizer(self) -> Optimizer:
+        """What a Trainer takes if it is given no optimizer. Override it for a model that needs another.
+
+        >>> type(Sequential().default_optimizer()).__name__
+        'Adam'
+        """
+        return Adam()
 
     @shortened
     def build(self, *example: Any, **named: Any) -> Self:  # type: ignore[override]

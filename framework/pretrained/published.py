@@ -9,9 +9,11 @@ import pytensor.tensor as T
 from framework._support.arguments import count
 from framework.layers import Dense
 from framework.model import Model
+from framework.optimizers import Adam, Optimizer
 from framework.typing import Tensor
 
 Problem: TypeAlias = Literal["single_label_classification", "multi_label_classification", "regression"]
+_BODY = r"^(?!head\.|.*\.adapter\.)"  # the paths of all params but the head's and adapters'
 
 
 class Published(Model):
@@ -23,6 +25,7 @@ class Published(Model):
     """What the head was trained for, if its files say."""
 
     _features: int
+    _is_transformer = True
 
     def new_head(self, classes: int | Sequence[str]) -> Self:
         """Put an untrained, unfrozen dense layer in the place of `head`.
@@ -42,6 +45,11 @@ class Published(Model):
         if self.head is not None:
             self.trace(T.tensor(dtype=self.dtype, shape=(None, self._features)), method="_logits")
         return self
+
+    def default_optimizer(self) -> Optimizer:
+        """Adam at 1e-3, but at 5e-5 for the body of a loaded transformer, which would forget what it has learned."""
+        is_delicate = self._is_transformer and self.load_report is not None
+        return Adam(rate_factors={_BODY: 0.05}) if is_delicate else Adam()
 
     def _logits(self, features: Tensor) -> Tensor:
         return features if self.head is None else self.head(features)

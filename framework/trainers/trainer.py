@@ -18,7 +18,7 @@ from framework.datasets import Dataset, tokenized
 from framework.engine import Layout, Shared, Tensor, memory, processes
 from framework.layers import is_tracing
 from framework.model import Model, blueprint_of
-from framework.optimizers import Adam, Groups, Optimizer
+from framework.optimizers import Groups, Optimizer
 from framework.trainers import checks
 from framework.trainers.agreement import require_same_data, require_same_run
 from framework.trainers.checkpoints.keeper import Checkpoints, Start
@@ -79,8 +79,8 @@ class Trainer:
         cost: A function of `(y, y_pred)` and of any other fields that it names. Leave it out if the model has `costs`,
             or trains by its layers' updates alone.
         metrics: Functions like `cost`, or `EpochMetric`s, which are only recorded.
-        optimizer: Adam at 1e-3 by default. With a dict from a path pattern, a layer or a param to an optimizer, each
-            param goes to the first that matches it, and all step together.
+        optimizer: By default, `model.default_optimizer()`. With a dict from a path pattern, a layer or a param to an
+            optimizer, each param goes to the first that matches it, and all step together.
         objectives: In place of `optimizer`: several, which take turns.
         batch_size: The rows in a step: by default 128, or all of them for a line search. The last batch may be short.
         epochs: The total of epochs that ends the run.
@@ -140,7 +140,7 @@ class Trainer:
         self._clear_caches()
         checks.expect(self.model, Model, "model", "a Model. Put layers in Sequential([...])")
         if has_cost(self.model, self.cost) and self.optimizer is None and self.objectives is None:
-            self.optimizer = Adam()
+            self.optimizer = self.model.default_optimizer()
         self._check()
         if not has_cost(self.model, self.cost):
             self.setup()  # only a pass shows whether the model has updates, or its cost was forgotten

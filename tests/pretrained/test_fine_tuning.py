@@ -5,12 +5,13 @@ import pytest
 
 import framework
 from framework import Dataset, Sequential, Trainer
+from framework.adapters import add_adapters
 from framework.costs import cross_entropy, mse
 from framework.layers import Dense
 from framework.metrics import accuracy
 from framework.optimizers import Adam
 from framework.pretrained import load
-from tests.effort import if_thorough
+from tests.effort import if_thorough, thorough
 from tests.pretrained import tiny
 
 # The first word gives the label.
@@ -34,6 +35,19 @@ def test_the_score_of_a_run_on_strings_is_that_of_the_labels_that_it_then_gives(
     assert model.schema["classes"] == NAMES
     assert model.predict_labels(TEXTS, batch_size=48).tolist() == LABELS
     assert history["valid_accuracy"][-1] == 0.75
+
+
+@thorough
+def test_a_run_on_strings_resumes_as_the_unbroken_run(tmp_path):
+    def costs(epochs, **options):
+        train, valid = Dataset(TEXTS, LABELS).split(12, stratify="y")
+        model = untrained(tmp_path).new_head(3)
+        trainer = Trainer(model, train, valid=valid, cost=cross_entropy, epochs=epochs, progress=False, **options)
+        return trainer.run()["valid_cost"]
+
+    costs(1, checkpoint=tmp_path / "run")
+    with pytest.warns(UserWarning, match="epochs was 1 and is now 3"):
+        assert costs(3, checkpoint=tmp_path / "run") == costs(3)
 
 
 def test_batches_hold_texts_of_like_length(tmp_path):
@@ -60,3 +74,17 @@ def test_text_is_refused_for_a_model_of_numbers():
 def test_a_checksum_follows_the_texts():
     checksums = [Dataset(texts).checksum() for texts in (["a", "bc"], np.array(["a", "bc"]), ["ab", "c"])]
     assert checksums[0] == checksums[1] != checksums[2]
+
+
+@pytest.mark.parametrize("is_adapted", [False, *if_thorough(True)])
+def test_by_default_a_loaded_body_trains_more_slowly_than_what_is_new(tmp_path, is_adapted):
+    """Adam's first step moves each weight by its rate."""
+    model = load(tiny.with_words(tiny.write(tmp_path, "distilbert"))).new_head(3)
+    rates = {"blocks.0.hidden.W": 5e-5, "head.W": 1e-3}
+    if is_adapted:
+        add_adapters(model, "value")
+        rates = {"blocks.0.hidden.W": 0, "blocks.0.attention.value.adapter.up": 1e-3}
+    before = {path: model.named_params()[path].get_value() for path in rates}
+    Trainer(model, Dataset(TEXTS, LABELS), cost=cross_entropy, batch_size=24, max_steps=1, progress=False).run()
+    moved = {path: np.abs(model.named_params()[path].get_value() - before[path]).max() for path in rates}
+    assert moved == pytest.approx(rates, rel=0.02)

@@ -130,6 +130,8 @@ class ResNet(Published):
     (8, 3)
     """
 
+    _is_transformer = False
+
     def __init__(
         self,
         classes: int,
