@@ -1,6 +1,7 @@
 """Telling a column of texts from one of numbers."""
 
 import math
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,8 +19,10 @@ def as_texts(values: Any) -> list[Text] | None:
     if not (is_array or isinstance(values, list | tuple)):
         return None
     values = values.tolist() if is_array else values
-    first = next((row for row in values if not _is_gap(row)), None)
-    if not (isinstance(first, str) or _is_pair(first)):
+    # A list of numbers may be long, so only its first row that is no gap is asked.
+    asked = values if is_array else islice((row for row in values if not _is_gap(row)), 1)
+    first = next((row for row in asked if isinstance(row, str) or _is_pair(row)), None)
+    if first is None:
         return None
     are_single = isinstance(first, str)
     for number, row in enumerate(values):

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +37,7 @@ class ImagePreparation:
     std: tuple[float, ...]
     crop: float = 1.0
     interpolation: str = "bicubic"
+    _: KW_ONLY
     fit: Literal["crop", "crop_floor", "stretch"] = "crop"
 
     def normalize(self, pixels: Any) -> Any:

@@ -19,6 +19,7 @@ from framework.typing import Tensor
 
 _TEXTS_IN_A_BATCH = 32  # More would be no faster, and their lengths less alike.
 _SHORTEST = 16  # tokens that a batch is padded to
+_ANY_TEXT = ["."]  # whose output gives the shape and the dtype of an empty one
 
 
 class TextModel(Published):
@@ -132,8 +133,8 @@ class TextModel(Published):
         """
         if isinstance(texts, str):
             return self.encode([texts], prompt=prompt, truncate=truncate)[0]
-        if isinstance(texts, list) and not texts:
-            return self.encode(["."])[:0]
+        if _is_empty(texts):
+            return self.encode(_ANY_TEXT)[:0]
         config = EmbeddingConfig.checked(self.embedding_config or {})
         given = _required(texts, "encode")
         if not isinstance(given[0], str):
@@ -186,6 +187,8 @@ class TextModel(Published):
         first = inputs[0] if inputs else None
         if isinstance(first, str):
             raise TypeError(f"{predict.__name__} takes a list of texts. For one, write {predict.__name__}([text]).")
+        if _is_empty(first) and self.tokenizer is not None:
+            return self._on_any(predict, (_ANY_TEXT,), truncate, options, text_axes)[:0]
         texts = as_texts(first["x"] if isinstance(first, Dataset) and first.has_text else first)
         if texts is None:
             if truncate:
@@ -239,6 +242,10 @@ class TextModel(Published):
             for number, row, own in zip(numbers, batch, output, strict=False):
                 outputs[number] = own[: len(row.tokens)] if output.ndim > text_axes else own
         return np.stack(outputs) if len({np.shape(output) for output in outputs}) == 1 else outputs
+
+
+def _is_empty(texts: Any) -> bool:
+    return len(texts) == 0 if isinstance(texts, list | tuple) else getattr(texts, "shape", None) == (0,)
 
 
 def _required(texts: Any, method: str) -> list[Text]:

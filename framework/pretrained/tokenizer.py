@@ -1,5 +1,6 @@
 """From text to a model's tokens and back, by the `tokenizers` package."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ from framework.pretrained.vocabularies import VOCABULARY_FILES, TokenizerConfig,
 
 Truncate: TypeAlias = bool | Literal["start", "end"] | None
 _TEXTS_AT_ONCE = 1024  # since the package keeps much more of each than its tokens
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # as an emoji that was cut in two leaves in JSON
 
 
 class Row(NamedTuple):
@@ -122,6 +124,9 @@ class Tokenizer:
         return rows
 
     def _encoded(self, texts: Sequence[Text], special: bool, cut: dict[str, Any] | None = None) -> list[Any]:
+        for part in (part for text in texts for part in ([text] if isinstance(text, str) else text)):
+            if half := _SURROGATE.search(part):
+                raise ValueError(f"The text {part!r:.80} holds {half[0]!r}, which is no character. Decode it again.")
         with self._lock:
             if cut is None:
                 self._inner.no_truncation()

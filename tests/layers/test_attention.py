@@ -92,3 +92,16 @@ def test_embedding_looks_up_rows_and_adds_the_gradients_of_repeats():
 def test_embedding_refuses_a_token_outside_the_vocabulary(token):
     with pytest.raises(ValueError, match=rf"token {token} in row 1"):
         Sequential([Embedding(4, 2)]).predict(np.array([[0, 1], [2, token]]))
+
+
+def test_a_head_of_the_keys_serves_a_group_of_neighbouring_queries():
+    grouped, plain = MultiHeadAttention(4, 3, causal=True, key_heads=2), MultiHeadAttention(4, 3, causal=True)
+    pairs = RNG.random((3, 4, 4, 5)) < 0.7
+    outputs = [layer(X, MASK, memory=MEMORY, pairs=pairs, return_weights=True) for layer in (grouped, plain)]
+    for path, value in randomised(grouped).items():
+        if path.startswith(("key", "value")):
+            value = value.reshape(*value.shape[:-1], 2, 3).repeat(2, axis=-2).reshape(*value.shape[:-1], 12)
+        plain.named_params()[path].set_value(value)
+    output, weights, *expected = function([], [*outputs[0], *outputs[1]])()
+    np.testing.assert_allclose(output, expected[0], atol=1e-10)
+    np.testing.assert_allclose(weights, expected[1], atol=1e-10)

@@ -1,7 +1,9 @@
 """Tiny models give what transformers and timm give. Nothing here reaches a network."""
 
+import gzip
 import json
 import pickle
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -121,3 +123,17 @@ def test_no_network_is_said(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ConnectionError, match="has not been downloaded, and the hub cannot be reached"):
         load("timm/resnet18.a1_in1k")
+
+
+def test_the_pickles_of_the_last_release_predict_as_they_did():
+    file = Path(__file__).parent.parent / "released/b583f3c/published.pickle.gz"
+    for model, x, expected in pickle.loads(gzip.decompress(file.read_bytes())):
+        np.testing.assert_allclose(model.predict(x), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer_config.json"])
+def test_a_download_that_broke_off_is_named(tmp_path, file):
+    path = tiny.with_words(tiny.write(tmp_path, "distilbert"), tokenizer_config={"do_lower_case": True}) / file
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match=file):
+        load(tmp_path)

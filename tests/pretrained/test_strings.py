@@ -32,6 +32,7 @@ def test_pairs_are_scored_and_labelled_in_their_own_order(tmp_path):
     assert_close(model.predict(pairs, batch_size=2), logits)
     assert_close(model.predict_proba(np.array(pairs), batch_size=2), softmax(logits, axis=1))
     assert model.predict_labels(pairs, batch_size=2).tolist() == LABELS[logits.argmax(axis=1)].tolist()
+    assert model.predict([]).shape == (0, 3)
 
 
 def test_several_labels_have_a_probability_each(tmp_path):
@@ -97,6 +98,9 @@ def test_a_step_of_an_embedding_that_is_not_built_is_named(tmp_path):
         (["aa"], "takes a list of texts"),
         ([["aa", None]], "Row 1 is None"),
         ([["aa", ("aa", "bb")]], "Row 1 is .* among rows of text that are strings"),
+        ([np.array([NotImplemented, "aa"])], "Row 0 is NotImplemented"),
+        ([["aa \ud83d"]], "which is no character"),
+        ([[5, 7, 9]], r"tokens as \(batch, time\)"),
         ([["aa", ""]], "Text 1 is '', which has no tokens"),
         ([["aa " * 13]], "Text 0 has 13 tokens"),
         ([["aa"], ["bb"]], "For pairs, pass one list"),

@@ -1,5 +1,6 @@
 """Text and chat from a tiny Llama, against the tokens that transformers wrote for the same prompts."""
 
+import copy
 import json
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 import tokenizers
 from scipy.special import log_softmax
 
+from framework.adapters import adapters_off, add_adapters, remove_adapters
 from framework.pretrained import Tokenizer, load
 from framework.pretrained.decoder import _Reader
 from framework.pretrained.sampling import generation_options
+from tests.effort import thorough
 from tests.pretrained import tiny
 
 GREEDY = tiny.recorded("llama greedy")
@@ -58,6 +61,17 @@ def test_a_prompt_that_leaves_no_room_is_refused_or_cut(model):
     with pytest.raises(ValueError, match=r"has 7 tokens.*room for 6"):
         model.generate(f"aa {PROMPTS[0]}", 58)
     assert model.generate(f"aa {PROMPTS[0]}", 58, truncate="start") == f"aa {tiny.text_of(GREEDY[0, :STOP])}"
+
+
+@thorough
+def test_adapters_that_are_off_or_removed_write_nothing(model):
+    adapted = add_adapters(copy.deepcopy(model), "down")
+    adapted.blocks[1].mlp.down.adapter.up.set_value(np.random.default_rng(0).normal(0, 50, (8, 16)).astype("float32"))
+    changed = adapted.generate(PROMPTS[0], 34, end=[])
+    with adapters_off(adapted):
+        assert adapted.generate(PROMPTS[0], 34, end=[]) == tiny.text_of(GREEDY[0]) != changed
+    assert adapted.generate(PROMPTS[0], 34, end=[]) == changed
+    assert remove_adapters(adapted).generate(PROMPTS[0], 34, end=[]) == tiny.text_of(GREEDY[0])
 
 
 def test_a_stream_holds_back_part_of_a_character():

@@ -117,6 +117,8 @@ class Bert(TextModel):
             segments: (batch, time), with the segment of each token. By default all are in segment 0.
         """
         h = self.tokens(x)
+        if h.ndim != 3:
+            raise ValueError(f"Bert takes tokens as (batch, time), not with {h.ndim - 1} axes. For one text, pass [x].")
         if self.segments is not None:
             h += self.segments(T.zeros((1, 1), "int64") if segments is None else segments)
         elif segments is not None:
