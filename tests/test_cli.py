@@ -50,7 +50,10 @@ def test_an_untidy_table_goes_to_a_file_and_on_to_predictions_and_onnx():
     for part in ("40 rows", "want of a target: 1", "Id id, not used", "Weight number", "Picked date", "accuracy 1 0.5"):
         assert part in report
     assert "NetClassifier, which opens alone" in run("show net")
+    assert "Target: 'Fruit'" in run("show net")
 
+    Path("new.csv").write_text("weight,other\n75.5,1\n")
+    assert "It has ['weight', 'other']" in refusal("predict net new.csv --output out.csv")
     Path("new.csv").write_text("picked,colour,weight,id\n2024-01-05,green,75.5,-1\n,,,\n2024-01-06,,180,@a\n")
     assert "column 'id': '@a'" in refusal("predict net new.csv --output out.csv")
     Path("new.csv").write_text("picked,colour,weight,id,by\n2024-01-05,green,75.5,1,-1\n,,,,\n2024-01-06,,180,2,@a\n")
@@ -142,7 +145,7 @@ def refusal(line):
         ("fit summed.csv --target sold -o net", "--totals"),
         ("fit short.csv --target fruit -o net", "too few rows"),
         ("predict fruit.csv fruit.csv -o out.csv", "not a safetensors file"),
-        ("forecast fruit.csv --horizon 2 -o out.csv", "no column 'ds'"),
+        ("forecast fruit.csv --horizon 2 -o out.csv", "--time ds and --target y"),
         ("forecast fruit.csv --horizon 2 -o out.csv --save out.csv", "two outputs"),
         ("export fruit.csv fruit.csv", "would overwrite the input"),
         ("show .", "holds no checkpoint"),

@@ -8,6 +8,7 @@ import click
 
 import framework
 from framework.cli.manners import Command, check_outputs, say, write_csv
+from framework.errors import TableError
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
@@ -124,7 +125,10 @@ def predict(file: Path, table: Path, output: Path, **options: Any) -> None:
 @_seed
 @_table_options
 def forecast(table: Path, output: Path, save: Path | None, seed: int, **options: Any) -> None:
-    """Forecast the series of a table that has a row for each series and time."""
+    """Forecast the series in a table.
+
+    The table has a row for each series and time, in any order.
+    """
     check_outputs([output, save], [table, options["future"]])
     if bool(options["known"]) != bool(options["future"]):
         raise click.UsageError("--known and --future go together. Give both, or neither.")
@@ -135,7 +139,11 @@ def forecast(table: Path, output: Path, save: Path | None, seed: int, **options:
     forecaster = Forecaster(random_state=seed, **_given({name: options.pop(name) for name in own}))
     interval = options.pop("interval")
     future = options.pop("future")
-    forecaster.fit(table, **_given(options))
+    try:
+        forecaster.fit(table, **_given(options))
+    except TableError as error:
+        error.add_note(f"The table was read with --time {forecaster.time} and --target {forecaster.target}.")
+        raise
     columns = forecasts(forecaster, None, future, interval, _given(options | {"skip": None, "header_line": None}))
     if save:
         framework.save(forecaster, save)
@@ -147,7 +155,10 @@ def forecast(table: Path, output: Path, save: Path | None, seed: int, **options:
 @click.argument("file", type=_FILE)
 @click.argument("onnx", type=_OUTPUT)
 def export(file: Path, onnx: Path) -> None:
-    """Write a saved model as an ONNX file, which takes the raw columns if it was trained on a table."""
+    """Write a saved model as an ONNX file.
+
+    If the model was trained on a table, the file takes the raw columns.
+    """
     check_outputs([onnx], [file])
     from framework.cli.results import export_onnx
 
@@ -159,7 +170,7 @@ def export(file: Path, onnx: Path) -> None:
 @click.argument("path", type=_FILE_OR_FOLDER)
 @click.option("--plot", type=_OUTPUT, help="A picture to draw a run's curves in.")
 def show(path: Path, plot: Path | None) -> None:
-    """Describe a model file, or a run's folder of checkpoints with its curves."""
+    """Describe a model file, or a run's folder with its curves."""
     if plot and not path.is_dir():
         raise click.UsageError("--plot is for a run's folder. A model file has no curves.")
     check_outputs([plot], path.glob("*.safetensors"))

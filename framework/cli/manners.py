@@ -29,10 +29,10 @@ class Command(click.Command):
     def _reworded(self, error: Exception) -> str:
         flags = {str(option.name): option.opts[0] for option in self.params if isinstance(option, click.Option)}
         text = getattr(error, "problem", None) or str(error) or type(error).__name__
-        text = re.sub(r"(?<= )(\w+)=(?=[ ,.])", lambda match: flags.get(match[1], match[0]), text)
+        text = re.sub(r"(?<= )(\w+)=(?=[ ,.]|$)", lambda match: flags.get(match[1], match[0]), text)
         if helpful := [flags[name] for name in getattr(error, "remedies", ()) if name in flags]:
             text += f" Or use {' or '.join(helpful)}."
-        return text
+        return " ".join([text, *getattr(error, "__notes__", ())])
 
 
 def say(text: object) -> None:

@@ -53,13 +53,17 @@ class TableFit:
         if self.unlabelled:
             lead += f"\nRows left out for want of a target: {self.unlabelled:,}."
         kinds = [(name, "id, not used" if kind == "id" else kind) for name, kind in net.column_kinds_.items()]
-        scores = [(name, f"{score:.4g}", f"{self.baseline[name]:.4g}") for name, score in self.scores.items()]
+        scores = [(name, _rounded(score), _rounded(self.baseline[name])) for name, score in self.scores.items()]
         note = (
             f"The scores are on {self.held_out:,} held-out rows, of a fit without them. "
             f"The baseline knows only the {'shares of the classes' if is_classifier(net) else 'mean'}."
         )
         tables = text_table([("Column", "Read as"), *kinds]), text_table([("", "Model", "Baseline"), *scores], [1, 2])
         return "\n\n".join([lead, *tables, note])
+
+
+def _rounded(score: float) -> str:
+    return np.format_float_positional(score, precision=4, fractional=False, trim="-")
 
 
 def fit_table(

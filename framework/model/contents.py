@@ -11,7 +11,7 @@ from framework._support.views import shown, text_table
 from framework.datasets import table_schema
 from framework.errors import DamagedFileError
 from framework.model import saving
-from framework.model.parts import ARRAY_PREFIX, array_name, inventory
+from framework.model.parts import ARRAY_PREFIX, arrays_at, inventory
 from framework.weights import read_file
 
 
@@ -19,23 +19,31 @@ def describe_file(path: PathLike) -> str:
     """How to load a file or a folder's newest checkpoint, and its layers, columns and classes."""
     file = saving.file_at(path)
     kind, arrays, header = read_file(file, "weights", "checkpoint", "estimator", "adapters")
-    if "parts" in header:
-        name, own = inventory(header["parts"], file)
-        lead = f"{file}: {name}, " + (f"which needs your own {', '.join(own)}." if own else "which opens alone.")
+    parts = inventory(header["parts"], file) if "parts" in header else None
+    if parts is None:
+        lead = f"{'a checkpoint' if kind == 'checkpoint' else kind}, to load into a model that is made as it was."
+    elif parts.own:
+        lead = f"{parts.name}, which needs your own {', '.join(parts.own)}."
     else:
-        lead = (
-            f"{file}: {'a checkpoint' if kind == 'checkpoint' else kind}, to load into a model that is made as it was."
-        )
+        lead = f"{parts.name}, which opens alone."
+    sections = [f"{file}: {lead}"]
     try:
+        if parts and kind == "estimator":
+            sections.append(_settings(parts.attributes))
         models = header["models"] if kind == "estimator" else {"model" if kind == "checkpoint" else "": header}
-        sections = [lead]
         for place, model in models.items():
-            prefix = array_name(place, "")
-            own_arrays = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
-            sections += [_layers(model, own_arrays), *_columns(model.get("schema") or {})]
+            sections += [*_columns(model.get("schema") or {}), _layers(model, arrays_at(place, arrays))]
     except (AttributeError, KeyError, TypeError) as error:
         raise DamagedFileError(f"{file} is damaged: it does not describe a model ({error!r}).") from None
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
+
+
+def _settings(attributes: Mapping[str, Any]) -> str:
+    """The plain arguments of an estimator or a forecaster, and what it predicts."""
+    plain = {name: value for name, value in attributes.items() if isinstance(value, int | float | str)}
+    settings = [f"{name}={shown(value)}" for name, value in plain.items() if name == name.strip("_")]
+    targets = [f"Target: {shown(name)}" for name in attributes.get("target_names_", ())]
+    return "\n".join([", ".join(settings), *targets])
 
 
 def _layers(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from framework._support.files import PathLike
 from framework.errors import DamagedFileError
 from framework.layers import Layer, variables_in
 from framework.model import saving
 from framework.model.blueprints import blueprint_of
-from framework.model.parts import Decoder, Encoder, array_name, is_storable
+from framework.model.parts import Decoder, Encoder, array_name, arrays_at, is_storable
 from framework.weights import read_file, values_of, write_file
 
 
@@ -30,7 +28,7 @@ def save(thing: Any, path: PathLike) -> None:
         saving.save(thing, path)
         return
     name = type(thing).__name__
-    if not is_storable(type(thing)):
+    if isinstance(thing, tuple) or not is_storable(type(thing)):
         raise TypeError(f"A {name} cannot be saved. If the class is yours, decorate it with framework.model.storable.")
     parts = Encoder(thing)
     if parts.expressions:
@@ -77,7 +75,7 @@ def load(path: PathLike, *, custom: Mapping[str, Any] | None = None) -> Any:
     for place, model in parts.models.items():
         if not (isinstance(headers, dict) and isinstance(headers.get(place), dict)):
             raise DamagedFileError(f"{file} is damaged: it does not describe its model. Restore it from a copy.")
-        saved = saving.saved_model(file, _arrays_at(place, arrays), headers[place])
+        saved = saving.saved_model(file, arrays_at(place, arrays), headers[place])
         if parts.has_own_code:
             saving.fill(model, saved, advice="Pass in custom= the parts as they were made.")
         else:
@@ -85,11 +83,6 @@ def load(path: PathLike, *, custom: Mapping[str, Any] | None = None) -> Any:
         if frozen := headers[place].get("frozen"):
             model.freeze(f"^({'|'.join(re.escape(str(path)) for path in frozen)})$")
     return parts.root
-
-
-def _arrays_at(place: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    prefix = array_name(place, "")
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def _check_built_in(model: Layer, saved: saving.Saved) -> None:

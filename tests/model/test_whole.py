@@ -222,6 +222,10 @@ def test_nothing_that_a_file_names_is_imported_or_made(name, path, tmp_path, mon
     assert "made_up_module" not in sys.modules
 
 
+def put(parts, value):
+    first_dense(parts)["state"]["dict"]["extra"] = value
+
+
 def chain(parts, length, fan):
     """Each new object holds the next, `fan` times over."""
     start = len(parts["objects"])
@@ -236,16 +240,16 @@ def chain(parts, length, fan):
         (lambda parts: parts.update(version=2), ValueError, "Upgrade"),
         (lambda parts: chain(parts, 5000, 1), ValueError, "nested more than 64"),
         (lambda parts: chain(parts, 40, 2), ValueError, "more than 100,000 parts"),
-        (lambda parts: parts.update(root=json.loads("[" * 200 + "]" * 200)), ValueError, "nested more than 64"),
+        (lambda parts: put(parts, json.loads("[" * 200 + "]" * 200)), ValueError, "nested more than 64"),
         (
-            lambda parts: parts.update(root={"cells": ["U", [-1], ["a" * 10**5, *"b" * 10**4]]}),
+            lambda parts: put(parts, {"cells": ["U", [-1], ["a" * 10**5, *"b" * 10**4]]}),
             ValueError,
             "characters",
         ),
-        (lambda parts: parts.update(root=[{"array": "layers.0.W"}]), DamagedFileError, "damaged"),
+        (lambda parts: put(parts, [{"array": "layers.0.W"}]), DamagedFileError, "damaged"),
         (lambda parts: parts.update(root={"object": 99}), DamagedFileError, "damaged"),
         (lambda parts: parts.update(objects=[3]), DamagedFileError, "damaged"),
-        (lambda parts: parts.update(root={"eval": "1"}), DamagedFileError, "damaged"),
+        (lambda parts: put(parts, {"eval": "1"}), DamagedFileError, "damaged"),
         (lambda parts: first_dense(parts).update(state=None), DamagedFileError, "damaged"),
         (lambda parts: first_dense(parts)["state"]["dict"].pop("W"), DamagedFileError, "do not make a model"),
     ],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework._support.files import PathLike
-from framework.datasets.schema import Schema, missing_columns
+from framework.datasets.schema import Schema, brief, missing_columns
 from framework.datasets.tables.description import Description
 from framework.datasets.tables.formats.held import HeldTable
 from framework.datasets.tables.inputs import open_file
@@ -66,11 +66,12 @@ def read_rows(path: PathLike, schema: Schema | None, further: Sequence[str], opt
     table = open_file(path, wanted, **{name: value for name, value in options.items() if name in _LAYOUT})
     table.skipped = list(options.get("skip", ()))
     if absent := [name for name in further if not table.find(name)]:
-        raise TableError(f"{table.label} has no column {absent[0]!r}. It has {table.names!r:.1000}.")
-    # The model knows which of its columns it can do without, such as the weights.
+        raise TableError(f"{table.label} has no column {absent[0]!r}. It has {brief(table.names)}.")
     found = [own for name in wanted if (own := table.find(name))]
-    if not found:
-        raise missing_columns(table.label, wanted, table.names)
+    # The model knows which of its separate columns it can do without, such as the weights.
+    needed = (schema or {}).get("columns", ()) if found else wanted
+    if absent := [name for name in needed if not table.find(name)]:
+        raise missing_columns(table.label, absent, table.names)
     table.empty_rows = "inner"
     if description:
         choose_rows(table, description)

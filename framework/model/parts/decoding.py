@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
@@ -91,7 +91,7 @@ class Decoder:
         try:
             self._objects = [own[i] if i in own else self._blank(record) for i, record in enumerate(records)]
             self._fill(records)
-            self.root = self._value(description["root"])
+            self.root = self._objects[description["root"]["object"]]
             self.models: dict[str, Layer] = {place: self._objects[i] for place, i in description["models"].items()}
         except (_Refusal, *_MALFORMED) as error:
             raise _reworded(error, source) from None
@@ -203,13 +203,21 @@ class Decoder:
         return np.fromiter(items, object, len(items)).astype(dtype)
 
 
-def inventory(description: Any, source: Path) -> tuple[str, list[str]]:
-    """The name of the root's class, and the names of the parts that must be passed in."""
+class Inventory(NamedTuple):
+    """What a description says, without anything being put together."""
+
+    name: str  # Of the root's class.
+    attributes: dict[str, Any]  # The root's, as they are described.
+    own: list[str]  # The names of the parts that must be passed in.
+
+
+def inventory(description: Any, source: Path) -> Inventory:
     try:
         records = _records(description)
         root = records[description["root"]["object"]]
         own = dict.fromkeys(str(record["custom"]) for record in records if "custom" in record)
-        return root.get("custom") or root["class"].rpartition(".")[2], list(own)
+        attributes = dict((root.get("state") or {}).get("dict", {}))
+        return Inventory(root.get("custom") or root["class"].rpartition(".")[2], attributes, list(own))
     except (_Refusal, *_MALFORMED) as error:
         raise _reworded(error, source) from None
 
@@ -226,7 +234,6 @@ def _records(description: Any) -> list[dict[str, Any]]:
         raise _Refusal(f"has parts of version {version}, and this release reads up to {VERSION}. Upgrade.")
     records = list(description["objects"])
     held = [_references(record.get("state"), 0) for record in records]
-    _references(description["root"], 0)
 
     # A layer that is used twice is traced twice, so a short file could otherwise take for ever.
     sizes = [0] * len(records)

@@ -30,6 +30,12 @@ def array_name(place: str, path: str) -> str:
     return f"{place}/{path}" if place else path
 
 
+def arrays_at(place: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Of a file's arrays, those of the model at `place`, by their paths in it."""
+    prefix = array_name(place, "")
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 class Encoder:
     """Describes one object and all that it holds.
 
