@@ -274,8 +274,16 @@ def test_parts_of_version_1_open():
     np.testing.assert_allclose(output, [[np.tanh(2 * 0.1 * 0.7 + 0.1)]], rtol=1e-6)
 
 
+def test_a_stored_ensemble_and_a_stored_fine_tuned_model_open():
+    # The members multiply by 1 and by 3.
+    assert framework.load(FORMATS / "ensemble-1.safetensors").predict([[4.0]]).tolist() == [[8.0]]
+    # A Bert of one block, with a Tokenizer of six words, which was trained on these two texts.
+    tuned = framework.load(FORMATS / "tuned-1.safetensors")
+    assert tuned.predict_labels(["good film", "bad film"]).tolist() == ["fine", "poor"]
+
+
 def test_no_two_built_in_classes_have_one_name():
-    table.classes_for({"framework.adapters.", "framework.estimators.", "framework.pretrained."})
+    table.classes_for({f"{package}." for package in table._LATER_PACKAGES})
     kinds = {
         kind for kind in table._subclasses(Layer) if getattr(sys.modules[kind.__module__], kind.__name__, 0) is kind
     }
