@@ -163,7 +163,7 @@ def test_every_layer_comes_back_from_its_file_with_its_settings_and_its_maths(nu
         np.testing.assert_array_equal(twin.get_value(), variable.get_value(), strict=True)
 
 
-@law(6)
+@law(2)
 @given(st.integers(0, 2**32), st.sampled_from(["float32", "float64"]), st.booleans(), st.booleans())
 def test_a_model_from_a_file_alone_predicts_as_the_one_that_saved_it(tmp_path_factory, seed, dtype, is_many, is_tuned):
     rng = np.random.default_rng(seed)
