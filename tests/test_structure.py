@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,11 @@ def test_built_in_callbacks_use_only_what_the_manual_offers(path):
     used = {
         node.attr for node in nodes_in(path, ast.Attribute) if ast.unparse(node.value) in ("trainer", "trainer.history")
     }
+    arguments = inspect.signature(framework.Trainer).parameters  # each of which is an attribute
     assert used and not [
-        name for name in used if not any(f"{start}{name}{end}" in offered for start in "`." for end in "`(")
+        name
+        for name in used - set(arguments)
+        if not any(f"{start}{name}{end}" in offered for start in "`." for end in "`(")
     ]
 
 
