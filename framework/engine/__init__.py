@@ -33,8 +33,9 @@ from framework.engine.ops import fused, noise, padded, stopping  # noqa: F401 (i
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
+from framework.engine.ops.fused.attending import attend
 from framework.engine.ops.noise import Noise, advance, is_key, mark_as_key, new_key
-from framework.engine.ops.precision import in_float32, rounding_only_weights
+from framework.engine.ops.precision import gains_from_bfloat16, in_float32, rounding_only_weights
 from framework.engine.ops.quasi_newton import PATIENCE, Memory, iteration
 from framework.engine.ops.recomputing import Block, recomputing
 from framework.engine.ops.recurrent.gated import Gated, gated
@@ -107,6 +108,7 @@ __all__ = [  # noqa: RUF022
     "Block",
     "before_grad",
     "broadcast_to",
+    "gains_from_bfloat16",
     "in_float32",
     "recomputing",
     "rounding_only_weights",
@@ -125,6 +127,7 @@ __all__ = [  # noqa: RUF022
     "Sliding",
     "Spread",
     "SumPool",
+    "attend",
     "average_pool",
     "channels_last",
     "convolve",

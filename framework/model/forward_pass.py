@@ -15,6 +15,7 @@ from framework.engine import (
     before_grad,
     deferred_rewrite,
     deferring,
+    gains_from_bfloat16,
     recomputing,
     rounding_only_weights,
     rows,
@@ -87,7 +88,7 @@ class ForwardPass:
         self.model = model
         self.layer_stats = layer_stats
         self.is_outlined = is_outlined
-        self.is_bfloat16 = training and precision == "bfloat16"
+        self.is_bfloat16 = training and precision == "bfloat16" and gains_from_bfloat16()
         self.inputs = symbolic_batch(fields)
         self._batch = BatchWeights(self.inputs, model.dtype)
         self._fields = self.inputs | dict(static)

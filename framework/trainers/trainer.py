@@ -92,7 +92,7 @@ class Trainer:
         checkpoint_every: The steps between checkpoints. By default one is saved after each epoch.
         accept_changes: Go on from a checkpoint even though the data, the cost or the model's maths has changed.
         devices: How many devices share each batch, or "all".
-        precision: "bfloat16" rounds the operands of the layers' products and convolutions to it, in training.
+        precision: "bfloat16" rounds the operands of the layers' products to it in training, where that is faster.
         progress: Whether to show a bar and each epoch's figures.
         skip_nonfinite: Leave out a step that gives NaN or infinity, instead of raising `NotFiniteError`.
         layer_stats: Record the size of each param, of its gradient and of each layer's output.

@@ -19,7 +19,8 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.special import log_softmax, softmax
 
 from framework import function
-from framework.engine import Block, Graph, before_grad, float_type, max_pool, recomputing, recur
+from framework.engine import Block, Graph, attend, before_grad, float_type, max_pool, recomputing, recur
+from framework.layers import activations
 from tests.effort import if_thorough, law
 from tests.engine.reference import as_written, assert_same
 
@@ -157,7 +158,11 @@ FUSED = {
     "batch norm, other centre": lambda x, p: (x - p.v) / T.sqrt(T.square(x - p.w[0]).mean(0) + 0.5) + x.sum(0) / N,
     "gelu": lambda x, p: (x + p.v) * (1 + T.erf((x + p.v) / np.sqrt(2).astype(x.dtype))) / 2,
     "not gelu": lambda x, p: 0.5 * x * (1 + T.erf(x / 2)) - 0.5 * x * (1 + T.erf(p.other * 0.5**0.5)),
+    "gelu by tanh": lambda x, p: activations.gelu_tanh(x + p.v),
+    "gated silu": lambda x, p: activations.silu(x @ p.w) * p.other,
+    "chosen silu": lambda x, p: T.switch(p.w > 0, activations.silu(x + p.v), 0),
     "attention": attention,
+    "attention by name": lambda x, p: attend(*(y[None, None] for y in (x, p.other, p.w)), p.w > -1)[0][0, 0],
     "causal attention": lambda x, p: attention(x, p, scores=lambda s, p: T.switch(CAUSAL, s + CAUSAL.T, -1e9)),
     "attention, learned bias": lambda x, p: attention(x, p, scores=lambda s, p: s * p.v[0] + p.w[:4, :4]),
     "attention, other axis": lambda x, p: attention(x, p, weights=lambda s: softmax(s, axis=1)),

@@ -9,10 +9,22 @@ from scipy.signal import correlate
 from framework import Dataset, Layer, Sequential, Trainer
 from framework import layers as L
 from framework.costs import cross_entropy, mse
+from framework.engine.graph.tracing import Trace
+from framework.engine.native import library
+from framework.engine.ops.fused import attention_cudnn
 from framework.optimizers import LBFGS, SGD, Optimizer
+from tests.engine.native import paths
 
 RNG = np.random.default_rng(0)
 X, W, Y = (RNG.normal(size=shape).astype("float32") for shape in [(6, 5), (5, 4), (6, 4)])
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(request, monkeypatch):
+    """Where every product gains from bfloat16, and XLA computes them all."""
+    if "on_a_cpu" not in request.node.name:
+        monkeypatch.setattr(Trace, "platform", "gpu")
+        monkeypatch.setattr(attention_cudnn, "_is_ampere_or_later", lambda: False)
 
 
 def rounded(x):
@@ -40,6 +52,17 @@ def test_a_users_product_and_its_gradient_have_rounded_operands_and_exact_sums()
     np.testing.assert_allclose(weights, W - rounded(X).T @ rounded(2 * error / error.size), atol=1e-6)
     assert weights.dtype == "float32"
     assert trainer.testing(X, Y)["cost"] == pytest.approx(np.mean((X @ weights - Y) ** 2), rel=1e-6)
+
+
+@paths.needs_kernels
+@pytest.mark.parametrize("is_faster", [False, True])
+def test_on_a_cpu_large_products_are_rounded_where_that_is_faster(monkeypatch, is_faster):
+    x, weights = paths.normal(0, (200, 150), (150, 170))
+    monkeypatch.setattr(library, "has_fast_bfloat16", lambda: is_faster)
+    with paths.on(paths.BUILDS[-1]):  # which emulates the instruction
+        cost, _, _ = one_step(L.Dense(170, W=weights), x, x @ weights)
+    error = rounded(x) @ rounded(weights) - x @ weights
+    assert cost == pytest.approx(np.mean(error**2) if is_faster else 0, rel=1e-3, abs=1e-9)
 
 
 def test_a_convolution_too():

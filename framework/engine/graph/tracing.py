@@ -60,7 +60,7 @@ class Trace:
     Args:
         narrow: Compute float64 as float32.
         mesh: The devices among which the batch is divided, if there are several.
-        is_bfloat16: Round the float32 operands of products and convolutions to bfloat16.
+        is_bfloat16: Round the float32 operands of products and convolutions to bfloat16, where that is faster.
     """
 
     def __init__(self, *, narrow: bool = False, mesh: Mesh | None = None, is_bfloat16: bool = False) -> None:
@@ -82,14 +82,9 @@ class Trace:
         return np.dtype(_NARROWER.get(name, name) if self.narrow else name)
 
     def factor(self, x: Value) -> Value:
-        """An operand of a product, in the type in which it is multiplied."""
-        return jnp.asarray(x, jnp.bfloat16) if self.is_bfloat16 and x.dtype == np.float32 else x
-
-    def kernel_factor(self, x: Value) -> Value:
-        """As `factor`, for a convolution or attention. A CPU's kernels take float32, so there it is only rounded."""
-        if self.platform == "cpu" and self.is_bfloat16 and x.dtype == np.float32:
-            return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
-        return self.factor(x)
+        """An operand of a product, in the type in which XLA multiplies it. On a CPU, only a kernel gains by less."""
+        is_rounded = self.is_bfloat16 and self.platform != "cpu" and x.dtype == np.float32
+        return jnp.asarray(x, jnp.bfloat16) if is_rounded else x
 
     def require(self, ok: Value) -> None:
         """Ask that `ok` hold at run time. If not, the call is repeated on the host, where the Op raises its error."""
@@ -142,16 +137,20 @@ class Trace:
     def extend(self, known: dict[Variable, Value], outputs: Sequence[Variable]) -> None:
         """Add to `known` every variable between it and `outputs`."""
         for node in toposort(outputs, blockers=known):
-            try:
-                results = self._results(node, known)
-            except Untraceable as error:
-                error.node = node
-                raise
-            except Exception as error:
-                locate(error, f"In {node.op}. {origin(node)}".strip())
-                raise
-            for variable, result in zip(node.outputs, results, strict=True):
-                known[variable] = self._cast(variable, result)
+            self.evaluate(known, node)
+
+    def evaluate(self, known: dict[Variable, Value], node: Apply) -> None:
+        """Add to `known`, which has a node's inputs, its outputs."""
+        try:
+            results = self._results(node, known)
+        except Untraceable as error:
+            error.node = node
+            raise
+        except Exception as error:
+            locate(error, f"In {node.op}. {origin(node)}".strip())
+            raise
+        for variable, result in zip(node.outputs, results, strict=True):
+            known[variable] = self._cast(variable, result)
 
     def _results(self, node: Apply, known: dict[Variable, Value]) -> Sequence[Value]:
         inputs = [self.value(known, variable) for variable in node.inputs]

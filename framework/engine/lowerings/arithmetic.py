@@ -181,34 +181,14 @@ def _dot(op: Any, node: Apply, trace: Trace, x: Value, y: Value) -> Value:
         raise ValueError(f"Shape mismatch: cannot multiply {x.shape} by {y.shape}, as {x.shape[-1]} is not {inner}.")
     dtype = trace.dtype(node.outputs[0])
     x, y = trace.factor(x.astype(dtype)), trace.factor(y.astype(dtype))
-    operands = _untransposed(node.inputs[0], x), _untransposed(node.inputs[1], y)
-    if x.ndim > 2 and prod(y.shape[:-2]) == 1 < prod(x.shape[:-2]):  # a stack of matrices times one matrix
-        rows = products.Operand.of(x.reshape(-1, inner))
-        matrix = _only_matrix(operands[1])
-        if products.covers(trace, rows, matrix):
-            return products.multiply(rows, matrix).reshape(*x.shape[:-1], y.shape[-1])
+    operands = products.operands(node, x, y)
     if products.covers(trace, *operands):
-        return products.multiply(*operands)
+        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        rounds = products.pays_in_bfloat16(trace, *operands)
+        return products.multiply(*operands, rounds=rounds).reshape(*batch, x.shape[-2], y.shape[-1])
     summed_in = dtype if x.dtype == jnp.bfloat16 else None
-    if y.shape[1:] == (1,) and tuple(operands[0].order) == (1, 0):  # XLA would copy the matrix to transpose it
+    if (
+        x.ndim == 2 and y.shape[1:] == (1,) and tuple(operands[0].order) == (1, 0)
+    ):  # XLA would copy the matrix to transpose it
         return jnp.matmul(y.T, operands[0].array, preferred_element_type=summed_in).T
     return jnp.matmul(x, y, preferred_element_type=summed_in)
-
-
-def _untransposed(variable: Tensor, value: Value) -> products.Operand:
-    """XLA cancels a transpose with its inverse, so that the kernel reads the array where it lies."""
-    op = variable.owner and variable.owner.op
-    if not isinstance(op, DimShuffle) or op.drop or len(op.new_order) != value.ndim:
-        return products.Operand.of(value)
-    # An added axis, as in `stack @ matrix.T`, stays in its place. The others were shuffled among the remaining places.
-    places = [place for place, axis in enumerate(op.new_order) if axis != "x"]
-    order = [place if axis == "x" else places[axis] for place, axis in enumerate(op.new_order)]
-    return products.Operand(value.transpose(np.argsort(order)), order)
-
-
-def _only_matrix(stack: products.Operand) -> products.Operand:
-    """A stack of one matrix as that matrix, which still lies as it did."""
-    rows, columns = stack.shape[-2:]
-    if stack.order[-2] > stack.order[-1]:
-        return products.Operand(stack.array.reshape(columns, rows), (1, 0))
-    return products.Operand.of(stack.array.reshape(rows, columns))

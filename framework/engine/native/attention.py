@@ -3,10 +3,18 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from framework.engine.graph.tracing import Trace
 from framework.engine.native import library
 from framework.engine.types import Value
+
+
+class Dropout(NamedTuple):
+    """A weight counts only where the key's uniform number for its position is below `keep`."""
+
+    key: Value
+    keep: float
 
 
 class Operands(NamedTuple):
@@ -18,6 +26,7 @@ class Operands(NamedTuple):
     visible: Value | None
     bias: Value | None
     hidden: Value
+    dropout: Dropout | None = None
 
 
 def covers(operands: Operands, trace: Trace) -> bool:
@@ -28,7 +37,7 @@ def covers(operands: Operands, trace: Trace) -> bool:
 def covers_few(operands: Operands, trace: Trace) -> bool:
     """Whether a few queries meet many keys, as in generating text."""
     queries, keys = operands.queries.shape[2], operands.keys.shape[2]
-    return queries <= min(8, keys // 16) and library.usable(trace, *operands[:3])
+    return queries <= min(8, keys // 16) and operands.dropout is None and library.usable(trace, *operands[:3])
 
 
 def attend_few(operands: Operands) -> Value:
@@ -49,7 +58,8 @@ def gradients(operands: Operands, d_output: Value) -> list[Value]:
 
 def _arrays(operands: Operands) -> list[Value]:
     """With the heads after the time, where a projection leaves them, so that XLA cancels the two transposes."""
-    return [*(x.swapaxes(1, 2) for x in operands[:3]), *_masks(operands)]
+    key, keep = operands.dropout or (np.zeros(0, "uint64"), 1)
+    return [*(x.swapaxes(1, 2) for x in operands[:3]), *_masks(operands), key, np.float32(keep)]
 
 
 def _masks(operands: Operands) -> list[Value]:

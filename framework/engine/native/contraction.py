@@ -22,10 +22,6 @@ class Grid:
         """All of `inner`, for each of these offsets."""
         return Grid([*self.counts, *inner.counts], [*self.steps, *inner.steps], self.start + inner.start)
 
-    def lies_within(self, size: int) -> bool:
-        reaches = [(count - 1) * step for count, step in zip(self.counts, self.steps, strict=True)]
-        return self.start + sum(min(x, 0) for x in reaches) >= 0 and self.start + sum(max(x, 0) for x in reaches) < size
-
     def encoded(self) -> list[int]:
         """As the kernel reads it, with as few axes as give the same offsets."""
         counts, steps = [1], [0]
@@ -61,10 +57,6 @@ class Product(NamedTuple):
     def c_entries(self) -> Grid:
         return self.c_groups * self.c_rows * run(prod(self.b_columns.counts))
 
-    def lies_within(self, a_size: int, b_size: int, c_size: int) -> bool:
-        a, b = self.a_groups * self.a_rows * self.a_depth, self.b_groups * self.b_depth * self.b_columns
-        return a.lies_within(a_size) and b.lies_within(b_size) and self.c_entries().lies_within(c_size)
-
 
 class Padding(NamedTuple):
     """The zeros that are read before and after an array of `shape`, on each axis."""
@@ -95,18 +87,17 @@ def contract(
     *,
     overlapping: int = 0,
     shortcut: Sequence[int] = (),
+    rounds: bool = False,
 ) -> Value:
     """An array of `shape` that the products fill. What they leave out is zero.
 
     With `padding`, the offsets in `a` are those of the padded array, and each of its grids must ascend. With
     `overlapping`, each run of that many rows may reach an entry several times, and it gets their sum. `shortcut`
-    names a faster method for the same result, which the kernel tries first.
+    names a faster method for the same result, which the kernel tries first. With `rounds`, it multiplies in
+    bfloat16, and either the rows or the depth of `a` must be consecutive.
     """
-    a_size = prod(padding.padded) if padding else a.size
-    if not all(product.lies_within(a_size, b.size, prod(shape)) for product in products):
-        raise ValueError(f"A native product would reach outside {a.shape}, {b.shape} or {shape}: {products}.")
     numbers = [number for product in products for grid in product for number in grid.encoded()]
     clear = overlapping > 0 or sum(prod(product.c_entries().counts) for product in products) < prod(shape)
     attributes: dict[str, Any] = {"products": numbers, "padding": padding.encoded() if padding else []}
-    attributes |= {"clear": clear, "overlapping": overlapping, "shortcut": shortcut}
+    attributes |= {"clear": clear, "overlapping": overlapping, "shortcut": shortcut, "rounds": rounds}
     return library.call("contract", [shape], a, b, **attributes)[0]

@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import logging
 import os
+import platform
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -15,7 +16,7 @@ import numpy as np
 from framework.engine.graph.tracing import Trace
 
 SWITCH = "FRAMEWORK_KERNELS"
-_BUILDS = {"_avx512": 512, "_avx2": 256}  # with the bits in their vectors
+_BUILDS = {"_avx512": 512, "_avx2": 256}  # for x86-64, with the bits in their vectors
 _MOST_ENTRIES = 2**31 - 1  # the kernels' offsets have 32 bits
 
 
@@ -75,14 +76,22 @@ def kernels() -> ctypes.CDLL | None:
         cause = f"cannot be loaded ({error})"
     logging.getLogger("framework").warning(
         f"framework's native kernels {cause}, so XLA runs everything. Convolutions, attention, recurrent layers "
-        "and large embeddings then train at about half the speed. On Linux x86-64, install a wheel, or install "
-        f"from source with g++ on the path. {SWITCH}=0 silences this notice."
+        "and large embeddings then train at about half the speed. On Linux, or on a Mac with an ARM processor, "
+        f"install a wheel, or install from source with g++ or clang++. {SWITCH}=0 silences this notice."
     )
     return None
 
 
+def has_fast_bfloat16() -> bool:
+    """Whether this processor's kernels multiply faster in bfloat16 than in float32."""
+    build = kernels()
+    return build is not None and bool(build.has_fast_bfloat16())
+
+
 def builds() -> list[ctypes.CDLL]:
     """The builds that this processor can run, the fastest first."""
+    if platform.machine() in ("aarch64", "arm64"):
+        return [build] if (build := _load("_neon")) else []
     probe = _load("_cpu")
     bits = probe.vector_bits() if probe else 0
     return [build for name, needed in _BUILDS.items() if needed <= bits and (build := _load(name))]

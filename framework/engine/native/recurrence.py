@@ -25,7 +25,7 @@ class Operands(NamedTuple):
 
 def covers(operands: Operands, trace: Trace) -> bool:
     gates = jax.ShapeDtypeStruct(operands.gates_shape, operands.xs.dtype)
-    return not trace.is_bfloat16 and library.usable(trace, operands.xs, gates, *operands.state, *operands.weights)
+    return library.usable(trace, operands.xs, gates, *operands.state, *operands.weights)
 
 
 def forward(operands: Operands, reverse: bool) -> list[Value]:

@@ -7,20 +7,24 @@ fuses it into its consumer, and the numbers are the same on any device, any numb
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytensor
+import pytensor.scalar as S
 import pytensor.tensor as T
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 
 from framework.engine.graph import rows
+from framework.engine.graph.patterns import elementwise, is_like, made_by, number, operand_of
 from framework.engine.graph.shapes import sizes_and_known
-from framework.engine.graph.tracing import Trace, static
+from framework.engine.graph.tracing import Trace, is_static, static
 from framework.engine.host.kernels import Kernel, kernel
+from framework.engine.native.terms import Extent, Term
+from framework.engine.native.translation import Lazy, Values, is_floats, translate
 from framework.engine.ops.base import XlaOp
 from framework.engine.types import Shared, Tensor, Value
 
@@ -102,6 +106,17 @@ class Noise(XlaOp):
         return [DisconnectedType()() for _ in inputs]
 
 
+@translate.register(Noise)
+def _noise_in_a_task(op: Noise, node: Apply, values: Values) -> Lazy | None:
+    key, *sizes = values.arrays(*node.inputs)
+    if op.distribution != "uniform" or not sizes or not all(map(is_static, sizes)):
+        return None
+    shape = tuple(map(int, sizes))
+    if min(shape) < 1 or not is_floats(values, node.outputs[0], shape):
+        return None
+    return Lazy(shape, Term("noise", Extent.of(shape), arrays=(key,), work=32))
+
+
 @kernel.register(Noise)
 def _noise_on_host(op: Noise, node: Apply) -> Kernel:
     from scipy.special import erfinv  # which takes a tenth of a second to import
@@ -122,6 +137,46 @@ def _noise_rows(op: Noise, node: Apply, facts: list[rows.Fact], walk: rows.Walk)
     """Each row gets noise of its own."""
     rows.require(facts[0] is None)
     return rows.Rows(rows.batch_axis(facts[1:]))
+
+
+class Dropping(NamedTuple):
+    """`x` where the `draws`, which are one for each of its entries, are below `keep`, and 0 elsewhere."""
+
+    x: Tensor
+    draws: Tensor
+    keep: float
+
+    @property
+    def key(self) -> Tensor:
+        return self.draws.owner.inputs[0]
+
+
+def dropped(y: Tensor) -> Dropping | None:
+    """`y` as dropout in float32, whether a switch spells it or a product with the mask."""
+    op, operands = elementwise(y)
+    if isinstance(op, S.Switch) and number(operands[2]) == 0:
+        orders = [operands[:2]]
+    else:
+        orders = [operands, operands[::-1]] if isinstance(op, S.Mul) and len(operands) == 2 else []
+    for mask, x in orders:
+        uncast = operand_of(mask, S.Cast)
+        test, compared = elementwise(mask if uncast is None else uncast)
+        if not isinstance(test, S.LT) or any(each.dtype != "float32" for each in (y, *compared)):
+            continue
+        draws, keep = _unscaled(compared[0]), number(compared[1])
+        is_uniform = made_by(draws, Noise) and draws.owner.op.distribution == "uniform"
+        if is_uniform and is_like(draws, y) and is_like(x, y) and keep > 0:
+            return Dropping(x, draws, keep)
+    return None
+
+
+def _unscaled(y: Tensor) -> Tensor:
+    """`rng.uniform` spells its default range as 0 + 1 * draws."""
+    for kind, neutral in ((S.Add, 0), (S.Mul, 1)):
+        op, operands = elementwise(y)
+        if isinstance(op, kind) and len(operands) == 2 and number(operands[0]) == neutral:
+            y = operands[1]
+    return y
 
 
 def _sizes(shape: Any) -> list[Any]:

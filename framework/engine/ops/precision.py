@@ -18,6 +18,9 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax
 
 from framework.engine.graph.rows import is_shape
+from framework.engine.graph.tracing import Trace
+from framework.engine.native import library
+from framework.engine.ops.fused.attending import Attend
 from framework.engine.ops.recurrent.recurrence import Recurrence
 from framework.engine.ops.windowed.convolution import Bilinear
 from framework.engine.types import Tensor
@@ -27,6 +30,12 @@ class InFloat32(OpFromGraph):
     """Its inner graph multiplies in float32, whatever the precision of the program around it."""
 
     stable_name = "in_float32"
+
+
+def gains_from_bfloat16() -> bool:
+    """Whether any product is faster in bfloat16 on this device. If not, nothing need be rounded."""
+    trace = Trace()
+    return trace.platform != "cpu" or (library.usable(trace) and library.has_fast_bfloat16())
 
 
 def in_float32(outputs: Sequence[Tensor], after: Sequence[Tensor]) -> list[Tensor]:
@@ -68,6 +77,8 @@ def _without_weights(
     weights = _computed_from(params, nodes) - from_data
     attending = {product for node in nodes for product in _products_of_attention(node)}
     for node in filter(_multiplies, nodes):
+        if isinstance(node.op, Attend):
+            continue
         if _is_product(node.op):
             if weights.isdisjoint(node.inputs[:2]) and node not in attending:
                 yield node

@@ -15,7 +15,7 @@ import numpy as np
 from framework.engine.graph.graph import Graph
 from framework.engine.graph.tracing import Trace
 from framework.engine.native import copies
-from framework.engine.native.updates import in_one_pass
+from framework.engine.native.fusion import traced_step
 from framework.engine.programs.key import Computation
 from framework.engine.run.devices import Layout
 from framework.engine.run.finite import stayed_finite
@@ -151,12 +151,8 @@ def _traced(
     """A step's outputs, the new values of what it writes, and whether its checks held."""
     inputs, results = branch.graph.optimised
     arguments = [*batch, *(values[position] for position in branch.reads)]
-    known, ok = trace.checked(trace.all_values, inputs, results, arguments)
-    output_count = len(results) - len(branch.writes)
-
-    # One kernel can make the optimizer's updates, of all the variables whose old values the step reads.
+    count = len(results) - len(branch.writes)
     input_at = dict(zip(branch.reads, inputs[len(batch) :], strict=True))
-    updates = list(zip(map(input_at.get, branch.writes), results[output_count:], strict=True))
-    by_kernel = in_one_pass(trace, known, {old: new for old, new in updates if old is not None})
-    written = [by_kernel.get(old, known[new]) for old, new in updates]
-    return [known[output] for output in results[:output_count]], written, ok
+    updates = list(zip(map(input_at.get, branch.writes), results[count:], strict=True))
+    traced, ok = trace.checked(traced_step, trace, dict(zip(inputs, arguments, strict=True)), results[:count], updates)
+    return traced[:count], traced[count:], ok

@@ -1,5 +1,7 @@
 """Running one piece of maths on every path, against itself in float64, where no kernel and no fusion applies."""
 
+import ctypes
+import os
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +15,9 @@ from framework.engine.graph.rewrites.order import before_grad
 from framework.engine.native import library
 from framework.engine.programs import store
 
+IS_SANITIZED = "SANITIZED_KERNELS" in os.environ
+if IS_SANITIZED:  # `make test-sanitized` has a build of its own, which then is the only one
+    library.builds = [ctypes.CDLL(os.environ["SANITIZED_KERNELS"])].copy
 BUILDS = library.builds()
 needs_kernels = pytest.mark.skipif(not BUILDS, reason="needs the native kernels")
 seeds = st.integers(0, 2**32 - 1)

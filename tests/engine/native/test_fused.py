@@ -7,8 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytensor.tensor.special import softmax
 
-from framework.layers.activations import relu
-from tests.effort import examples
+from framework import function
+from framework.engine import attend
+from framework.engine.graph.rewrites.order import before_grad
+from framework.engine.ops import noise
+from framework.engine.ops.fused.activations import Activate
+from framework.layers.activations import relu, silu
+from tests.effort import examples, if_thorough
 from tests.engine.native import paths
 from tests.engine.native.paths import normal, poisons, seeds, widths
 
@@ -20,17 +25,43 @@ def assert_agrees(operation, arrays, handlers, tolerance=2e-5):
     paths.assert_all_paths_agree(operation, arrays, handlers, [*paths.BUILDS, None], tolerance)
 
 
-GELUS = [
-    lambda x: HALF * x * (1 + T.erf(x / ROOT_2)),
-    lambda x: x * (T.erf(x * (1 / ROOT_2)) + 1) / 2,
+LINEAR, CUBIC = np.float32(0.7978845608), np.float32(0.044715)
+ACTIVATIONS = [
+    ("gelu", lambda x: HALF * x * (1 + T.erf(x / ROOT_2))),
+    ("gelu_tanh", lambda x: HALF * x * (1 + T.tanh(LINEAR * (x + CUBIC * x**3)))),
+    ("silu", lambda x: T.sigmoid(x) * x),
+    *if_thorough(
+        ("gelu", lambda x: x * (T.erf(x * (1 / ROOT_2)) + 1) / 2),
+        ("gelu_tanh", lambda x: x * (HALF * (T.tanh(x * LINEAR * (1 + CUBIC * x * x)) + 1))),
+    ),
 ]
 
 
-@examples(6)
-@given(seeds, rows, widths, st.sampled_from(GELUS), st.sampled_from([None, np.nan]))
-def test_gelu(seed, rows, width, gelu, poison):
+@pytest.mark.parametrize("spelling", ACTIVATIONS)
+@examples(3)
+@given(seeds, rows, widths, st.sampled_from([None, np.nan]))
+def test_activations(spelling, seed, rows, width, poison):
+    handler, activation = spelling
     x, bias = normal(seed, (*rows, width), (width,), poison=poison)
-    assert_agrees(lambda x, bias: gelu(x + bias), [4 * x, bias], ["gelu", "gelu_gradient"])
+    assert_agrees(lambda x, bias: activation(x + bias), [4 * x, bias], [handler, f"{handler}_gradient"])
+
+
+def test_a_gated_unit_is_one_call_each_way():
+    def gated(x, bias, up):
+        return up * silu(x + bias)
+
+    arrays = normal(0, (3, 41, 19), (19,), (3, 41, 19))
+    assert_agrees(gated, arrays, ["silu", "silu_gradient"])
+    (y,) = before_grad([gated(*(T.tensor(dtype="float32", shape=x.shape) for x in arrays))])
+    assert isinstance(y.owner.op, Activate) and y.owner.nin == 3
+
+
+def test_what_a_switch_leaves_out_of_an_activation_has_no_gradient():
+    x = np.array([[0, -1, 2, 0.5] * 3], "float32")
+    given = T.fmatrix()
+    (y,) = before_grad([T.switch(given > 0, silu(T.log(given)), 0)])
+    gradient = function([given], T.grad(y.sum(), given))(x)
+    assert (gradient[x <= 0] == 0).all() and (gradient[x > 0] != 0).all()
 
 
 def by_hand(x):
@@ -118,9 +149,33 @@ def assert_attends(seed, counts, sizes, mask, hidden, poison, handlers):
     assert_agrees(attend, normal(seed, *shapes, poison=poison), handlers)
 
 
+DROPOUTS = [
+    lambda weights, kept: T.switch(kept, weights * np.float32(1 / 0.7), 0),
+    *if_thorough(lambda weights, kept: weights * kept.astype(weights.dtype) / np.float32(0.7)),
+]
+
+
+@pytest.mark.parametrize("drop", DROPOUTS)
+@pytest.mark.parametrize("is_by_name", [False, True])
+def test_attention_drops_the_weights_that_its_noise_says(drop, is_by_name):
+    visible = T.as_tensor(masks("pairs", 0, 2, 101, 19))
+
+    def dropout(weights):
+        return drop(weights, noise.uniform(noise.new_key(3), weights.shape, "float32") < np.float32(0.7))
+
+    def operation(q, k, v):
+        if is_by_name:
+            return attend(q, k, v, visible, dropout)[0]
+        return dropout(softmax(T.where(visible, q @ k.mT, np.float32(-1e30)), axis=-1)) @ v
+
+    assert_agrees(operation, normal(0, (2, 3, 101, 5), (2, 3, 19, 5), (2, 3, 19, 21)), ["attend", "attend_gradient"])
+
+
 @pytest.mark.parametrize(
     "operation",
     [
+        lambda x: HALF * x * (1 + T.tanh(LINEAR * (x + CUBIC * x**2))),
+        lambda x: x * T.sigmoid(x.T),
         lambda x: x * (1 + T.erf(x / np.float32(1.4))) / 2,
         lambda x: x * (1 + T.erf(x.T / ROOT_2)) / 2,
         lambda x: (x - x.mean(-1, keepdims=True)) / T.sqrt(x.var(0, keepdims=True) + EPS),

@@ -9,7 +9,6 @@ from framework import Dataset, Sequential, Trainer
 from framework import layers as L
 from framework.costs import cross_entropy
 from framework.engine.native import library
-from framework.engine.native.contraction import Product, contract, run
 from framework.engine.ops.windowed.convolution import convolve
 from framework.engine.ops.windowed.pooling import max_pool
 from tests.effort import if_thorough
@@ -17,6 +16,7 @@ from tests.engine.native import paths
 from tests.engine.native.paths import gradients_at, normal
 
 pytestmark = pytest.mark.optimised
+installed_build = pytest.mark.skipif(paths.IS_SANITIZED, reason="tests how the installed build is found")
 
 ONES = [np.ones((1, 3, 1), "float32"), np.ones((3, 1, 1), "float32")]
 
@@ -50,7 +50,7 @@ def test_a_resumed_run_is_exact_on_either_path(build, tmp_path):
 
     with paths.on(build) as used:
         assert train(2, tmp_path) != train(5, tmp_path) == train(5, None)
-    built_in = {"contract", "moments", "affine", "maximum", "attend", "normalize_rows", "gelu", "recur", "update"}
+    built_in = {"contract", "moments", "affine", "maximum", "attend", "normalize_rows", "recur", "tasks"}
     assert built_in <= set(used) if build else not used
 
 
@@ -63,21 +63,7 @@ def test_a_case_that_no_kernel_serves_goes_to_xla(dtype, groups):
     assert not used
 
 
-@paths.needs_kernels
-def test_a_failure_inside_a_kernel_is_a_python_error():
-    lengths = [0, 1, 1, 0], [0, 1, 2**60, 0]  # of a grid of one offset, and of one whose table no memory holds
-    products = [number for grid in [*[lengths[0]] * 7, lengths[1]] for number in grid]
-    settings = {"products": products, "padding": [], "clear": 0, "overlapping": 1, "shortcut": []}
-    with pytest.raises(RuntimeError, match="A native kernel failed"):
-        np.asarray(library.call("contract", [(1,)], *ONES, **settings)[0])
-
-
-def test_a_product_that_would_reach_outside_its_arrays_is_refused():
-    product = Product(*[run(1)] * 5, run(4), run(4), run(1))
-    with pytest.raises(ValueError, match="would reach outside"):
-        contract(*ONES, (1,), [product])
-
-
+@installed_build
 def test_without_kernels_everything_works_after_one_notice(monkeypatch, caplog):
     monkeypatch.delenv(library.SWITCH, raising=False)
     monkeypatch.setattr(library, "_load", lambda name: None)
@@ -92,6 +78,7 @@ def test_without_kernels_everything_works_after_one_notice(monkeypatch, caplog):
 
 
 @paths.needs_kernels
+@installed_build
 def test_kernels_that_cannot_be_loaded_leave_the_work_to_xla(monkeypatch, caplog):
     def on_an_older_system(name):
         raise OSError("version GLIBCXX_3.4.30 not found")

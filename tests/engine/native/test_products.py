@@ -1,9 +1,13 @@
+import ml_dtypes
 import numpy as np
 import pytensor.tensor as T
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from framework.engine.native import products
+from framework.engine.native.contraction import contract
+from framework.engine.native.products import Operand
 from tests.effort import examples
 from tests.engine.native import paths
 from tests.engine.native.paths import assert_all_paths_agree, normal, poisons, seeds, widths
@@ -50,3 +54,20 @@ def test_rows_of_a_table_with_repeated_and_negative_numbers(seed, count, length,
     numbers = np.random.default_rng(seed).integers(-length, length, count)
     arrays = normal(seed, (length, width), (width,))
     assert_all_paths_agree(lambda table, row: table[[0, -1]].set(row)[numbers], arrays, ["take_rows", "put_rows"])
+
+
+@examples(9)
+@given(seeds, sizes, sizes | st.sampled_from([1, 1101]), sizes, st.booleans(), st.booleans(), poisons)
+def test_products_in_bfloat16_have_rounded_operands(seed, rows, depth, columns, turn_left, turn_right, poison):
+    """The builds other than that for AVX-512 emulate the one instruction that this needs."""
+    orders = [(1, 0) if is_turned else (0, 1) for is_turned in (turn_left, turn_right)]
+    a, b = normal(seed, (rows, depth), (depth, columns), poison=poison)
+    with np.errstate(invalid="ignore"):
+        expected = np.matmul(*(x.astype(ml_dtypes.bfloat16).astype("float64") for x in (a, b)))
+    operands = [Operand(x.transpose(order).copy(), order) for x, order in zip((a, b), orders, strict=True)]
+    for build in paths.BUILDS:
+        if build.lanes() < 16 or build.has_fast_bfloat16():
+            with paths.on(build):
+                arrays = [operand.array for operand in operands]
+                result = contract(*arrays, expected.shape, [products.described(*operands)], rounds=True)
+                paths.assert_close([np.asarray(result)], [expected], 2e-6)

@@ -36,7 +36,7 @@ def trained(build, first, optimizer):
     model, optimizer = Sequential([first(), Flatten(), Dense(131, "tanh"), Dense(3)]), optimizer()
     with paths.on(build) as used:
         Trainer(model, data, cost=cross_entropy, optimizer=optimizer, batch_size=20, epochs=1, progress=False).run()
-    assert ("update" in used) == bool(build)
+    assert ("tasks" in used) == bool(build)
     return [variable.get_value() for variable in [*model.params, *optimizer.named_state().values()]]
 
 

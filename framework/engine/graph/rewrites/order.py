@@ -36,7 +36,8 @@ _READ_TAKEN_ROWS = ("map_taken_rows", "reduce_taken_rows", "index_taken_rows", "
 _FUSE = (
     "fuse_attention",
     "fuse_normalization",
-    "fuse_gelu",
+    "fuse_activation",
+    "take_in_gate",
     "fuse_affine",
     "take_in_scale",
     "take_in_shift",
@@ -63,14 +64,14 @@ _LIGHTEN = (
 )
 
 BEFORE_GRADIENT: Passes = (
-    (*_TIDY, "real_part_of_reals", "pad_scan", *_READ_TAKEN_ROWS),
+    ("attend_by_name", *_TIDY, "real_part_of_reals", "pad_scan", *_READ_TAKEN_ROWS),
     (*_FUSE, "share_moments"),
     _STABILISE,
 )
 FOR_XLA: Passes = (
-    (*_TIDY, *_TIDY_AFTER_GRADIENT),
+    ("attend_by_name", *_TIDY, *_TIDY_AFTER_GRADIENT),
     (*_FUSE, "pad_scan_for_its_rows", *_READ_TAKEN_ROWS),
-    (*_STABILISE, *_STABILISE_AFTER_GRADIENT),
+    (*_STABILISE, *_STABILISE_AFTER_GRADIENT, "keep_zero_slopes"),
     (*_LIGHTEN, "join_input_gradients"),
 )
 FOR_HOST: Passes = (

@@ -89,6 +89,16 @@ class _Choice(NamedTuple):
     value: Tensor
     where_true: bool
 
+    def of(self, other: Tensor) -> Tensor:
+        """The same choice between `other` and 0."""
+        zero = np.zeros((), other.dtype)
+        return T.switch(self.condition, *((other, zero) if self.where_true else (zero, other)))
+
+
+def chosen_gradient(x: Tensor, rewriter: Rewriter) -> _Choice | None:
+    """`x` as a choice, if it is a gradient that a switch sets to 0 in places."""
+    return _choice(x, _FARTHEST) if is_float(x) and is_gradient(x, rewriter) else None
+
 
 @rule(S.Mul, S.TrueDiv)
 def keep_zero_gradients(node: Apply, rewriter: Rewriter) -> Replacement:
@@ -97,10 +107,8 @@ def keep_zero_gradients(node: Apply, rewriter: Rewriter) -> Replacement:
     for position, x in enumerate(node.inputs[:1] if isinstance(node.op.scalar_op, S.TrueDiv) else node.inputs):
         if is_float(x) and _is_zero_gradient(x, rewriter):
             return broadcast_like(T.second(x, zero), node.inputs)
-        choice = _choice(x, _FARTHEST) if is_float(x) and is_gradient(x, rewriter) else None
-        if choice is not None:
-            value = node.op(*node.inputs[:position], choice.value, *node.inputs[position + 1 :])
-            return T.switch(choice.condition, *((value, zero) if choice.where_true else (zero, value)))
+        if (choice := chosen_gradient(x, rewriter)) is not None:
+            return choice.of(node.op(*node.inputs[:position], choice.value, *node.inputs[position + 1 :]))
     return None
 
 

@@ -9,9 +9,7 @@ struct Table {
   int64_t channels, rows, piece;
 
   explicit Table(const Input& x)
-      : channels(x.dimensions().back()),
-        rows(x.element_count() / channels),
-        piece(std::clamp<int64_t>(2048 / channels, 8, 128)) {}
+      : channels(Width(x)), rows(x.element_count() / channels), piece(std::clamp<int64_t>(2048 / channels, 8, 128)) {}
 
   int64_t PartsFor(const Pool& pool, int64_t work_per_entry) const {
     return Parts(pool, rows, work_per_entry * rows * channels);
@@ -41,6 +39,7 @@ struct Table {
 
 void ColumnSums(Pool pool, Input x, Output result) {
   const Table table(x);
+  EXPECT(Entries(*result) == table.channels);
   const int64_t parts = table.PartsFor(pool, 6);
   const PartialSums sums(result, parts);
   const float* values = x.typed_data();
@@ -67,6 +66,7 @@ INLINE void Merge(T& total, T& squares, float count, T more_total, T more_square
 void Moments(Pool pool, Input x, Output result) {
   const Table table(x);
   const int64_t parts = table.PartsFor(pool, 8), n = table.channels;
+  EXPECT(HasShape(*result, {2, n}));
   const PartialSums moments(result, parts);
   const float* values = x.typed_data();
   Parallel(pool, parts, [&](int64_t part) {
@@ -114,6 +114,7 @@ struct Affine {
 void Map(Pool pool, Input x, Input coefficients, Output y, int64_t rectified) {
   const Table table(x);
   const int64_t n = table.channels;
+  EXPECT(HasShape(coefficients, {3, n}) && AreAlike(*y, x));
   const float* from = x.typed_data();
   float* to = y->typed_data();
   ParallelRows(pool, table.rows, 12 * x.element_count(), [&](Range some) {
@@ -131,6 +132,7 @@ void Map(Pool pool, Input x, Input coefficients, Output y, int64_t rectified) {
 void CoefficientGradients(Pool pool, Input dy, Input x, Input coefficients, Output result, int64_t rectified) {
   const Table table(x);
   const int64_t parts = table.PartsFor(pool, 12), n = table.channels;
+  EXPECT(AreAlike(dy, x) && HasShape(coefficients, {3, n}) && HasShape(*result, {2, n}));
   const PartialSums sums(result, parts);
   const float *from = x.typed_data(), *gradient = dy.typed_data();
   Parallel(pool, parts, [&](int64_t part) {
@@ -157,7 +159,8 @@ void InputGradient(Pool pool, Input dy, Input x, Input coefficients, Output dx, 
   const Table table(x);
   const int64_t n = table.channels;
   const float *from = x.typed_data(), *gradient = dy.typed_data();
-  const bool has_second = coefficients.dimensions()[0] == 6;
+  const bool has_second = HasShape(coefficients, {6, n});
+  EXPECT(AreAlike(dy, x) && AreAlike(*dx, x) && (has_second || HasShape(coefficients, {3, n})));
   float* to = dx->typed_data();
   ParallelRows(pool, table.rows, 16 * x.element_count(), [&](Range some) {
     table.EachColumn(some, [=](int64_t row, int64_t count, int64_t c, int64_t lanes) INLINED {

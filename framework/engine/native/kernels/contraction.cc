@@ -1,65 +1,45 @@
 // Sums of products over any axes of two arrays: matrix products, and convolutions with their gradients.
 //
-// contraction.py describes each of those as grids of offsets, and checks that they lie within the arrays.
+// contraction.py describes each of those as grids of offsets.
+#include "bfloat16.h"
+#include "grid.h"
 #include "multiply.h"
 #include "winograd.h"
 
 namespace framework {
 namespace {
 
-// The offsets start + i * steps[0] + j * steps[1] + ..., with the last index running fastest.
-class Grid {
- public:
-  explicit Grid(Reader& reader)
-      : start_(reader.Number()), counts_(reader.Numbers(reader.Number())), steps_(reader.Numbers(counts_.size())) {}
-
-  int64_t size() const {
-    int64_t size = 1;
-    for (int64_t count : counts_) size *= count;
-    return size;
-  }
-
-  int64_t operator[](int64_t index) const {
-    int64_t offset = start_;
-    for (size_t axis = counts_.size(); --axis; index /= counts_[axis]) offset += index % counts_[axis] * steps_[axis];
-    return offset + index * steps_[0];
-  }
-
-  const Offset* Table(Range some, Scratch<Offset>& scratch) const {
-    Offset* table = scratch(some.count);
-    for (int64_t done = 0; done < some.count;) {
-      const int64_t index = some.first + done;
-      const Offset first = (*this)[index], step = steps_.back();
-      const Offset run = std::min(counts_.back() - index % counts_.back(), some.count - done);
-      for (Offset i = 0; i < run; ++i) table[done + i] = first + i * step;
-      done += run;
-    }
-    return table;
-  }
-
- private:
-  int64_t start_;
-  Ints counts_, steps_;
-};
-
 // For each group, c (rows, columns) = a (rows, depth) b (depth, columns). The columns of c are consecutive.
 struct Product {
   Grid a_groups, b_groups, c_groups, a_rows, c_rows, a_depth, b_depth, b_columns;
 
   explicit Product(Reader& r)
-      : a_groups(r), b_groups(r), c_groups(r), a_rows(r), c_rows(r), a_depth(r), b_depth(r), b_columns(r) {}
+      : a_groups(r), b_groups(r), c_groups(r), a_rows(r), c_rows(r), a_depth(r), b_depth(r), b_columns(r) {
+    EXPECT(a_groups.size() == b_groups.size() && a_groups.size() == c_groups.size());
+    EXPECT(a_rows.size() == c_rows.size() && a_depth.size() == b_depth.size());
+  }
+
+  bool LiesWithin(int64_t a_entries, int64_t b_entries, int64_t c_entries) const {
+    return Reach({&a_groups, &a_rows, &a_depth}).IsWithin(a_entries) &&
+           Reach({&b_groups, &b_depth, &b_columns}).IsWithin(b_entries) &&
+           Reach({&c_groups, &c_rows}).IsWithin(c_entries - (b_columns.size() - 1));
+  }
 };
 
 // An array as if it had zeros before and after it on each axis.
 class Padded {
  public:
   // `padding` has the size of each axis, then the zeros before it, then its size with all zeros. It may be empty.
-  Padded(const float* data, Ints padding)
-      : data_(data),
+  Padded(const Input& array, Ints padding)
+      : data_(array.typed_data()),
         rank_(padding.size() / 3),
         sizes_(padding.begin()),
         before_(sizes_ + rank_),
-        padded_(before_ + rank_) {}
+        padded_(before_ + rank_),
+        entries_(rank_ ? Volume(Ints(padded_, rank_)) : Entries(array)) {
+    EXPECT(padding.size() % 3 == 0 && (!rank_ || Volume(Ints(sizes_, rank_)) == Entries(array)));
+    for (int64_t i = 0; i < rank_; ++i) EXPECT(before_[i] >= 0 && before_[i] + sizes_[i] <= padded_[i]);
+  }
 
   bool HasZeros() const { return rank_ > 0; }
 
@@ -80,6 +60,7 @@ class Padded {
   }
 
   const float* data() const { return data_; }
+  int64_t entries() const { return entries_; }
 
  private:
   // The values of one line along the last axis, or null if it is all zeros.
@@ -96,6 +77,7 @@ class Padded {
   const float* data_;
   int64_t rank_;
   const int64_t *sizes_, *before_, *padded_;
+  int64_t entries_;
 };
 
 // Products of one column each, whose groups are consecutive in all three arrays: a vector holds one entry of several.
@@ -130,17 +112,18 @@ bool IsAcrossGroups(const Product& p) {
          p.c_groups[last] == last;
 }
 
-void Compute(const Product& p, const Padded& a, const float* b, float* c, Share share, bool adds) {
+void Compute(const Product& p, const Padded& a, const float* b, float* c, Share share, bool adds, bool rounds) {
   thread_local Scratch<Offset> tables[5];
   // Pieces of a padded array are small enough to stay in the cache between being copied and being read.
   const bool is_across_groups = IsAcrossGroups(p);
   const int64_t piece = is_across_groups ? std::max<int64_t>(8192 / share.groups.count, 128) : 1024;
-  const Offset* b_columns = p.b_columns.Table(share.columns, tables[0]);
+  const Offset* b_columns = p.b_columns.Table(share.columns, tables[0](share.columns.count));
   share.rows.EachPart(piece, 24, [&](Range rows) {
-    const Offset *a_rows = p.a_rows.Table(rows, tables[1]), *c_rows = p.c_rows.Table(rows, tables[2]);
+    const Offset* a_rows = p.a_rows.Table(rows, tables[1](rows.count));
+    const Offset* c_rows = p.c_rows.Table(rows, tables[2](rows.count));
     share.depth.EachPart(piece, 8, [&](Range depth) {
-      Matrix left{a.data(), a_rows, p.a_depth.Table(depth, tables[3])};
-      const Offset* b_depth = p.b_depth.Table(depth, tables[4]);
+      Matrix left{a.data(), a_rows, p.a_depth.Table(depth, tables[3](depth.count))};
+      const Offset* b_depth = p.b_depth.Table(depth, tables[4](depth.count));
       if (a.HasZeros()) {  // the offsets in `a` never decrease
         const int64_t last =
             p.a_groups[share.groups.end() - 1] + a_rows[rows.count - 1] + left.columns[depth.count - 1];
@@ -152,7 +135,7 @@ void Compute(const Product& p, const Padded& a, const float* b, float* c, Share 
         const Target target{c + p.c_groups[group] + share.columns.first, c_rows,
                             adds || depth.first > share.depth.first};
         if (is_across_groups) return AcrossGroups<9>(own, right, target, rows.count, depth.count, share.groups.count);
-        Multiply(own, right, target, rows.count, share.columns.count, depth.count);
+        (rounds ? MultiplyInBfloat16 : Multiply)(own, right, target, rows.count, share.columns.count, depth.count);
       }
     });
   });
@@ -200,22 +183,23 @@ bool TakeShortcut(Pool& pool, const Input& a, const Input& b, Output& c, Ints sh
 }
 
 // With `clear`, `c` begins as zeros. Unless `overlapping` is 0, the products add to it, and each run of that many rows
-// may add to the same entries.
+// may add to the same entries. With `rounds`, the operands are multiplied in bfloat16.
 void Contract(Pool pool, Input a, Input b, Output c, Ints products, Ints padding, int64_t clear, int64_t overlapping,
-              Ints shortcut) {
+              Ints shortcut, int64_t rounds) {
   if (TakeShortcut(pool, a, b, c, shortcut)) return;
-  const Padded left(a.typed_data(), padding);
+  const Padded left(a, padding);
   if (const int64_t size = c->element_count(); clear)
     ParallelRows(pool, size, 4 * size,
                  [&](Range some) { std::fill_n(c->typed_data() + some.first, some.count, 0.0f); });
   std::vector<Product> all;
   for (Reader reader(products); !reader.AtEnd();) all.emplace_back(reader);
   for (const Product& product : all) {
+    EXPECT(product.LiesWithin(left.entries(), Entries(b), Entries(*c)));
     const Division division(pool, product, left.HasZeros(), all.size() == 1 && !clear, overlapping);
     const bool is_partial = division.axis == &Share::depth;
     const PartialSums sums(c, is_partial ? division.parts : 1);
     Parallel(pool, division.parts, [&](int64_t part) {
-      Compute(product, left, b.typed_data(), sums[is_partial ? part : 0], division[part], overlapping);
+      Compute(product, left, b.typed_data(), sums[is_partial ? part : 0], division[part], overlapping, rounds);
     });
     sums.Add(pool);
   }
@@ -224,6 +208,7 @@ void Contract(Pool pool, Input a, Input b, Output c, Ints products, Ints padding
 }  // namespace
 
 FRAMEWORK_HANDLER(contract, Contract,
-                  IN IN OUT NUMBERS(products) NUMBERS(padding) NUMBER(clear) NUMBER(overlapping) NUMBERS(shortcut));
+                  IN IN OUT NUMBERS(products) NUMBERS(padding) NUMBER(clear) NUMBER(overlapping) NUMBERS(shortcut)
+                      NUMBER(rounds));
 
 }  // namespace framework

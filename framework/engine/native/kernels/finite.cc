@@ -15,6 +15,7 @@ bool StayedFinite(const float* before, const float* after, int64_t size) {
 
 // The arguments are each array before, and then after. The result is 1 or 0.
 void AllStayedFinite(Pool pool, ffi::RemainingArgs arrays, Output result) {
+  EXPECT(arrays.size() % 2 == 0 && Entries(*result) == 1);
   int64_t entries = 0;
   for (size_t i = 0; i < arrays.size(); ++i) entries += arrays.get<Input>(i).value().element_count();
   const int64_t parts = Parts(pool, entries, 4 * entries);
@@ -22,6 +23,7 @@ void AllStayedFinite(Pool pool, ffi::RemainingArgs arrays, Output result) {
   Parallel(pool, parts, [&](int64_t part) {
     for (size_t i = 0; i < arrays.size(); i += 2) {
       const Input before = arrays.get<Input>(i).value(), after = arrays.get<Input>(i + 1).value();
+      EXPECT(AreAlike(before, after));
       const Range some = Range{0, static_cast<int64_t>(after.element_count())}.Part(part, parts);
       if (!StayedFinite(before.typed_data() + some.first, after.typed_data() + some.first, some.count)) stayed = false;
     }

@@ -1,16 +1,9 @@
 // The arithmetic of an LSTM's and a GRU's gates on one row of n units, as engine/ops/recurrent/gates.py defines it.
 #pragma once
 
-#include "vectors.h"
+#include "functions.h"
 
 namespace framework {
-
-INLINE Floats Sigmoid(Floats x) { return 1.0f / (2.0f + ExpMinusOne(-x)); }
-
-INLINE Floats Tanh(Floats x) {
-  const Floats e = ExpMinusOne(2.0f * x);
-  return e / (e + 2.0f);
-}
 
 // One vector of a row's units. An array may hold several blocks of n entries, one for each gate.
 struct Units {

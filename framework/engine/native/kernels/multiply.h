@@ -4,11 +4,9 @@
 // image are thus all matrices, and none is copied out first.
 #pragma once
 
-#include "runtime.h"
+#include "grid.h"
 
 namespace framework {
-
-using Offset = int32_t;
 
 // Entry (i, j) is data[rows[i] + columns[j]].
 struct Matrix {
@@ -37,7 +35,7 @@ namespace multiply {
 
 // A tile of the result stays in registers while the depth is summed over. A block of the right operand, of kDepth by
 // kWidth, stays in the second-level cache.
-constexpr int kSums = kLanes == 16 ? 24 : 12, kMostVectors = kLanes == 16 ? 4 : 3;
+constexpr int kSums = kRegisters * 3 / 4, kMostVectors = kRegisters == 32 ? 4 : 3;
 constexpr int64_t kDepth = 256, kWidth = 192;
 
 // Each row of a tile has a register for its address.
@@ -49,11 +47,16 @@ inline bool AreConsecutive(const Offset* offsets, int64_t count) {
   return !differences;
 }
 
-// `rows` by `columns` of the result, at most kRows by kVectors vectors. `panel` holds the right operand's columns.
+struct OfFloats {
+  INLINE static void AddTo(Floats& sum, Floats a, Floats b) { sum += a * b; }
+};
+
+// `rows` by `columns` of the result, at most kRows by kVectors vectors. `panel` holds the right operand's columns,
+// whose rows are `step` apart.
 // The structs come by reference: a copy would be read back before it is stored, which waits for the last tile's stores.
-template <int kRows, int kVectors>
-__attribute__((noinline)) void Tile(const Matrix& a, const float* panel, const Target& c, int64_t rows, int64_t columns,
-                                    int64_t depth) {
+template <int kRows, int kVectors, typename Products = OfFloats>
+__attribute__((noinline)) void Tile(const Matrix& a, const float* panel, int64_t step, const Target& c, int64_t rows,
+                                    int64_t columns, int64_t depth) {
   const float* lines[kRows];
   UNROLLED for (int i = 0; i < kRows; ++i) {
     const int64_t row = std::min<int64_t>(i, rows - 1);
@@ -65,15 +68,22 @@ __attribute__((noinline)) void Tile(const Matrix& a, const float* panel, const T
   _Pragma("GCC unroll 2") for (const Offset* column = a.columns; column < a.columns + depth; ++column) {
     Floats right[kVectors];
     UNROLLED for (int j = 0; j < kVectors; ++j) right[j] = Load(panel + j * kLanes);
-    panel += kVectors * kLanes;
+    panel += step;
     UNROLLED for (int i = 0; i < kRows; ++i) {
       const Floats left = Splat(lines[i][*column]);
-      UNROLLED for (int j = 0; j < kVectors; ++j) sums[i][j] += left * right[j];
+      UNROLLED for (int j = 0; j < kVectors; ++j) Products::AddTo(sums[i][j], left, right[j]);
     }
   }
   float* const result = c.data;
   const Offset* const result_rows = c.rows;
   const bool adds = c.adds;
+  if (rows >= kRows && columns >= kVectors * kLanes && !adds) {  // the usual case, which a short depth makes count
+    UNROLLED for (int i = 0; i < kRows; ++i) {
+      float* to = result + result_rows[i];
+      UNROLLED for (int j = 0; j < kVectors; ++j) Store(to + j * kLanes, sums[i][j]);
+    }
+    return;
+  }
   UNROLLED for (int i = 0; i < kRows; ++i) {
     if (i >= rows) break;
     UNROLLED for (int j = 0; j < kVectors; ++j) {
@@ -123,19 +133,27 @@ Matrix Gathered(Matrix a, int64_t rows, int64_t depth) {
   return {strip, across.data(), along.data()};
 }
 
-// The product of `a` with a packed block of the right operand.
+// The product of `a` with a block of the right operand, which is in panels if it is packed, and else row after row.
 template <int kVectors>
-void Block(Matrix a, const float* panels, Target c, int64_t m, int64_t n, int64_t depth) {
-  constexpr int kRows = TileRows(kVectors), kFewRows = kRows / 3 + (kRows % 3 > 0), kStrip = 4 * kRows;
-  constexpr int kColumns = kVectors * kLanes;
-  const bool gathers = n > 4 * kColumns && depth > 16 && a.columns[1] - a.columns[0] >= 16;
-  for (int64_t first = 0; first < m; first += kStrip) {
-    const int64_t rows = std::min<int64_t>(m - first, kStrip);
+void Block(Matrix a, const float* b, bool is_packed, Target c, int64_t m, int64_t n, int64_t depth) {
+  constexpr int kRows = TileRows(kVectors), kSomeRows = (2 * kRows + 2) / 3, kFewRows = (kRows + 2) / 3;
+  constexpr int kColumns = kVectors * kLanes, kStrip = 4 * kRows;
+  const int64_t step = is_packed ? kColumns : n, to_next_column = is_packed ? depth : 1;
+  const bool gathers = n > 4 * kColumns && depth > 32 && a.columns[1] - a.columns[0] >= 16;
+  for (int64_t first = 0, rows; first < m; first += rows) {
+    rows = gathers ? std::min<int64_t>(m - first, kStrip) : m;
     const Matrix strip = gathers ? Gathered<kStrip>(a.From(first, 0), rows, depth) : a.From(first, 0);
-    for (int64_t i = 0; i < rows; i += kRows) {
-      const auto tile = rows - i > kFewRows ? Tile<kRows, kVectors> : Tile<kFewRows, kVectors>;
+    for (int64_t i = 0, height; i < rows; i += height) {
+      // A tile of few rows waits for its own sums, so two of middling height are faster than a tall one and that.
+      const int64_t left = rows - i;
+      const bool is_middling = left <= kSomeRows || (kRows < left && left <= 2 * kSomeRows);
+      height = left <= kFewRows ? kFewRows : is_middling ? kSomeRows : kRows;
+      const auto tile = height == kRows       ? Tile<kRows, kVectors>
+                        : height == kSomeRows ? Tile<kSomeRows, kVectors>
+                                              : Tile<kFewRows, kVectors>;
+      const Matrix lines = strip.From(i, 0);
       for (int64_t j = 0; j < n; j += kColumns)
-        tile(strip.From(i, 0), panels + j * depth, {c.data + j, c.rows + first + i, c.adds}, rows - i, n - j, depth);
+        tile(lines, b + j * to_next_column, step, {c.data + j, c.rows + first + i, c.adds}, left, n - j, depth);
     }
   }
 }
@@ -152,12 +170,16 @@ void PackBlock(Matrix b, int64_t depth, int64_t n, float* panels) {
   for (int64_t k = 0; k < depth; ++k) {
     const float *row = b.data + b.columns[0] + b.rows[k],
                 *later = b.data + b.columns[0] + b.rows[std::min(k + 8, depth - 1)];
-    for (int64_t j = 0; j < n; j += kColumns) {
-      UNROLLED for (int i = 0; i < kColumns; i += kLanes) {
-        if (i % 16 == 0) __builtin_prefetch(later + j + i);
-        Store(panels + j * depth + k * kColumns + i, j + i < n ? Load(row + j + i, n - j - i) : Floats{});
-      }
+    float* to = panels + k * kColumns;
+    int64_t j = 0;
+    for (; j + kColumns <= n; j += kColumns, to += kColumns * depth) {
+      UNROLLED for (int i = 0; i < kColumns; i += 16) __builtin_prefetch(later + j + i);
+      UNROLLED for (int i = 0; i < kColumns; i += kLanes) Store(to + i, Load(row + j + i));
     }
+    if (j == n) continue;
+    __builtin_prefetch(later + j);
+    UNROLLED for (int i = 0; i < kColumns; i += kLanes)
+        Store(to + i, j + i < n ? Load(row + j + i, n - j - i) : Floats{});
   }
 }
 
@@ -201,8 +223,18 @@ inline void Multiply(Matrix a, Matrix b, Target c, int64_t m, int64_t n, int64_t
   multiply::EachBlock(depth, n, tiling, [&](Range rows, Range columns) {
     tiling.pack(b.From(rows.first, columns.first), rows.count, columns.count, panels);
     const Target block{c.data + columns.first, c.rows, c.adds || rows.first > 0};
-    tiling.multiply(a.From(0, rows.first), panels, block, m, columns.count, rows.count);
+    tiling.multiply(a.From(0, rows.first), panels, true, block, m, columns.count, rows.count);
   });
+}
+
+// The same for a `b` that lies row after row, which is read in place. That pays if `CanReadInPlace`.
+inline void MultiplyInPlace(Matrix a, const float* b, Target c, int64_t m, int64_t n, int64_t depth) {
+  multiply::Tiling::For(n).multiply(a, b, false, c, m, n, depth);
+}
+
+// Whether it consists of whole tiles, and stays in the first-level cache.
+inline bool CanReadInPlace(int64_t depth, int64_t n) {
+  return depth <= multiply::kDepth && depth * n <= 6144 && n % multiply::Tiling::For(n).columns == 0;
 }
 
 // A right operand that is packed once, for many products.
@@ -223,7 +255,7 @@ class Packed {
   void Multiply(Matrix a, Target c, int64_t m) const {
     multiply::EachBlock(depth_, n_, tiling_, [&](Range rows, Range columns) {
       const Target block{c.data + columns.first, c.rows, c.adds || rows.first > 0};
-      tiling_.multiply(a.From(0, rows.first), Panels(rows, columns), block, m, columns.count, rows.count);
+      tiling_.multiply(a.From(0, rows.first), Panels(rows, columns), true, block, m, columns.count, rows.count);
     });
   }
 

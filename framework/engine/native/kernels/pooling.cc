@@ -16,6 +16,7 @@ struct Windows {
       for (size_t window = 0; window + 1 < outer_starts.size(); ++window)
         for (int64_t i = 0; i < y_shape[axis + 1]; ++i) {
           int64_t first = i * geometry[rank + axis] - geometry[2 * rank + axis];
+          EXPECT(std::max<int64_t>(first, 0) < std::min(first + geometry[axis], size));  // no window is all padding
           for (int64_t tap = outer_starts[window]; tap < outer_starts[window + 1]; ++tap)
             for (int64_t at = std::max<int64_t>(first, 0); at < std::min(first + geometry[axis], size); ++at)
               taps.push_back(outer[tap] * size + at);
@@ -51,6 +52,9 @@ void Example(const Windows& windows, int64_t channels, const float* x, float* y,
 }
 
 void EachExample(Pool& pool, const Input& x, const Input& y, float* dx, Ints geometry) {
+  const size_t rank = geometry.size() / 3 + 2;
+  EXPECT(geometry.size() % 3 == 0 && HasRank(x, rank) && HasRank(y, rank));
+  EXPECT(x.dimensions()[0] == y.dimensions()[0] && Width(x) == Width(y));
   const Windows windows(x.dimensions(), y.dimensions(), geometry);
   const int64_t batch = x.dimensions()[0], x_row = x.element_count() / batch, y_row = y.element_count() / batch;
   ParallelRows(pool, batch, 8 * x.element_count(), [&](Range rows) {
@@ -65,6 +69,7 @@ void EachExample(Pool& pool, const Input& x, const Input& y, float* dx, Ints geo
 void Maxima(Pool pool, Input x, Output y, Ints geometry) { EachExample(pool, x, *y, nullptr, geometry); }
 
 void ToMaxima(Pool pool, Input x, Input y, Output dx, Ints geometry) {
+  EXPECT(AreAlike(*dx, x));
   EachExample(pool, x, y, dx->typed_data(), geometry);
 }
 

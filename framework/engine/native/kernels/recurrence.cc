@@ -10,16 +10,21 @@ namespace {
 
 struct Sizes {
   Sizes(const Input& mask, const Input& state, int64_t reverse)
-      : time(mask.dimensions()[0]),
-        rows(mask.dimensions()[1]),
-        units(state.dimensions()[2]),
-        lstm(state.dimensions()[0] == 2),
+      : time(Length(mask)),
+        rows(Width(mask)),
+        units(Width(state)),
+        lstm(Length(state) == 2),
         width((lstm ? 4 : 3) * units),
         reverse(reverse),
         mask(mask.typed_data()),
         ones(Steps(width, 1)),
         state_rows(Steps(rows, units)),
-        gate_rows(Steps(std::max(rows, units), width)) {}
+        gate_rows(Steps(std::max(rows, units), width)) {
+    EXPECT(HasRank(mask, 2) && HasShape(state, {lstm ? 2 : 1, rows, units}));
+  }
+
+  bool HasUnits(const Input& sequence) const { return HasShape(sequence, {time, rows, units}); }
+  bool HasGates(const Input& sequence) const { return HasShape(sequence, {time, rows, width}); }
 
   int64_t Position(int64_t step, int64_t row) const { return (reverse ? time - 1 - step : step) * rows + row; }
 
@@ -43,10 +48,13 @@ thread_local Scratch<float> packed_weights;
 
 // `gates` shares its memory with the first input, x W. It and the two results after it are kept for Backward: `extra`
 // is an LSTM's old c, or a GRU's h U_n + b_hidden.
-void Forward(Pool pool, Input, Input mask, Input initial, Input U, Input bias, Output outputs, Output state,
+void Forward(Pool pool, Input products, Input mask, Input initial, Input U, Input bias, Output outputs, Output state,
              Output gates, Output h_before, Output extra, int64_t reverse) {
   const Sizes s(mask, initial, reverse);
   const int64_t n = s.units, width = s.width, parts = s.LoopParts(pool);
+  EXPECT(s.HasGates(*gates) && gates->typed_data() == products.typed_data());
+  EXPECT(HasShape(U, {n, width}) && HasShape(bias, {4 * n}) && AreAlike(*state, initial));
+  EXPECT(s.HasUnits(*outputs) && s.HasUnits(*h_before) && s.HasUnits(*extra));
   float *z = gates->typed_data(), *y = outputs->typed_data(), *kept = extra->typed_data();
   const Packed weights(s.Gates(U.typed_data()), n, width, packed_weights);
   std::copy_n(initial.typed_data(), initial.element_count(), state->typed_data());
@@ -78,6 +86,9 @@ void Backward(Pool pool, Input mask, Input d_final, Input U, Input gates, Input 
               Output d_xw, Output d_hu, Output d_state, Output d_bias, int64_t reverse) {
   const Sizes s(mask, d_final, reverse);
   const int64_t n = s.units, width = s.width, parts = s.LoopParts(pool);
+  EXPECT(s.HasGates(gates) && s.HasGates(*d_xw) && (s.lstm || s.HasGates(*d_hu)));
+  EXPECT(HasShape(U, {n, width}) && HasShape(*d_bias, {4 * n}) && AreAlike(*d_state, d_final));
+  EXPECT(s.HasUnits(d_outputs) && s.HasUnits(h_before) && s.HasUnits(extra));
   const float *z = gates.typed_data(), *dy = d_outputs.typed_data(), *kept = extra.typed_data();
   float *all_xw = d_xw->typed_data(), *all_hu = s.lstm ? all_xw : d_hu->typed_data();
   const Packed weights(s.Gates(U.typed_data()).Transposed(), width, n, packed_weights);

@@ -18,12 +18,12 @@ struct Normalization {
   bool is_centred;
 
   Normalization(const Input& x, const Input& settings, int64_t centred)
-      : width(x.dimensions().back()),
-        rows(x.element_count() / width),
-        mean_divisor(settings.typed_data()[0]),
-        variance_divisor(settings.typed_data()[1]),
-        eps(settings.typed_data()[2]),
-        is_centred(centred) {}
+      : width(Width(x)), rows(Entries(x) / width), is_centred(centred) {
+    EXPECT(HasShape(settings, {3}));
+    mean_divisor = settings.typed_data()[0];
+    variance_divisor = settings.typed_data()[1];
+    eps = settings.typed_data()[2];
+  }
 
   // A row's mean, and the reciprocal of its standard deviation.
   INLINE std::pair<float, float> Statistics(const float* x) const {
@@ -39,6 +39,7 @@ struct Normalization {
 
 void NormalizeRows(Pool pool, Input input, Input settings, Input scale, Input shift, Output result, int64_t centred) {
   const Normalization n(input, settings, centred);
+  EXPECT(HasShape(scale, {n.width}) && HasShape(shift, {n.width}) && AreAlike(*result, input));
   const float *gain = scale.typed_data(), *bias = shift.typed_data();
   ParallelRows(pool, n.rows, 24 * input.element_count(), [&](Range some) {
     for (int64_t row = some.first; row < some.end(); ++row) {
@@ -57,6 +58,8 @@ void NormalizeRows(Pool pool, Input input, Input settings, Input scale, Input sh
 void NormalizeRowsGradient(Pool pool, Input d_result, Input input, Input settings, Input scale, Output d_input,
                            Output coefficients, int64_t centred) {
   const Normalization n(input, settings, centred);
+  EXPECT(AreAlike(d_result, input) && AreAlike(*d_input, input));
+  EXPECT(HasShape(scale, {n.width}) && HasShape(*coefficients, {2, n.width}));
   const int64_t parts = Parts(pool, n.rows, 40 * input.element_count());
   const PartialSums sums(coefficients, parts);
   const float* gain = scale.typed_data();

@@ -12,7 +12,7 @@ constexpr int64_t kRowsAhead = 12, kMissWork = 2000;
 class NumberedRows {
  public:
   NumberedRows(const Input& table, const Numbers& numbers)
-      : length(table.dimensions()[0]),
+      : length(Length(table)),
         width(table.element_count() / length),
         count(numbers.element_count()),
         table_(table.typed_data()),
@@ -38,6 +38,7 @@ class NumberedRows {
 
 void TakeRows(Pool pool, Input table, Numbers numbers, Output result) {
   const NumberedRows rows(table, numbers);
+  EXPECT(Entries(*result) == rows.count * rows.width);
   ParallelRows(pool, rows.count, rows.Work(), [&](Range some) {
     for (int64_t i = some.first; i < some.end(); ++i) {
       rows.FetchAhead(std::min(i + kRowsAhead, some.end() - 1));
@@ -47,8 +48,9 @@ void TakeRows(Pool pool, Input table, Numbers numbers, Output result) {
 }
 
 // The result shares its memory with the first input. Each thread has its own part of it, and keeps the rows' order.
-void PutRows(Pool pool, Input, Numbers numbers, Input values, Output table, int64_t adds) {
+void PutRows(Pool pool, Input before, Numbers numbers, Input values, Output table, int64_t adds) {
   const NumberedRows rows(*table, numbers);
+  EXPECT(before.typed_data() == table->typed_data() && Entries(values) == rows.count * rows.width);
   const int64_t parts = Parts(pool, std::max<int64_t>(pool.num_threads(), 1), rows.Work());
   Parallel(pool, parts, [&](int64_t part) {
     const Range own = Range{0, rows.length}.Part(part, parts);

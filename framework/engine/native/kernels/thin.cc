@@ -51,7 +51,8 @@ INLINE void DotLines(const Thin p, int64_t first) {
 
 // c (m, n) = a (m, depth) b, where b is (depth, n). Each thread takes some of the depth, which lies together.
 void ThinProduct(Pool pool, Input a, Input b, Output c) {
-  const int64_t m = a.dimensions()[0], depth = a.dimensions()[1], n = b.dimensions()[1];
+  const int64_t m = Length(a), depth = Width(a), n = Width(b);
+  EXPECT(HasRank(a, 2) && HasShape(b, {depth, n}) && HasShape(*c, {m, n}));
   const int64_t parts =
       Parts(pool, std::min<int64_t>(depth, std::max<int64_t>(pool.num_threads(), 1)), kWorkOfAnEntry * depth * n);
   const PartialSums sums(c, parts);
@@ -70,8 +71,8 @@ void ThinProduct(Pool pool, Input a, Input b, Output c) {
 
 // The same, where b is given transposed.
 void ThinProductTransposed(Pool pool, Input a, Input b, Output c) {
-  const Thin product{a.typed_data(),    b.typed_data(),    c->typed_data(),
-                     a.dimensions()[0], a.dimensions()[1], b.dimensions()[0]};
+  const Thin product{a.typed_data(), b.typed_data(), c->typed_data(), Length(a), Width(a), Length(b)};
+  EXPECT(HasRank(a, 2) && HasShape(b, {product.n, product.depth}) && HasShape(*c, {product.m, product.n}));
   ParallelRows(pool, product.n, kWorkOfAnEntry * b.element_count(), [&](Range columns) {
     int64_t j = columns.first;
     for (; j + kLines <= columns.end(); j += kLines) DotLines<kLines>(product, j);

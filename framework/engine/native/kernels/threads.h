@@ -8,7 +8,6 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -32,6 +31,7 @@ struct Range {
 
   // One of `parts` nearly equal parts, which begin at multiples of `unit`.
   Range Part(int64_t part, int64_t parts, int64_t unit = 1) const {
+    if (parts == 1) return *this;  // which spares a small kernel the divisions
     const int64_t units = (count + unit - 1) / unit;
     const int64_t from = units * part / parts * unit, to = std::min(units * (part + 1) / parts * unit, count);
     return {first + from, to - from};
@@ -40,14 +40,30 @@ struct Range {
   // Calls f with nearly equal parts of at most about `most`.
   template <typename F>
   void EachPart(int64_t most, int64_t unit, F f) const {
-    for (int64_t part = 0, parts = (count + most - 1) / most; part < parts; ++part) f(Part(part, parts, unit));
+    const int64_t parts = count <= most ? count > 0 : (count + most - 1) / most;
+    for (int64_t part = 0; part < parts; ++part) f(Part(part, parts, unit));
   }
+};
+
+// A reference to a function, which must outlive it. Unlike std::function, it allocates nothing.
+template <typename Argument>
+class Callable {
+ public:
+  template <typename F>
+  Callable(const F& f)
+      : function_(&f), call_([](const void* function, Argument x) { (*static_cast<const F*>(function))(x); }) {}
+
+  void operator()(Argument x) const { call_(function_, x); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, Argument);
 };
 
 namespace threads {
 
+using Task = Callable<int64_t>;
 using Clock = std::chrono::steady_clock;
-using Task = std::function<void(int64_t)>;
 
 // How long a thread waits awake. Waking one that has fallen asleep takes about as long.
 constexpr std::chrono::microseconds kPatience(50);
@@ -56,11 +72,30 @@ constexpr std::chrono::microseconds kPatience(50);
 class FlushDenormals {
 #if defined(__AVX__)
  public:
-  FlushDenormals() { _mm_setcsr(flags_ | 0x8040); }
-  ~FlushDenormals() { _mm_setcsr(flags_); }
+  FlushDenormals() {
+    if (~flags_ & kFlush) _mm_setcsr(flags_ | kFlush);
+  }
+  ~FlushDenormals() {
+    if (~flags_ & kFlush) _mm_setcsr(flags_);
+  }
 
  private:
+  static constexpr unsigned kFlush = 0x8040;
   unsigned flags_ = _mm_getcsr();
+#else
+ public:
+  FlushDenormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(flags_));
+    if (!(flags_ & kFlush)) Set(flags_ | kFlush);
+  }
+  ~FlushDenormals() {
+    if (!(flags_ & kFlush)) Set(flags_);
+  }
+
+ private:
+  static constexpr uint64_t kFlush = 1 << 24;
+  static void Set(uint64_t flags) { asm volatile("msr fpcr, %0" : : "r"(flags) : "memory"); }
+  uint64_t flags_;
 #endif
 };
 
@@ -163,6 +198,7 @@ class Helpers {
 // How many parts to cut `rows` into. `work` is in multiply-adds, or what takes as long as they do.
 inline int64_t Parts(const Pool& pool, int64_t rows, int64_t work) {
   constexpr int64_t kWorthAThread = 750'000, kWorthAnotherPart = 8'000'000;
+  if (work < 2 * kWorthAThread) return std::min<int64_t>(1, rows);
   const int64_t threads = std::clamp<int64_t>(work / kWorthAThread, 1, std::max<int64_t>(pool.num_threads(), 1));
   // XLA may be keeping some threads busy. Several parts to a thread let those that come late still take a share.
   return std::min(threads * std::clamp<int64_t>(work / threads / kWorthAnotherPart, 1, 4), rows);
@@ -184,7 +220,7 @@ inline void Parallel(Pool& pool, int64_t parts, const threads::Task& task) {
 }
 
 // Calls task(some rows) until all `rows` are done.
-inline void ParallelRows(Pool& pool, int64_t rows, int64_t work, const std::function<void(Range)>& task) {
+inline void ParallelRows(Pool& pool, int64_t rows, int64_t work, const Callable<Range>& task) {
   const int64_t parts = Parts(pool, rows, work);
   Parallel(pool, parts, [&](int64_t part) { task(Range{0, rows}.Part(part, parts)); });
 }

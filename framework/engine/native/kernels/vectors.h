@@ -7,6 +7,8 @@
 
 #if defined(__AVX__)
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
 #endif
 
 #define INLINED __attribute__((always_inline))
@@ -16,9 +18,11 @@
 namespace framework {
 
 #if defined(__AVX512F__)
-constexpr int kLanes = 16;
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRegisters = 16;
 #else
-constexpr int kLanes = 8;
+constexpr int kLanes = 4, kRegisters = 32;
 #endif
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Integers __attribute__((vector_size(4 * kLanes)));
@@ -48,7 +52,7 @@ INLINE Integers FirstLanes(int64_t count) {
   return numbers < static_cast<int32_t>(count < kLanes ? count : kLanes);
 }
 
-// These two touch only the first `count` entries, if that is less than a vector. The other lanes are loaded as zeros.
+// These two touch only the first `count` entries, of which there is at least one. Other lanes are loaded as zeros.
 INLINE Floats Load(const float* from, int64_t count) {
   if (count >= kLanes) return Load(from);
 #if defined(__AVX512F__)
@@ -56,9 +60,7 @@ INLINE Floats Load(const float* from, int64_t count) {
 #elif defined(__AVX__)
   return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(FirstLanes(count)));
 #else
-  Floats x{};
-  std::memcpy(&x, from, count * sizeof(float));
-  return x;
+  return Floats{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 #endif
 }
 
@@ -106,13 +108,24 @@ INLINE float Fold(Floats x, F combine) {
   return lanes[0];
 }
 
+// Every lane gets the combination of all of them.
+template <typename Vector, typename F>
+INLINE Vector AcrossLanes(Vector x, F combine) {
+  UNROLLED for (int half = kLanes / 2; half; half /= 2) {
+    Vector swapped;
+    UNROLLED for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = x[lane ^ half];
+    x = combine(x, swapped);
+  }
+  return x;
+}
+
 INLINE float Sum(Floats x) {
   return Fold(x, [](float a, float b) { return a + b; });
 }
 
 // As in NumPy, a NaN on either side is the result.
-INLINE Floats Maximum(Floats a, Floats b) { return (a > b) | (a != a) ? a : b; }
-INLINE Floats Minimum(Floats a, Floats b) { return (a < b) | (a != a) ? a : b; }
+INLINE Floats Maximum(Floats a, Floats b) { return ((a > b) | (a != a)) ? a : b; }
+INLINE Floats Minimum(Floats a, Floats b) { return ((a < b) | (a != a)) ? a : b; }
 
 INLINE Floats Abs(Floats x) { return reinterpret_cast<Floats>(reinterpret_cast<Integers>(x) & INT32_MAX); }
 
@@ -122,36 +135,8 @@ INLINE Floats Sqrt(Floats x) {
 #elif defined(__AVX__)
   return _mm256_sqrt_ps(x);
 #else
-  for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);
-  return x;
+  return vsqrtq_f32(x);
 #endif
-}
-
-// exp(x) = power + power * rest, where `power` is a power of two. x is limited to the range of normal results.
-struct Exponential {
-  Floats power, rest;
-
-  INLINE explicit Exponential(Floats x) {
-    x = x < -87.0f ? Splat(-87.0f) : x;
-    x = x > 87.0f ? Splat(87.0f) : x;
-    // Adding 1.5 * 2^23 rounds to a whole number k, and leaves k in the low bits.
-    const Floats rounded = x * 1.44269504f + 12582912.0f, k = rounded - 12582912.0f;
-    const Floats r = x - k * 0.693359375f + k * 2.12194440e-4f;
-    const Floats tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
-    rest = r + r * r * (0.5f + r * (1.0f / 6 + r * tail));
-    power = reinterpret_cast<Floats>((reinterpret_cast<Integers>(rounded) + 127) << 23);
-  }
-};
-
-// For x up to 87. NaN stays NaN.
-INLINE Floats Exp(Floats x) {
-  const Exponential e(x);
-  return x < -87.0f ? Floats{} : e.power * e.rest + e.power;
-}
-
-INLINE Floats ExpMinusOne(Floats x) {
-  const Exponential e(x);
-  return e.power * e.rest + (e.power - 1.0f);
 }
 
 // Writes to[j * stride + i] = from[i][j], for i and j below 8.
@@ -171,8 +156,16 @@ INLINE void Transpose8(const float* const* from, float* to, int64_t stride) {
     }
   }
 #else
-  for (int i = 0; i < 8; ++i)
-    for (int j = 0; j < 8; ++j) to[j * stride + i] = from[i][j];
+  UNROLLED for (int quarter = 0; quarter < 4; ++quarter) {
+    const int i = quarter % 2 * 4, j = quarter / 2 * 4;
+    const float32x4x2_t even = vzipq_f32(Load(from[i] + j), Load(from[i + 2] + j));
+    const float32x4x2_t odd = vzipq_f32(Load(from[i + 1] + j), Load(from[i + 3] + j));
+    UNROLLED for (int half = 0; half < 2; ++half) {
+      const float32x4x2_t rows = vzipq_f32(even.val[half], odd.val[half]);
+      Store(to + (j + 2 * half) * stride + i, rows.val[0]);
+      Store(to + (j + 2 * half + 1) * stride + i, rows.val[1]);
+    }
+  }
 #endif
 }
 

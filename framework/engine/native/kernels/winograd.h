@@ -193,8 +193,14 @@ inline int64_t TilesTogether(int64_t channels, int64_t filters) { return channel
 
 thread_local Scratch<float> scratch[5];
 
+inline void ExpectShapes(const Input& x, const Input& kernel, const Input& y) {
+  EXPECT(HasRank(x, 4) && HasRank(y, 4) && x.dimensions()[0] == y.dimensions()[0]);
+  EXPECT(HasShape(kernel, {3, 3, Width(x), Width(y)}));
+}
+
 // With `is_gradient`, x is the output's gradient and y the input's: the kernel is turned round, and transposed.
 inline bool Convolve(Pool& pool, const Input& x, const Input& kernel, Output& y, Ints before, bool is_gradient) {
+  ExpectShapes(is_gradient ? *y : x, kernel, is_gradient ? x : *y);
   const Image input(x, is_gradient ? 2 - before[0] : before[0], is_gradient ? 2 - before[1] : before[1]),
       output(*y, 0, 0);
   const int64_t depth = input.channels, n = output.channels, together = TilesTogether(depth, n);
@@ -236,6 +242,7 @@ inline bool Convolve(Pool& pool, const Input& x, const Input& kernel, Output& y,
 }
 
 inline bool KernelGradient(Pool& pool, const Input& x, const Input& y, Output& kernel, Ints before) {
+  ExpectShapes(x, *kernel, y);
   const Image input(x, before[0], before[1]), output(y, 0, 0);
   const int64_t channels = input.channels, filters = output.channels, together = 2 * TilesTogether(channels, filters);
   const int64_t most = std::clamp<int64_t>(output.Tiles() / together, 1, std::max<int64_t>(pool.num_threads(), 1));

@@ -1,6 +1,8 @@
-"""softmax(where(visible, queries keysᵀ + bias, hidden)) values, as one Op."""
+"""dropout(softmax(where(visible, queries keysᵀ + bias, hidden))) values, as one Op."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -14,29 +16,35 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.special import Softmax
 
-from framework.engine.graph.patterns import elementwise, is_learned, is_like, made_by, number, scaled
+from framework.engine.graph.patterns import elementwise, is_float, is_learned, is_like, made_by, number, scaled
 from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, rule
 from framework.engine.graph.tracing import Trace
 from framework.engine.native import attention as native
 from framework.engine.ops.base import Shares, XlaOp
 from framework.engine.ops.fused import attention_cudnn as cudnn
+from framework.engine.ops.noise import dropped, unit_numbers
 from framework.engine.types import Tensor, Value
 
 
 class _AttentionOp(XlaOp):
-    """The inputs begin with queries, keys and values, then `visible` if `hidden` is a number, then `bias` if biased."""
+    """The inputs begin with queries, keys and values, then `visible` if `hidden` is a number, then `bias` if biased.
 
-    __props__ = ("hidden", "is_biased")
+    If `keep` is a number, the next is a key. The weights at which its uniform numbers are not below that are dropped.
+    """
 
-    def __init__(self, hidden: float | None, is_biased: bool) -> None:
-        self.hidden, self.is_biased = hidden, is_biased
+    __props__ = ("hidden", "is_biased", "keep")
 
-    def shares(self, node: Apply) -> Shares:
-        return Shares(range(node.nin))
+    def __init__(self, hidden: float | None, is_biased: bool, keep: float | None) -> None:
+        self.hidden, self.is_biased, self.keep = hidden, is_biased, keep
+
+    def shares(self, node: Apply) -> Shares | None:
+        # A weight's noise follows from its position in the whole batch.
+        return Shares(range(node.nin)) if self.keep is None else None
 
     def _operands(self, trace: Trace, inputs: Sequence[Value]) -> native.Operands:
         """The arrays, checked: native code trusts their shapes."""
         queries, keys, values, *per_pair = map(jnp.asarray, inputs)
+        dropout = None if self.keep is None else native.Dropout(per_pair.pop(), self.keep)
         pairs = (*queries.shape[:3], keys.shape[2])
         fits = keys.shape == (*pairs[:2], pairs[3], queries.shape[3]) and values.shape[:3] == keys.shape[:3]
         if not fits or any(size not in (1, full) for x in per_pair for size, full in zip(x.shape, pairs, strict=True)):
@@ -44,9 +52,7 @@ class _AttentionOp(XlaOp):
             raise ValueError(f"Shape mismatch: attention's queries, keys, values and masks have the shapes {shapes}.")
         visible = None if self.hidden is None else per_pair[0]
         bias = per_pair[-1] if self.is_biased else None
-        if trace.platform == "cpu":
-            queries, keys, values = map(trace.kernel_factor, (queries, keys, values))
-        return native.Operands(queries, keys, values, visible, bias, np.float32(self.hidden or 0))
+        return native.Operands(queries, keys, values, visible, bias, np.float32(self.hidden or 0), dropout)
 
 
 def _formula(operands: native.Operands, trace: Trace) -> Value:
@@ -55,10 +61,14 @@ def _formula(operands: native.Operands, trace: Trace) -> Value:
 
     if cudnn.covers(operands, trace):
         return cudnn.attend(operands)
-    queries, keys, values, visible, bias, hidden = operands
+    queries, keys, values, visible, bias, hidden, dropout = operands
     scores = product(queries, keys.mT) if bias is None else product(queries, keys.mT) + bias
     scores = scores if visible is None else jnp.where(visible, scores, hidden)
-    return product(jax.nn.softmax(scores), values)
+    weights = jax.nn.softmax(scores)
+    if dropout is not None:
+        positions = jnp.arange(weights.size, dtype="uint64").reshape(weights.shape)
+        weights = jnp.where(unit_numbers(dropout.key, positions, "float32") < np.float32(dropout.keep), weights, 0)
+    return product(weights, values)
 
 
 class Attention(_AttentionOp):
@@ -75,14 +85,14 @@ class Attention(_AttentionOp):
         return native.attend(operands) if native.covers(operands, trace) else _formula(operands, trace)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[x.dtype != "bool"] for x in node.inputs]
+        return [[is_float(x)] for x in node.inputs]
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list:
         others = [
-            DisconnectedType()() if x.dtype == "bool" else grad_not_implemented(self, position, x)
+            grad_not_implemented(self, position, x) if is_float(x) else DisconnectedType()()
             for position, x in enumerate(inputs[3:], 3)
         ]
-        return [*AttentionGradient(self.hidden, self.is_biased)(*inputs, cotangents[0]), *others]
+        return [*AttentionGradient(self.hidden, self.is_biased, self.keep)(*inputs, cotangents[0]), *others]
 
 
 class AttentionGradient(_AttentionOp):
@@ -113,9 +123,15 @@ def fuse_attention(node: Apply, rewriter: Rewriter) -> Replacement:
     if not _is_product(output) or output.ndim not in (3, 4):
         return None
     weights, values = node.inputs
-    row_factor = None
-    if is_private(weights) and (found := scaled(weights, slice(-1, None))):
-        weights, row_factor = found.x, found.factor()
+    row_factors, dropping = [], None
+    while is_private(weights):
+        if dropping is None and (dropping := dropped(weights)):
+            weights = dropping.x
+        elif found := scaled(weights, slice(-1, None)):
+            weights = found.x
+            row_factors.append(found)
+        else:
+            break
     if not (made_by(weights, Softmax) and is_private(weights) and _is_over_keys(weights)):
         return None
     (scores,) = weights.owner.inputs
@@ -134,9 +150,10 @@ def fuse_attention(node: Apply, rewriter: Rewriter) -> Replacement:
     if len({x.type.broadcastable[:-2] for x in (queries, keys, values)}) > 1:
         return None
     inputs = [T.mul(queries, *factors), keys.mT, values, *(x for x in (visible, bias) if x is not None)]
-    op = Attention(hidden, bias is not None)
-    result = op(*inputs) if output.ndim == 4 else op(*(x[:, None] for x in inputs)).squeeze(1)
-    return result if row_factor is None else result * row_factor
+    op = Attention(hidden, bias is not None, dropping.keep if dropping else None)
+    key = [dropping.key] if dropping else []
+    result = op(*inputs, *key) if output.ndim == 4 else op(*(x[:, None] for x in inputs), *key).squeeze(1)
+    return reduce(operator.mul, (found.factor() for found in row_factors), result)
 
 
 def _is_product(y: Tensor) -> bool:

@@ -19,7 +19,7 @@ def covers(operands: Operands, trace: Trace) -> bool:
     if trace.platform != "gpu" or not trace.is_bfloat16 or trace.devices > 1 or not _is_ampere_or_later():
         return False
     (*_, queries, size), (*_, keys, value_size) = operands.queries.shape, operands.values.shape
-    fits = size == value_size <= _WIDEST_HEAD and size % 8 == queries % 2 == keys % 2 == 0
+    fits = operands.dropout is None and size == value_size <= _WIDEST_HEAD and size % 8 == queries % 2 == keys % 2 == 0
     return fits and operands.queries.size > 0 < keys and (operands.visible is None or operands.hidden <= _HIDDEN)
 
 
@@ -29,7 +29,7 @@ def _is_ampere_or_later() -> bool:
 
 
 def attend(operands: Operands) -> Value:
-    queries, keys, values, visible, bias, hidden = operands
+    queries, keys, values, visible, bias, hidden, _ = operands
     if visible is not None:
         # A query that sees nothing has equal scores, which it gets here from a vector of zeros.
         sees = visible.any(axis=3, keepdims=True)

@@ -87,7 +87,7 @@ def _sliding(x: Tensor, stride: PerAxis, padding: Padding, dilation: PerAxis) ->
 
 
 def _factors(trace: Trace, inputs: Sequence[Value]) -> list[Value]:
-    return [trace.kernel_factor(jnp.asarray(x)) for x in inputs[:2]]
+    return [trace.factor(jnp.asarray(x)) for x in inputs[:2]]
 
 
 class Bilinear(XlaOp):
