@@ -9,10 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytensor.tensor as T
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.special import softmax
 
 from framework._support.arguments import count, fraction, positive
-from framework.engine import Tensor, Zeros, broadcast_to, built_once, check_indices, where_real, write_at
+from framework.engine import Tensor, Zeros, attend, broadcast_to, built_once, check_indices, where_real, write_at
 from framework.layers.cache import Cache, CannotCacheError, real_in
 from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
@@ -176,9 +175,8 @@ class MultiHeadAttention(Layer):
             first_query = self._place_in_memory(x, real)
 
         scale = np.asarray(self.scale or 1 / math.sqrt(self._head_size), queries.dtype)
-        scores = self._grouped(queries * scale) @ keys.mT
-        weights = _weights(scores, self._visible(queries, keys, real_keys, pairs, first_query))
-        mixed = (weights if self.dropout is None else self.dropout(weights)) @ values
+        visible = self._visible(queries, keys, real_keys, pairs, first_query)
+        mixed, weights = attend(self._grouped(queries * scale), keys, values, visible, self.dropout)
         output = self.output(_with_last_sizes(self._ungrouped(mixed, queries).swapaxes(1, 2), x, self.query.units))
         if real is not None and memory is None:
             output = where_real(real, output, 0)
@@ -279,13 +277,3 @@ class MultiHeadAttention(Layer):
 def _with_last_sizes(y: Tensor, x: Tensor, *sizes: int) -> Tensor:
     """`y` as (batch, time, *sizes), with the rows and the steps of `x`."""
     return T.specify_shape(y.reshape((x.shape[0], x.shape[1], *sizes)), (*x.type.shape[:2], *sizes))
-
-
-@built_once
-def _weights(scores: Tensor, visible: Tensor | None) -> Tensor:
-    if visible is None:
-        return softmax(scores, axis=-1)
-    # Finite, so that a query with nothing to see gets weights of 0 and not NaN.
-    hidden = np.finfo(scores.dtype).min / 2
-    weights = softmax(T.switch(visible, scores, T.constant(hidden, dtype=scores.dtype)), axis=-1)
-    return weights * visible.any(axis=-1, keepdims=True)
