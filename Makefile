@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+KERNELS = $(wildcard framework/engine/native/kernels/*)
 
-.PHONY: lasagne mozi deepy demo docs quick test test-all lint pytest bench bench-gpu
+.PHONY: lasagne mozi deepy demo docs quick test test-all test-sanitized test-arm lint pytest bench bench-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -20,6 +21,24 @@ test: lint pytest
 
 test-all:
 	THOROUGH=1 $(MAKE) test
+	$(MAKE) test-sanitized
+
+# The kernels' tests under AddressSanitizer and UBSan, in this processor's widest vectors. It needs GCC on Linux.
+# The C++ runtime is loaded early too, since the sanitizer must find it to follow an exception.
+test-sanitized: $(VENV)/.test build/sanitized.so
+	SANITIZED_KERNELS=build/sanitized.so ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(BIN)/python -m pytest -q --capture=sys tests/engine/native
+
+build/sanitized.so: $(KERNELS) | $(VENV)/.test
+	@mkdir -p build
+	$(CXX) -std=c++17 -O1 -g1 -march=native -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC \
+		-fvisibility=hidden -isystem "$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')" \
+		-x c++ framework/engine/native/kernels/all.h -o $@
+
+# The kernels' tests and the demo, on an emulated ARM processor. The script says what it needs.
+test-arm: | $(BIN)/python
+	PYTHON=$(abspath $(BIN))/python tools/test_on_arm.sh
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -78,6 +97,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Installs the extra that the stamp is named after, which also builds the native kernels.
-$(VENV)/.%: pyproject.toml setup.py $(wildcard framework/engine/native/kernels/*) | $(BIN)/python
+$(VENV)/.%: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@

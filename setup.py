@@ -1,8 +1,7 @@
-"""Builds the native kernels, once for each width of vector. The metadata is in pyproject.toml."""
+"""Builds the native kernels, once for each width of vector that the platform has. The metadata is in pyproject.toml."""
 
 import importlib.util
-import platform
-import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -18,8 +17,9 @@ FLAGS = [
     "-fvisibility=hidden",
     "-ffp-contract=fast",
     "-fno-math-errno",
+    "-ftree-vectorize",
 ]
-AVX2 = ["-mavx2", "-mfma", "-mtune=skylake", "-ftree-vectorize"]
+AVX2 = ["-mavx2", "-mfma", "-mtune=skylake"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl"]
 
 
@@ -42,12 +42,20 @@ class BuildTogether(build_ext):
         self.parallel = True
 
 
-if sys.platform == "linux" and platform.machine() == "x86_64":
-    libraries = [
-        library("_avx2", "avx2.cc", AVX2),
-        library("_avx512", "avx512.cc", AVX512),
-        library("_cpu", "cpu.cc", []),
-    ]
+def libraries_for(platform: str) -> list[Extension]:
+    """`platform` is the one that the wheel is for, such as "linux-aarch64" or "macosx-11.0-arm64"."""
+    if platform == "linux-x86_64":
+        widths = [library("_avx2", "avx2.cc", AVX2), library("_avx512", "avx512.cc", AVX512)]
+        return [*widths, library("_cpu", "cpu.cc", [])]
+    if platform == "linux-aarch64":
+        return [library("_neon", "neon.cc", [])]
+    if platform.startswith("macosx") and not platform.endswith("x86_64"):
+        # A universal Python would have it compiled for Intel's processors too, for which there is no JAX.
+        return [library("_neon", "neon.cc", ["-arch", "arm64"])]
+    return []
+
+
+if libraries := libraries_for(sysconfig.get_platform()):
     options = {"bdist_wheel": {"py_limited_api": "cp311"}}
     setup(ext_modules=libraries, cmdclass={"build_ext": BuildTogether}, options=options)
 else:

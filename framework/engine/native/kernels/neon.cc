@@ -1,0 +1,2 @@
+// The kernels for NEON, which every 64-bit ARM processor has.
+#include "all.h"
