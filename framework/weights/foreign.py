@@ -29,7 +29,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _HDF5_MAGIC = b"\x89HDF"
 
 
-def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+def read_arrays(path: PathLike, *, lazy: bool = False) -> dict[str, Any]:
     """Read the numeric arrays of a safetensors, PyTorch, Keras, `.npz`, HDF5 or pickle file. No code from it runs.
 
     The kind of file is told from its contents. A name is the path to the array, joined with dots: keys, attributes,
@@ -40,6 +40,8 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
 
     Args:
         path: The file, the `.json` index of its shards, or a model's folder from a hub. `~` is expanded.
+        lazy: Whether to leave the arrays of safetensors files unread. Each has a `shape` and a `dtype`, and is read
+            whole by `np.asarray`, or in part by a slice of its first axis.
 
     Returns:
         The arrays by name. A file that holds none is an error.
@@ -50,14 +52,14 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     ...     {name: array.shape for name, array in read_arrays(f"{folder}/old.npz").items()}
     {'W': (2, 2), 'b': (2,)}
     """
-    return read_file(path).arrays
+    return read_file(path, lazy=lazy).arrays
 
 
-def read_file(path: PathLike) -> Contents:
+def read_file(path: PathLike, *, lazy: bool = False) -> Contents:
     path = Path(path).expanduser()
     if path.is_dir():
         path = _weights_in(path)
-    contents = _read_shards(path) if path.suffix == ".json" else _read_one(path)
+    contents = _read_shards(path, lazy=lazy) if path.suffix == ".json" else _read_one(path, lazy=lazy)
     if not contents.arrays:
         raise ValueError(f"{path} holds no numeric arrays, so it is not a file of weights.")
     return contents
@@ -79,12 +81,12 @@ def _weights_in(folder: Path) -> Path:
     raise FileNotFoundError(f"The folder {folder} holds no weights: none of {', '.join(_USUAL_NAMES)}.")
 
 
-def _read_shards(index: Path) -> Contents:
+def _read_shards(index: Path, *, lazy: bool) -> Contents:
     arrays: dict[str, np.ndarray] = {}
     allowance = None
     for shard, names in shards_of(index).items():
         allowance = Allowance(shard, after=allowance)
-        held = _read_one(shard, allowance).arrays
+        held = _read_one(shard, allowance, lazy=lazy).arrays
         if missing := [name for name in names if name not in held]:
             raise ValueError(f"{index} says that {shard.name} holds {', '.join(missing[:5])}, and it does not.")
         if repeated := [name for name in held if name in arrays]:
@@ -93,7 +95,7 @@ def _read_shards(index: Path) -> Contents:
     return Contents({name: arrays[name] for name in sorted(arrays, key=natural_order)}, is_ordered=False)
 
 
-def _read_one(path: Path, allowance: Allowance | None = None) -> Contents:
+def _read_one(path: Path, allowance: Allowance | None = None, *, lazy: bool) -> Contents:
     allowance = allowance or Allowance(path)
     with open(path, "rb") as file:
         start = file.read(32)
@@ -103,7 +105,7 @@ def _read_one(path: Path, allowance: Allowance | None = None) -> Contents:
     if start.startswith(_HDF5_MAGIC):
         return read_hdf5(path, allowance)
     if is_safetensors(start):
-        return Contents(read_safetensors(path), is_ordered=False)
+        return Contents(read_safetensors(path, lazy=lazy), is_ordered=False)
     if is_old_torch_file(start):
         with reading(path, "PyTorch file"):
             return _torch_contents(read_old_torch(path, allowance), allowance)

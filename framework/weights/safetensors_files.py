@@ -3,13 +3,15 @@
 import json
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 
 from framework.weights import format
-from framework.weights.dtypes import named_dtype, read_values
+from framework.weights.dtypes import named_dtype, read_as, read_values
 from framework.weights.limits import RefusedFileError, reading
 
 _DTYPES = {
@@ -24,6 +26,34 @@ _DTYPES = {
 }
 
 
+@dataclass(frozen=True)
+class ArrayInFile:
+    """An array that is read when it is asked for: whole by `np.asarray`, or in part by a slice of its first axis."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    stored_as: np.dtype
+
+    @property
+    def dtype(self) -> np.dtype:
+        return read_as(self.stored_as)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self._read(0, self.shape), dtype)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        first, stop, step = rows.indices(self.shape[0])
+        if step != 1:
+            raise IndexError(f"An array in {self.path} gives runs of rows, and no steps of {step}. Read it whole.")
+        return self._read(first * math.prod(self.shape[1:]), (max(stop - first, 0), *self.shape[1:]))
+
+    def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
+        with reading(self.path, "safetensors file"), self.path.open("rb") as file:
+            file.seek(self.offset + first * self.stored_as.itemsize)
+            return read_values(file, self.stored_as, math.prod(shape)).reshape(shape)
+
+
 def is_safetensors(start: bytes) -> bool:
     """Such a file begins with the length of its header in eight bytes, and then that header, a JSON object."""
     return start[4:9] == b"\0\0\0\0{"
@@ -34,30 +64,29 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name))]
 
 
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+def read_safetensors(path: Path, *, lazy: bool = False) -> dict[str, Any]:
     """The format keeps no order, so the arrays are sorted by name."""
     with reading(path, "safetensors file"):
         with safetensors.safe_open(path, framework="np") as checked:
             is_ours = (checked.metadata() or {}).get("format", "").startswith("framework.")
-        arrays = {} if is_ours else _read_checked(path)
+        arrays: dict[str, Any] = {} if is_ours else _listed(path)
     if is_ours:
         arrays = format.read(path, *format.VERSIONS)[1]
-    return {name: arrays[name] for name in sorted(arrays, key=natural_order)}
+    return {name: arrays[name] if lazy else np.asarray(arrays[name]) for name in sorted(arrays, key=natural_order)}
 
 
-def _read_checked(path: Path) -> dict[str, np.ndarray]:
+def _listed(path: Path) -> dict[str, ArrayInFile]:
     """The library's NumPy reader lacks 8-bit floats, and maps the file, which doubles the memory in use."""
-    arrays = {}
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        header.pop("__metadata__", None)
         start = file.tell()
-        for name, entry in header.items():
-            if entry["dtype"] not in _DTYPES:
-                raise RefusedFileError(f"{name} in {path} has the type {entry['dtype']}, which NumPy cannot hold.")
-            file.seek(start + entry["data_offsets"][0])
-            values = read_values(file, named_dtype(_DTYPES[entry["dtype"]]), math.prod(entry["shape"]))
-            arrays[name] = values.reshape(entry["shape"])
+    header.pop("__metadata__", None)
+    arrays = {}
+    for name, entry in header.items():
+        if entry["dtype"] not in _DTYPES:
+            raise RefusedFileError(f"{name} in {path} has the type {entry['dtype']}, which NumPy cannot hold.")
+        offset, dtype = start + entry["data_offsets"][0], named_dtype(_DTYPES[entry["dtype"]])
+        arrays[name] = ArrayInFile(path.absolute(), offset, tuple(entry["shape"]), dtype)
     return arrays
 
 
