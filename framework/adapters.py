@@ -65,9 +65,9 @@ def add_adapters(
     rank = count(rank, "add_adapters: rank")
     alpha = positive(rank if alpha is None else alpha, "add_adapters: alpha")
     dropout = fraction(dropout, "add_adapters: dropout")
-    picked = select(model.named_params(), layers, "add_adapters")
+    picked = select(_weights(model), layers, "add_adapters")
     dense = _dense_layers(model)
-    chosen = {path: layer for path, layer in dense.items() if layer.W in picked.values()}
+    chosen = {path: layer for path, layer in dense.items() if _stored_weight(layer) in picked.values()}
     if not chosen:
         raise ValueError(f"add_adapters: {layers!r} picks the W of no dense layer, only {', '.join(picked)}.")
     if adapted := [path for path, layer in chosen.items() if layer.adapter is not None]:
@@ -162,6 +162,11 @@ def merge_adapters(model: AnyModel) -> AnyModel:
     adapters = _adapters(model, "merge_adapters")
     dense = _dense_layers(model)
     for name in adapters:
+        if (quantized := dense[name].quantized) is not None:
+            raise ValueError(
+                f"The weight of {name} is in {quantized.precision}, which would round away much of its adapter. "
+                "Keep the adapters unmerged, or train and merge them in float32, and then quantize the model."
+            )
         _refuse_shared_weight(model, name)
     for name, adapter in adapters.items():
         change = adapter.down.get_value() @ adapter.up.get_value() * (adapter.alpha / adapter.rank)
@@ -230,9 +235,26 @@ def _detach(model: Layer, purpose: str) -> dict[str, LowRank]:
 
 
 def _dense_layers(model: Layer) -> dict[str, Dense]:
-    """Those that are built, and have a variable for their weight."""
-    dense = {path: layer for path, layer in model.named_layers().items() if isinstance(layer, Dense)}
-    return {path: layer for path, layer in dense.items() if isinstance(getattr(layer, "W", None), Shared)}
+    """Those that are built, and whose weight is a variable, or is quantized and under their own path."""
+    layers = model.named_layers()
+    return {
+        path: layer
+        for path, layer in layers.items()
+        if isinstance(layer, Dense)
+        and (isinstance(getattr(layer, "W", None), Shared) or f"{path}.quantized".lstrip(".") in layers)
+    }
+
+
+def _stored_weight(layer: Dense) -> Shared:
+    return layer.W if layer.quantized is None else layer.quantized.codes
+
+
+def _weights(model: Layer) -> dict[str, Shared]:
+    """The params, and the codes of each quantized dense layer under the path that its `W` had."""
+    own = {
+        f"{path}.W".lstrip("."): layer for path, layer in _dense_layers(model).items() if layer.quantized is not None
+    }
+    return model.named_params() | {path: _stored_weight(layer) for path, layer in own.items()}
 
 
 def _adapters(model: Layer, purpose: str) -> dict[str, LowRank]:

@@ -8,11 +8,11 @@ from pytensor.compile import SharedVariable
 
 
 @runtime_checkable
-class HasParams(Protocol):
-    def named_params(self) -> dict[str, SharedVariable]: ...
+class HasVariables(Protocol):
+    def named_variables(self) -> dict[str, SharedVariable]: ...
 
 
-Choice: TypeAlias = "str | re.Pattern[str] | SharedVariable | HasParams | Sequence[Choice]"
+Choice: TypeAlias = "str | re.Pattern[str] | SharedVariable | HasVariables | Sequence[Choice]"
 
 
 def select(named: Mapping[str, SharedVariable], choice: Choice, purpose: str) -> dict[str, SharedVariable]:
@@ -21,8 +21,8 @@ def select(named: Mapping[str, SharedVariable], choice: Choice, purpose: str) ->
         chosen = {named[path] for path in matching(named, choice, purpose)}
     elif isinstance(choice, SharedVariable):
         chosen = {choice}
-    elif isinstance(choice, HasParams):
-        chosen = set(choice.named_params().values())
+    elif isinstance(choice, HasVariables):
+        chosen = set(choice.named_variables().values())
     elif isinstance(choice, Sequence):
         chosen = {variable for part in choice for variable in select(named, part, purpose).values()}
     else:

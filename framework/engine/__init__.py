@@ -29,7 +29,7 @@ from framework.engine.graph.tracing import Trace, Untraceable
 from framework.engine.host.kernels import kernel, perform
 from framework.engine.host.program import always_needed, branches, compute, owned
 from framework.engine.internals import IfElse, conditionals, is_building_scan
-from framework.engine.ops import fused, noise, padded, stopping  # noqa: F401 (importing these registers their rules)
+from framework.engine.ops import fused, noise, padded, quantized, stopping  # noqa: F401 (these register their rules)
 from framework.engine.ops.base import XlaOp
 from framework.engine.ops.buffers import Zeros, write_at
 from framework.engine.ops.checks import CheckIndices, check_indices
@@ -164,6 +164,8 @@ __all__ = [  # noqa: RUF022
     "new_key",
     "noise",
     "printed",
+    # Ops: matrices in int8 and bfloat16
+    "quantized",
     # Ops: L-BFGS
     "PATIENCE",
     "Memory",

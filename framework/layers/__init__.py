@@ -21,6 +21,7 @@ from framework.layers.preparation.augmentation import RandomCrop, RandomFlip, Ra
 from framework.layers.preparation.fitted import ZCA, MinMax, Standardize
 from framework.layers.preparation.quantiles import PiecewiseLinear, RobustScale
 from framework.layers.preparation.scaling import NormalizeContrast, ScalePixels
+from framework.layers.quantizing import quantize
 from framework.layers.recurrent.cells import Cell, GRUCell, LSTMCell, RNNCell
 from framework.layers.recurrent.layers import GRU, LSTM, RNN, Bidirectional, Recurrent
 from framework.layers.reshaping import Flatten, Reshape
@@ -188,6 +189,7 @@ __all__ = [
     "Upsample1D",
     "Upsample2D",
     "adopt",
+    "quantize",
     "recomputed",
     "tied",
 ]

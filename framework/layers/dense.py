@@ -1,7 +1,7 @@
 """The fully connected layer."""
 
 from types import SimpleNamespace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pytensor.tensor as T
@@ -14,6 +14,7 @@ from framework.layers.core.layer import Layer, derived
 from framework.layers.core.tree import describe
 from framework.layers.core.variables import Tie
 from framework.layers.inputs import floating, require_shape, sizes_agree
+from framework.layers.quantized import Quantized, Widened
 
 # What `add_param` takes. A layer stands for `tied(layer)`.
 Init: TypeAlias = float | np.ndarray | Initializer | Tensor | Tie | Layer
@@ -38,6 +39,11 @@ class Dense(Layer):
 
     adapter: Layer | None = None
     """What `framework.adapters` has put beside `W`, if anything."""
+
+    quantized: Quantized | None = None
+    """What `quantize` has put in the place of `W`, if anything."""
+
+    W: Any = Widened(output_axis=1)
 
     def __init__(
         self, units: int, activation: ActivationLike = None, *, bias: bool = True, W: Init = GLOROT, b: Init = 0.0
@@ -75,6 +81,9 @@ class Dense(Layer):
         if not sizes_agree([width], x.type.shape[-1:]):
             raise ValueError(f"{describe(self)} was built for inputs {width} wide, but gets the shape {x.type.shape}.")
         x = floating(x, self.dtype)
+        if self.quantized is not None:
+            y = self.quantized.multiply(x, self.b)
+            return self.activation(y if self.adapter is None else y + self.adapter(x))
         # As one matrix product, so that the gradient of W is one product too and not a sum over a batch of them.
         rows = x if x.ndim == 2 else _as_rows(x)
         y = T.dot(rows, self.W) if self.adapter is None else T.dot(rows, self.W) + self.adapter(rows)

@@ -1,6 +1,7 @@
 """The table that turns token numbers into vectors."""
 
 from types import SimpleNamespace
+from typing import Any
 
 from framework._support.arguments import count
 from framework.engine import Tensor, check_indices, where_real
@@ -9,6 +10,7 @@ from framework.layers.core.layer import Layer
 from framework.layers.core.tree import describe
 from framework.layers.dense import Init
 from framework.layers.inputs import real_steps
+from framework.layers.quantized import Quantized, Widened
 
 _NORMAL = normal(std=0.1)
 
@@ -27,6 +29,11 @@ class Embedding(Layer):
     """
 
     step_by_step = True
+
+    quantized: Quantized | None = None
+    """What `quantize` has put in the place of `W`, if anything."""
+
+    W: Any = Widened(output_axis=0)
 
     def __init__(self, vocabulary: int, size: int, *, W: Init = _NORMAL) -> None:
         self.vocabulary = count(vocabulary, "Embedding: vocabulary")
@@ -49,5 +56,6 @@ class Embedding(Layer):
         """
         real = None if mask is None else real_steps(self, mask, x)
         tokens = x if real is None else where_real(real, x, 0)
-        vectors = self.W[check_indices(tokens, self.vocabulary, f"{describe(self)}: the token")]
+        tokens = check_indices(tokens, self.vocabulary, f"{describe(self)}: the token")
+        vectors = self.W[tokens] if self.quantized is None else self.quantized.look_up(tokens)
         return vectors if real is None else where_real(real, vectors, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import pytensor.tensor as T
 
@@ -10,10 +11,14 @@ from framework.engine import Convolution, InputGradient, Padding, PerAxis, Slidi
 from framework.layers.activations import ActivationLike, resolve
 from framework.layers.core.tree import describe
 from framework.layers.dense import GLOROT, Init
+from framework.layers.quantized import Quantized, Widened
 from framework.layers.spatial.base import Lengthening, Spatial, Temporal
 
 
 class _Conv(Spatial):
+    quantized: Quantized | None = None
+    W: Any = Widened(output_axis=-1)
+
     def __init__(
         self,
         filters: int,
