@@ -3,18 +3,27 @@
 from typing import Any
 
 from framework._support.files import PathLike
+from framework.layers import quantize
 from framework.pretrained.families import config_of
 from framework.pretrained.files import ModelFiles
 from framework.pretrained.tensors import Tensors
 
 
-def load(name: PathLike, *, revision: str | None = None, weights: bool = True, seed: int | None = None) -> Any:
+def load(
+    name: PathLike,
+    *,
+    revision: str | None = None,
+    weights: bool = True,
+    precision: str = "float32",
+    seed: int | None = None,
+) -> Any:
     """Build a published model from its `config.json`, and give it its weights. No code from its files runs.
 
     Args:
         name: A folder, or else a name on the Hugging Face hub, such as "timm/resnet18.a1_in1k".
         revision: A branch, tag or commit on the hub. By default, the main branch.
         weights: If False, the model starts from random weights, and none are fetched.
+        precision: "bfloat16" or "int8" keeps the large weights so, as `quantize` does. Training then holds them still.
         seed: As for `Model`.
 
     Returns:
@@ -26,12 +35,14 @@ def load(name: PathLike, *, revision: str | None = None, weights: bool = True, s
     >>> load(".", weights=False).context_length
     1024
     """
+    if precision not in ("float32", "bfloat16", "int8"):
+        raise ValueError(f"load: precision is 'float32', 'bfloat16' or 'int8', not {precision!r}.")
     files = ModelFiles(name, revision)
     config = config_of(files)
     if not weights:
-        return config.model(files, seed=seed)
+        return quantize(config.model(files, seed=seed), precision)
     model = config.model(files, seed=seed, W=0.0)  # zeros take no time to draw, and no memory until they are used
-    tensors = Tensors(files.weights(config.transformers_weights), files.name)
+    tensors = Tensors(files.weights(config.transformers_weights), files.name, precision)
     config.fill(model, tensors)
-    model.load_report = tensors.report(model)
+    model.load_report = tensors.finish(model)
     return model

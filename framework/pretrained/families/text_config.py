@@ -107,7 +107,7 @@ def _leave_tied_head(tensors: Tensors, table: str) -> None:
         return
     if f"{table}.weight" not in tensors:  # of two names for one tensor, a safetensors file keeps either
         tensors.rename(lambda name: name.replace("lm_head.", f"{table}."))
-    elif not np.array_equal(tensors.look("lm_head.weight"), tensors.look(f"{table}.weight")):
+    elif not tensors.are_equal("lm_head.weight", f"{table}.weight"):
         raise ValueError(
             f"lm_head.weight differs from {table}.weight. Set tie_word_embeddings to false in config.json."
         )
