@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import huggingface_hub
+import numpy as np
 import psutil
-from pretrained_work import CLASSES, MODELS, RATE, Generating, Tuning
+from pretrained_work import CLASSES, MODELS, PROMPT, RATE, Encoding, Generating, Tuning
 
 from framework import Dataset, Model, Trainer
 from framework.costs import cross_entropy
@@ -25,8 +26,17 @@ class TextClassifier(Model):
 
 
 def generating(work: Generating) -> Callable[[], Any]:
-    model, tokens = load(MODELS["distilgpt2"]), work.tokens()
-    return lambda: model.generate(tokens, work.steps, temperature=1 if work.top_k else 0, top_k=work.top_k)
+    model, tokens = load(MODELS[work.model], precision=work.precision), work.tokens()
+    return lambda: model.generate(tokens, work.steps, temperature=1 if work.top_k else 0, top_k=work.top_k, end=[])
+
+
+def first_token() -> None:
+    load(MODELS["smollm2"]).generate(PROMPT, 1, temperature=0)
+
+
+def encoding(work: Encoding) -> Callable[[], Any]:
+    model, tokens = load(MODELS["minilm"], precision=work.precision), work.tokens()
+    return lambda: model.predict(tokens, mask=np.ones_like(tokens))
 
 
 def tuning(work: Tuning) -> Callable[[], Any]:
@@ -43,10 +53,10 @@ def tuning(work: Tuning) -> Callable[[], Any]:
     return epoch
 
 
-def memory_of_loading(name: str) -> float:
+def memory_of_loading(name: str, precision: str) -> float:
     """How far the process's peak lies above its size after the imports, over the size of the weights."""
     huggingface_hub.hf_hub_download(name, "config.json")  # which imports its HTTP client
     before = psutil.Process().memory_info().rss
-    model = load(name)
+    model = load(name, precision=precision)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return (peak - before) / sum(one.get_value(borrow=True).nbytes for one in model.named_variables().values())

@@ -11,7 +11,7 @@ import huggingface_hub
 import safetensors.torch
 import torch
 import transformers
-from pretrained_work import CLASSES, MODELS, RATE, Generating, Tuning
+from pretrained_work import CLASSES, MODELS, PROMPT, RATE, Generating, Tuning
 from torch import nn
 
 torch.set_flush_denormal(True)  # as XLA does
@@ -53,7 +53,7 @@ class TextClassifier(nn.Module):
 
 
 def generating(work: Generating) -> Callable[[], Any]:
-    model, tokens = transformers.AutoModelForCausalLM.from_pretrained(MODELS["distilgpt2"]), torch.tensor(work.tokens())
+    model, tokens = transformers.AutoModelForCausalLM.from_pretrained(MODELS[work.model]), torch.tensor(work.tokens())
     model.generation_config.eos_token_id = None  # so that both sides take every step
     options = {"do_sample": True, "top_k": work.top_k} if work.top_k else {}
 
@@ -62,6 +62,12 @@ def generating(work: Generating) -> Callable[[], Any]:
         return model.generate(tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=work.steps, **options)
 
     return generate
+
+
+def first_token() -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS["smollm2"])
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODELS["smollm2"])
+    tokenizer.decode(model.generate(**tokenizer(PROMPT, return_tensors="pt"), max_new_tokens=1)[0])
 
 
 def tuning(work: Tuning) -> Callable[[], Any]:

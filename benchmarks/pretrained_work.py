@@ -1,4 +1,4 @@
-"""What both sides of pretrained.py do. Fine-tuning trains every weight and a new head, with AdamW, in float32."""
+"""What each side of pretrained.py does. Fine-tuning trains every weight and a new head, with AdamW, in float32."""
 
 from typing import NamedTuple
 
@@ -7,21 +7,36 @@ import numpy as np
 MODELS = {
     "resnet18": "timm/resnet18.a1_in1k",
     "distilgpt2": "distilbert/distilgpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
 }
 CLASSES, RATE = 10, 1e-5
+PROMPT = "The old lighthouse stood"
 
 
 class Generating(NamedTuple):
-    """Continuing prompts with distilgpt2: greedily, unless there is a `top_k`."""
+    """Continuing prompts: greedily, unless there is a `top_k`."""
 
     rows: int
     prompt: int
     steps: int
     top_k: int | None = None
+    model: str = "distilgpt2"
+    precision: str = "float32"
 
     def tokens(self) -> np.ndarray:
-        return np.random.default_rng(0).integers(50_000, size=(self.rows, self.prompt))
+        return np.random.default_rng(0).integers(49_000, size=(self.rows, self.prompt))
+
+
+class Encoding(NamedTuple):
+    """MiniLM's hidden states."""
+
+    rows: int
+    length: int
+    precision: str
+
+    def tokens(self) -> np.ndarray:
+        return np.random.default_rng(0).integers(30_000, size=(self.rows, self.length))
 
 
 class Tuning(NamedTuple):
@@ -39,8 +54,18 @@ class Tuning(NamedTuple):
         return {"x": rng.integers(30_000, size=mask.shape), "mask": mask.astype("int32"), "y": labels}
 
 
+WRITING = {
+    f"write-{model}-{precision}": Generating(1, 16, 64, model=model, precision=precision)
+    for model in ("distilgpt2", "smollm2")
+    for precision in ("float32", "int8")
+}
+ENCODING = {f"encode-{precision}": Encoding(32, 32, precision) for precision in ("float32", "int8")}
+LOADING = {
+    f"load-{model}-{precision}": (name, precision)
+    for model, name in MODELS.items()
+    for precision in ("float32", "bfloat16", "int8")
+}
 GENERATING = {
-    "greedy": Generating(1, 16, 64),
     "sampled": Generating(1, 16, 64, top_k=50),
     "batch": Generating(8, 16, 32),
     "long-prompt": Generating(1, 400, 64),
