@@ -32,20 +32,33 @@ class Quantized(Layer):
         self.precision = precision
         self.shape = tuple(by_output.shape)
         depth, columns = self._sizes()
-        stored = [place(zeros) for zeros in quantized.storage(depth, columns, precision)]
+
+        def read(outputs: slice) -> np.ndarray:
+            return np.ascontiguousarray(by_output[outputs], "float32").reshape(
+                -1, depth
+            )  # the sums depend on the order
+
+        def panels(outputs: slice) -> slice:
+            return slice(outputs.start // quantized.PANEL, outputs.stop // quantized.PANEL)
+
+        codes, *others = (place(zeros) for zeros in quantized.storage(depth, columns, precision))
+        self.codes = _state(codes)
+        if precision == "bfloat16":
+            for outputs in pieces(self.shape):
+                codes[panels(outputs)] = quantized.packed_bfloat16(read(outputs))
+            return
+        scales, moments = others
+        moments[...] = quantized.moments_of(map(read, pieces(self.shape)))
         for outputs in pieces(self.shape):
-            parts = quantized.packed(by_output[outputs].reshape(-1, depth), precision)
-            for whole, part in zip(stored, parts, strict=True):
-                whole[outputs.start // quantized.PANEL : outputs.stop // quantized.PANEL] = part
-        self.codes = _state(stored[0])
-        self.scales = _state(stored[1]) if precision == "int8" else None
+            codes[panels(outputs)], scales[panels(outputs)] = quantized.packed_int8(read(outputs), moments)
+        self.scales, self.moments = _state(scales), _state(moments)
 
     def _sizes(self) -> tuple[int, int]:
         """The depth and the columns of the matrix."""
         return math.prod(self.shape[1:]), self.shape[0]
 
     def _stored(self) -> list[Shared]:
-        return [self.codes] if self.scales is None else [self.codes, self.scales]
+        return [self.codes, self.scales, self.moments] if self.precision == "int8" else [self.codes]
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         """x W + bias, over the last axis of `x`."""
@@ -68,8 +81,7 @@ def _state(values: np.ndarray) -> Shared:
 class Widened:
     """The `W` of a layer that has no variable of that name, but is quantized: an expression for its values.
 
-    Args:
-        output_axis: The axis of `W` that has the outputs.
+    `output_axis` is the axis of `W` that has the outputs.
     """
 
     def __init__(self, output_axis: int) -> None:

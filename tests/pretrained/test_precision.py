@@ -8,6 +8,7 @@ import pytest
 import framework
 from framework import Dataset, Trainer, adapters
 from framework.costs import cross_entropy
+from framework.engine.programs import store
 from framework.layers import quantize
 from framework.optimizers import Adam
 from framework.pretrained import load
@@ -52,6 +53,9 @@ def test_it_predicts_as_in_float32_and_learns_through_adapters(tmp_path, precisi
     exact, model = load(folder).predict(x), load(folder, precision=precision)
     before = model.predict(x)
     assert 0 < np.abs(before - exact).max() < 0.05 * np.abs(exact).max()
+    programs = len(store.entries)
+    np.testing.assert_allclose(model.predict(x[:, :4]), before[:, :4], atol=1e-5)
+    assert len(store.entries) == programs  # it is padded to the same length
 
     adapters.add_adapters(model, ["attention.query.W", model.blocks[0].mlp], rank=4)
     assert sum(name.endswith("adapter.up") for name in model.named_params()) == 4
@@ -64,10 +68,10 @@ def test_it_predicts_as_in_float32_and_learns_through_adapters(tmp_path, precisi
     assert (tmp_path / "adapters").stat().st_size < (tmp_path / "whole").stat().st_size / 2
     again = adapters.load_adapters(load(folder, precision=precision), tmp_path / "adapters")
     for copy in (again, framework.load(tmp_path / "whole")):
-        np.testing.assert_array_equal(copy.predict(x), after)
+        np.testing.assert_allclose(copy.predict(x), after, atol=0.05)  # other padding can move an input by a step
     with pytest.raises(ValueError, match=f"is in {precision}.*unmerged"):
         adapters.merge_adapters(model)
-    np.testing.assert_array_equal(adapters.remove_adapters(model).predict(x), before)
+    np.testing.assert_allclose(adapters.remove_adapters(model).predict(x), before, atol=0.05)
 
 
 def test_an_unknown_precision_is_refused_before_anything_is_fetched():

@@ -2,12 +2,16 @@
 
 A matrix of (depth, columns) is padded to multiples of 64. Its `codes` are (panels of 64 columns, steps down the depth,
 64, the entries that fill 32 bits), which is the order in which native/kernels/quantized.cc reads them. In bfloat16 they
-are each entry's bits. In int8, each column has a scale for each group of 64 entries, in `scales` of (panels, groups,
-64), and an entry is (code - 128) · scale.
+are each entry's bits.
+
+In int8, an entry is mean + deviation · scale · (code - 128). Each column has a scale for each group of 64 entries, in
+`scales` of (panels, groups, 64), and each row has its mean and standard deviation, in `moments` of (2, depth).
+Transformers have a few inputs a hundred times the size of the rest, and those meet rows that hardly vary. A product
+multiplies each input by its row's deviation before rounding it, so that such inputs do not swamp their groups.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -28,26 +32,48 @@ _GROUP = 64
 
 
 def storage(depth: int, columns: int, precision: str) -> list[np.ndarray]:
-    """Zeros that take no memory, in the shapes and types of a matrix's codes and, for int8, its scales."""
+    """Zeros that take no memory, in the shapes and types of a matrix's codes and, for int8, its scales and moments."""
     panels, groups = math.ceil(columns / PANEL), math.ceil(depth / _GROUP)
     if precision == "bfloat16":
         return [np.broadcast_to(np.uint16(0), (panels, groups * _GROUP // 2, PANEL, 2))]
     codes = np.broadcast_to(np.uint8(0), (panels, groups * _GROUP // 4, PANEL, 4))
-    return [codes, np.broadcast_to(np.float32(0), (panels, groups, PANEL))]
+    return [
+        codes,
+        *(np.broadcast_to(np.float32(0), shape) for shape in [(panels, groups, PANEL), (2, groups * _GROUP)]),
+    ]
 
 
-def packed(columns: np.ndarray, precision: str) -> list[np.ndarray]:
-    """The codes and any scales of some columns, which are given as the rows of an array."""
+@np.errstate(invalid="ignore")  # an entry that is not finite reaches the results through its moments
+def moments_of(pieces: Iterable[np.ndarray]) -> np.ndarray:
+    """The `moments` of a matrix, from pieces whose rows are its columns."""
+    counts, means, variances = zip(*((len(x), x.mean(axis=0), x.var(axis=0)) for x in pieces), strict=True)
+    mean = np.average(means, axis=0, weights=counts)
+    variance = np.average(np.square(means - mean) + variances, axis=0, weights=counts)
+    return np.pad([mean, np.sqrt(variance)], [(0, 0), (0, -len(mean) % _GROUP)]).astype("float32")
+
+
+def packed_bfloat16(columns: np.ndarray) -> np.ndarray:
+    """The codes of some columns, which are given as the rows of an array."""
+    return _by_panel(_padded(columns).astype(jnp.bfloat16).view("uint16"))
+
+
+@np.errstate(invalid="ignore")
+def packed_int8(columns: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes and the scales of some columns, which are given as the rows of an array."""
+    padded, (mean, deviation) = _padded(columns), moments
+    padded[: len(columns)] -= mean
+    padded /= np.where(deviation > 0, deviation, np.inf)
+    codes, scales = _rounded(np, padded, abs(padded))
+    codes += 128
+    by_panel = _by_panel(codes.astype("uint8").reshape(padded.shape))
+    return by_panel, scales.reshape(-1, PANEL, scales.shape[1]).swapaxes(1, 2)
+
+
+def _padded(columns: np.ndarray) -> np.ndarray:
     count, depth = columns.shape
     padded = np.zeros((count + -count % PANEL, depth + -depth % _GROUP), "float32")
     padded[:count, :depth] = columns
-    if precision == "bfloat16":
-        return [_by_panel(padded.astype(jnp.bfloat16).view("uint16"))]
-    with np.errstate(invalid="ignore"):  # an entry that is not finite reaches the results through its scale
-        codes, scales = _rounded(np, padded, abs(padded))
-        codes += 128
-        codes = codes.astype("uint8").reshape(padded.shape)
-    return [_by_panel(codes), scales.reshape(-1, PANEL, scales.shape[1]).swapaxes(1, 2)]
+    return padded
 
 
 def _by_panel(codes: np.ndarray) -> np.ndarray:
@@ -78,14 +104,18 @@ def _widened(codes: Value, scales: Value | None = None) -> Value:
     return (groups * scales[..., None]).reshape(*first, steps * entries)
 
 
-def _all_columns(*stored: Value) -> Value:
-    """(columns, depth), with the padding."""
-    panels = _widened(*(jnp.swapaxes(part, 1, 2) for part in stored))
+def _all_columns(*by_panel: Value) -> Value:
+    """(columns, depth) with the padding, from the codes and any scales. In int8 they are still standardised."""
+    panels = _widened(*(jnp.swapaxes(part, 1, 2) for part in by_panel))
     return panels.reshape(-1, panels.shape[2])
 
 
+def _unstandardised(columns: Value, moments: Value | None = None) -> Value:
+    return columns if moments is None else moments[0] + moments[1] * columns
+
+
 class _OfStored(XlaOp):
-    """An Op whose last inputs are the codes and any scales of a matrix. Those have no gradient."""
+    """An Op whose last inputs are the codes of a matrix, and any scales and moments. Those have no gradient."""
 
     __props__ = ("depth", "columns")
 
@@ -108,7 +138,7 @@ class Dequantize(_OfStored):
         return Apply(self, list(stored), [T.tensor(dtype="float32", shape=(self.columns, self.depth))])
 
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
-        return _all_columns(*inputs)[: self.columns, : self.depth]
+        return _unstandardised(_all_columns(*inputs[:2]), *inputs[2:])[: self.columns, : self.depth]
 
 
 class QuantizedLookup(_OfStored):
@@ -125,7 +155,8 @@ class QuantizedLookup(_OfStored):
     def lower(self, node: Apply, trace: Trace, *inputs: Value) -> Value:
         indices, *stored = map(jnp.asarray, inputs)
         panel, place = jnp.divmod(indices, PANEL)
-        return _widened(*(part[panel, :, place] for part in stored))[..., : self.depth]
+        columns = _widened(*(part[panel, :, place] for part in stored[:2]))
+        return _unstandardised(columns, *stored[2:])[..., : self.depth]
 
 
 class QuantizedProduct(_OfStored):
@@ -152,8 +183,11 @@ class QuantizedProduct(_OfStored):
         if library.usable(trace, rows):
             handler = "int8_product" if is_int8 else "bfloat16_product"
             (y,) = library.call(handler, [(len(rows), self.columns)], rows, bias, *stored)
+        elif is_int8:
+            mean, deviation = stored[2]
+            y = (_rounded_input(rows * deviation) @ _all_columns(*stored[:2]).T)[:, : self.columns]
+            y += (rows @ mean)[:, None] + bias
         else:
-            rows = _rounded_input(rows) if is_int8 else rows
             y = (rows @ _all_columns(*stored).T)[:, : self.columns] + bias
         return y.reshape(*x.shape[:-1], self.columns)
 
@@ -169,7 +203,7 @@ class QuantizedProduct(_OfStored):
 
 @rule.register(QuantizedLookup)
 @rule.register(QuantizedProduct)
-def _padded(op: _OfStored, node: Apply, padder: Padder) -> Copy:
+def _with_padded_steps(op: _OfStored, node: Apply, padder: Padder) -> Copy:
     """Each step is its own, on whichever axis the steps lie."""
     axes, *others = map(padder.axes_of, node.inputs)
     require(not any(others) and node.outputs[0].ndim - 1 not in axes)

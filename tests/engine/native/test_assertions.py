@@ -44,7 +44,7 @@ CASES = {
     "take_rows": ([X, NUMBERS], [X], {}),
     "put_rows": ([X, NUMBERS, X], [X], {"adds": 0}),
     "tasks": ([X], [X], {"description": [0, 1, 0, 0, 7, 4, 9, 0, 1, 0, 0, 0]}),
-    "int8_product": ([(4, 64), ROW, np.zeros((1, 15, 64, 4), "uint8"), (1, 1, 64)], [X], {}),
+    "int8_product": ([(4, 64), ROW, np.zeros((1, 15, 64, 4), "uint8"), (1, 1, 64), (2, 64)], [X], {}),
     "bfloat16_product": ([(4, 64), ROW, np.zeros((1, 31, 64, 2), "uint16")], [X], {}),
     "thin_product": ([WIDER, (8, 8)], [X], {}),
     "thin_product_transposed": ([WIDER, (8, 8)], [X], {}),

@@ -83,9 +83,10 @@ INLINE void AddProducts(Integers weights, int32_t word, Integers& sums) {
 struct Product {
   const float *x, *bias;
   const int32_t* words;
-  const float* scales;  // (panels, groups, kPanel), for int8
   float* y;
   int64_t rows, depth, columns;
+  // For int8: (panels, groups, kPanel), and what each row of W was standardised with.
+  const float *scales = nullptr, *means = nullptr, *deviations = nullptr;
 
   int64_t Panels() const { return (columns + kPanel - 1) / kPanel; }
 
@@ -117,9 +118,24 @@ class Int8Block {
   Int8Block(const Product& p, Range rows) : p_(p), rows_(rows), groups_(p.depth / kGroup) {
     thread_local Scratch<Group> scratch;
     rounded_ = scratch(groups_ * rows.count);
-    for (int64_t i = 0; i < rows.count; ++i)
-      for (int64_t group = 0; group < groups_; ++group)
-        rounded_[group * rows.count + i].Round(p.x + (rows.first + i) * p.depth + group * kGroup);
+    thread_local Scratch<float> for_shifts;
+    shifts_ = for_shifts(rows.count);
+    for (int64_t i = 0; i < rows.count; ++i) {
+      const float* x = p.x + (rows.first + i) * p.depth;
+      Floats shift{};
+      for (int64_t first = 0; first < p.depth; first += kGroup) {
+        float scaled[kGroup];
+        Floats part{};
+        UNROLLED for (int k = 0; k < kGroup; k += kLanes) {
+          const Floats some = Load(x + first + k);
+          part += some * Load(p.means + first + k);
+          Store(scaled + k, some * Load(p.deviations + first + k));
+        }
+        shift += part;
+        rounded_[first / kGroup * rows.count + i].Round(scaled);
+      }
+      shifts_[i] = Sum(shift);
+    }
   }
 
   template <int kRows, int kVectors>
@@ -128,7 +144,9 @@ class Int8Block {
     const float* scales = p_.scales + column / kPanel * groups_ * kPanel + column % kPanel;
     const Group* left = rounded_ + row - rows_.first;
     Floats totals[kRows][kVectors];
-    UNROLLED for (int i = 0; i < kRows; ++i) UNROLLED for (int j = 0; j < kVectors; ++j) totals[i][j] = Floats{};
+    UNROLLED for (int i = 0; i < kRows; ++i) {
+      UNROLLED for (int j = 0; j < kVectors; ++j) totals[i][j] = Splat(shifts_[row - rows_.first + i]);
+    }
     for (int64_t group = 0; group < groups_; ++group, left += rows_.count, scales += kPanel) {
       asm("" : "+m"(totals));  // keeps them in memory, since the sums need the registers
       Integers sums[kRows][kVectors];
@@ -159,6 +177,7 @@ class Int8Block {
   const Range rows_;
   const int64_t groups_;
   Group* rounded_;  // (groups, rows)
+  float* shifts_;   // each row's product with the means
 };
 
 // The same against weights in bfloat16, which is the upper half of a float. x is not rounded.
@@ -222,20 +241,23 @@ void MultiplyIn(Pool& pool, const Product& p) {
 }
 
 template <typename Codes>
-Product Checked(const Input& x, const Input& bias, const Codes& codes, const float* scales, Output& y) {
+Product Checked(const Input& x, const Input& bias, const Codes& codes, Output& y) {
   const auto in = x.dimensions(), out = y->dimensions(), stored = codes.dimensions();
   EXPECT(HasRank(x, 2) && HasRank(*y, 2) && HasRank(codes, 4));
   const auto words = static_cast<const int32_t*>(codes.untyped_data());
-  const Product p{x.typed_data(), bias.typed_data(), words, scales, y->typed_data(), in[0], in[1], out[1]};
+  const Product p{x.typed_data(), bias.typed_data(), words, y->typed_data(), in[0], in[1], out[1]};
   const bool is_packed = stored[0] == p.Panels() && stored[2] == kPanel && stored[3] * sizeof *codes.typed_data() == 4;
   const bool fits = stored[1] * stored[3] == p.depth && out[0] == p.rows && int64_t(bias.element_count()) == p.columns;
   EXPECT(is_packed && fits && p.depth % kGroup == 0);
   return p;
 }
 
-void Int8Product(Pool pool, Input x, Input bias, ffi::Buffer<ffi::U8> codes, Input scales, Output y) {
-  const Product p = Checked(x, bias, codes, scales.typed_data(), y);
-  EXPECT(Entries(scales) * kGroup == Entries(codes));
+void Int8Product(Pool pool, Input x, Input bias, ffi::Buffer<ffi::U8> codes, Input scales, Input moments, Output y) {
+  Product p = Checked(x, bias, codes, y);
+  EXPECT(Entries(scales) * kGroup == Entries(codes) && Entries(moments) == 2 * p.depth);
+  p.scales = scales.typed_data();
+  p.means = moments.typed_data();
+  p.deviations = p.means + p.depth;
 #if defined(__AVX512F__)
   if (__builtin_cpu_supports("avx512vnni")) return MultiplyIn<Int8Block<true>>(pool, p);
 #endif
@@ -243,13 +265,13 @@ void Int8Product(Pool pool, Input x, Input bias, ffi::Buffer<ffi::U8> codes, Inp
 }
 
 void Bfloat16Product(Pool pool, Input x, Input bias, ffi::Buffer<ffi::U16> codes, Output y) {
-  MultiplyIn<Bfloat16Block>(pool, Checked(x, bias, codes, nullptr, y));
+  MultiplyIn<Bfloat16Block>(pool, Checked(x, bias, codes, y));
 }
 
 }  // namespace quantized
 }  // namespace
 
-FRAMEWORK_HANDLER(int8_product, quantized::Int8Product, IN IN.Arg<ffi::Buffer<ffi::U8>>() IN OUT);
+FRAMEWORK_HANDLER(int8_product, quantized::Int8Product, IN IN.Arg<ffi::Buffer<ffi::U8>>() IN IN OUT);
 FRAMEWORK_HANDLER(bfloat16_product, quantized::Bfloat16Product, IN IN.Arg<ffi::Buffer<ffi::U16>>() OUT);
 
 }  // namespace framework
