@@ -37,7 +37,7 @@ from framework.model.arguments import Arguments
 
 EVERY_LAYER = "<every layer>"
 _FEW_ROWS = 32  # for which padding costs less than a second call
-_MOST_SIGNATURES = 128  # whose graphs a model keeps
+_MOST_SIGNATURES = 96  # whose graphs a model keeps
 
 
 class Request(NamedTuple):

@@ -23,8 +23,8 @@ from framework.engine.programs.key import Computation, Key
 from framework.engine.programs.program import Program, lowered_for
 
 _MOST_PROGRAMS = 512
-# For one computation. Those whose models and functions are gone, and which a new model may take up, count as one.
-_MOST_SHAPES = 128
+_MOST_SHAPES = 128  # for one computation
+_MOST_ORPHANS = 48  # whose models and functions are gone, and which a new model may take up
 _uses = itertools.count()
 
 
@@ -116,7 +116,7 @@ def _let_go_of_old_programs() -> None:
     kept: Counter[str | None] = Counter()
     for key, _ in sorted(entries.copy().items(), key=lambda item: -item[1].last_use):
         owner = key.computation if key.computation in living else None
-        if kept[owner] < _MOST_SHAPES and kept.total() < _MOST_PROGRAMS:
+        if kept[owner] < (_MOST_SHAPES if owner else _MOST_ORPHANS) and kept.total() < _MOST_PROGRAMS:
             kept[owner] += 1
         else:
             entries.pop(key, None)

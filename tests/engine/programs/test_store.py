@@ -48,6 +48,7 @@ def test_a_graph_counts_by_its_maths():
 
 def test_the_programs_that_were_used_longest_ago_are_let_go(monkeypatch):
     monkeypatch.setattr(store, "_MOST_SHAPES", 2)
+    monkeypatch.setattr(store, "_MOST_ORPHANS", 2)
     monkeypatch.setattr(store, "_MOST_PROGRAMS", 4)
     steady, changing, third = (Jitted(Affine(scale)) for scale in (1, 2, 3))
     steady(np.ones(10))
