@@ -148,6 +148,16 @@ def test_a_users_own_model_is_named(path):
         framework.load(path, custom={"Net": 3})
 
 
+def test_an_attribute_that_holds_itself_does_not_stop_the_weights_being_saved(path):
+    model = Sequential([L.Dense(2)]).build(X)
+    model.notes = {}
+    model.notes["all"] = model.notes
+    model.save(path)
+    assert len(Sequential([L.Dense(2)]).load(path).load_report.loaded) == 2
+    with pytest.raises(ValueError, match=r"dict at notes\.all"):
+        framework.load(path)
+
+
 def test_a_model_that_a_file_cannot_describe_is_saved_all_the_same(path):
     def make():
         first = L.Dense(4)

@@ -56,15 +56,19 @@ def _package_of(value: Any) -> str:
     return str(getattr(value, "__module__", "")).partition(".")[0]
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any, around: tuple[int, ...] = ()) -> Any:
+    """`around` has the ids of the containers that the value lies in."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if id(value) in around:
+        return OPAQUE
+    around = (*around, id(value))
     if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
+        return [_as_json(item, around) for item in value]
     if isinstance(value, Mapping):
-        return {"items": [[_as_json(key), _as_json(item)] for key, item in value.items()]}
+        return {"items": [[_as_json(key), _as_json(item, around)] for key, item in value.items()]}
     if isinstance(value, Node):
         return {"layer": type(value).__name__}
     if isinstance(value, Tie | Shared):

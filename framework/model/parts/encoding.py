@@ -54,6 +54,7 @@ class Encoder:
         self._seen: dict[int, tuple[int, Any]] = {}  # By id: the index, and the object, lest its id be used again.
         self._array_names: dict[Shared, str] = {}
         self._build_numbers: dict[int, int | None] = {}
+        self._open: set[int] = set()  # The ids of the containers around the present value.
         self._remakers = 0  # How many of the objects around the present value make their expressions again.
         self.description = {
             "version": VERSION,
@@ -63,6 +64,17 @@ class Encoder:
         }
 
     def _value(self, value: Any, place: str) -> Any:
+        if not isinstance(value, list | dict | SimpleNamespace):
+            return self._described(value, place)
+        # A container has no identity in a file, so it cannot hold itself. That must not stop a model being saved.
+        if id(value) in self._open:
+            return self._reference(value, place)
+        self._open.add(id(value))
+        described = self._described(value, place)
+        self._open.remove(id(value))
+        return described
+
+    def _described(self, value: Any, place: str) -> Any:
         if isinstance(value, np.generic):  # Before the plain types, from some of which these derive.
             return {"scalar": self._array(np.asarray(value), place)}
         if type(value) in _PLAIN:
