@@ -100,6 +100,15 @@ def test_a_trained_model_predicts_and_its_run_shows_its_curves():
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_whole_numbers_are_not_guessed_to_be_classes_or_amounts():
+    Path("small.csv").write_text("a,y\n-2,0\n3,1\n")
+    Sequential([layers.Dense(1, W=2.0)]).build(Dataset.from_csv("small.csv", "y")).save("net")
+    assert "--task classify" in refusal("predict net small.csv -o out.csv")
+    for task, wanted in (("classify", ["0", "1"]), ("regress", ["-4.0", "6.0"])):
+        run(f"predict net small.csv -o out.csv --task {task}")
+        assert [row["y"] for row in rows_of("out.csv")] == wanted
+
+
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*.safetensors")), ids=lambda path: path.stem)
 def test_every_format_is_shown(path):
     assert "values in all" in run(["show", str(path)])

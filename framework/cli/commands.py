@@ -13,6 +13,7 @@ from framework.errors import TableError
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_TASK = click.Choice(["classify", "regress"])
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -20,6 +21,10 @@ def _formats(context: click.Context, option: click.Parameter, values: tuple[str,
     if not all("=" in value for value in values):
         raise click.BadParameter("Write a column and its format, as in day=%d/%m/%Y.")
     return {name: form for name, _, form in (value.rpartition("=") for value in values)}
+
+
+def _step(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
 
 
 def _columns(flag: str, text: str) -> Callable[[Any], Any]:
@@ -62,11 +67,7 @@ def main() -> None:
 @click.argument("table", type=_FILE_OR_FOLDER)
 @click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
 @click.option("--output", "-o", required=True, type=_OUTPUT, help="The model file to write.")
-@click.option(
-    "--task",
-    type=click.Choice(["classify", "regress"]),
-    help="By default, text and whole numbers with at most ten values are classes.",
-)
+@click.option("--task", type=_TASK, help="By default, text and whole numbers with at most ten values are classes.")
 @_columns("--drop", "Leave a column out.")
 @_columns("--categorical", "Take a column for categories, whatever it holds.")
 @_columns("--text", "Take a column for free text.")
@@ -93,6 +94,7 @@ def fit(table: Path, target: str, output: Path, seed: int, **options: Any) -> No
 @click.option("--interval", type=_SHARE, metavar="COVERAGE", help="Add a low and a high. For 90%, give 0.9.")
 @_columns("--keep", "Copy a column of the table, such as an id.")
 @click.option("--text", metavar="COLUMN", help="For a published model of text, the column to read.")
+@click.option("--task", type=_TASK, help="For a Model whose target was whole numbers, what they were.")
 @_future
 @_table_options
 def predict(file: Path, table: Path, output: Path, **options: Any) -> None:
@@ -114,7 +116,7 @@ def predict(file: Path, table: Path, output: Path, **options: Any) -> None:
 @click.option("--time", default="ds", show_default=True, help="The column of times.")
 @click.option("--target", default="y", show_default=True, help="The column to forecast.")
 @click.option("--interval", type=_SHARE, metavar="COVERAGE", help="Add two quantiles. For 80%, give 0.8.")
-@click.option("--freq", help="The step, such as D or 15min, if it cannot be inferred.")
+@click.option("--freq", type=_step, metavar="STEP", help="Such as D, 15min or 7, if it cannot be inferred.")
 @click.option("--season", type=click.IntRange(1), multiple=True, help="The steps in a season. By default, inferred.")
 @_columns("--static", "A covariate with one value for each series.")
 @_columns("--past", "A covariate that is known up to the present.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from framework import Model
-from framework.datasets import read_rows, table_schema
+from framework.datasets import has_numeric_target, read_rows, table_schema
 
 Columns = dict[str, Sequence[Any]]
 
@@ -21,17 +21,21 @@ def predictions(
     interval: float | None = None,
     keep: Sequence[str] = (),
     text: str | None = None,
+    task: str | None = None,
     future: Path | None = None,
     **options: Any,
 ) -> Columns:
     """A row for each row of the table. `options` are for its reader."""
     if hasattr(predictor, "backtest"):
-        _refuse_unless(not (probabilities or keep or text), predictor, "--probabilities, --keep or --text")
+        _refuse_unless(
+            not (probabilities or keep or text or task), predictor, "--probabilities, --keep, --text or --task"
+        )
         return forecasts(predictor, table, future, interval, options)
     schema = _schema_of(predictor)
     classes = getattr(predictor, "classes_", schema.get("classes"))
     reads_text = getattr(predictor, "tokenizer", None) is not None
     _refuse_unless(future is None, predictor, "--future")
+    _refuse_unless(task is None or isinstance(predictor, Model), predictor, "--task")
     _refuse_unless(text is None or reads_text, predictor, "--text")
     _refuse_unless(interval is None or hasattr(predictor, "predict_interval"), predictor, "--interval")
     _refuse_unless(not probabilities or hasattr(predictor, "predict_proba"), predictor, "--probabilities")
@@ -41,7 +45,7 @@ def predictions(
 
     rows = read_rows(table, None if text else table_schema(schema), [*keep, *filter(None, [text])], **options)
     inputs = rows.words(rows.require(text, "text")) if text else rows
-    gives_labels = isinstance(predictor, Model) and (classes is not None or probabilities)
+    gives_labels = isinstance(predictor, Model) and _classifies(schema, "classify" if probabilities else task)
     values = predictor.predict_labels(inputs) if gives_labels else predictor.predict(inputs)
     if not isinstance(values, np.ndarray) or len(values) != len(rows):
         raise ValueError(f"This {type(predictor).__name__} does not give one array with a row for each row.")
@@ -87,6 +91,16 @@ def export_onnx(predictor: Any, path: Path) -> None:
 
 def _schema_of(predictor: Any) -> dict[str, Any]:
     return getattr(getattr(predictor, "model_", predictor), "schema", None) or {}
+
+
+def _classifies(schema: dict[str, Any], task: str | None) -> bool:
+    """A model's file does not say by what cost it was trained, and logits must not pass for predictions."""
+    if task is None and schema.get("target") and "classes" not in schema and not has_numeric_target(schema):
+        raise ValueError(
+            f"The model was trained on the whole numbers in {schema['target']!r}, which may be classes or amounts. "
+            "Give --task classify or --task regress."
+        )
+    return task == "classify" if task else "classes" in schema
 
 
 def _refuse_unless(is_fine: bool, predictor: Any, options: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from framework import Model
 from framework._support.arguments import count, real
 from framework._support.files import PathLike
+from framework._support.keywords import explain_keywords
 from framework.forecasting import backtests, drawing
 from framework.forecasting.backtests import Backtest
 from framework.forecasting.clock import parsed
@@ -26,6 +27,7 @@ _RESULT_COLUMNS = ("forecast", "cutoff", "seasonal_naive")
 
 
 @storable
+@explain_keywords
 class Forecaster:
     """Forecasts many series with one small network, which corrects a classical forecast of each.
 
