@@ -17,6 +17,8 @@ from framework.optimizers.rate import Rate
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 # About the root mean square of AdamW's steps, in units of its rate (Liu et al., 2025).
 _ADAMW_SIZE = 0.2
+# Each round on a Gram matrix makes its rounding errors 12 times larger, until it is computed afresh.
+_MOST_AT_ONCE = 3
 
 
 class Muon(AdamW):
@@ -33,7 +35,7 @@ class Muon(AdamW):
         learning_rate: A number, or a schedule: a function of the number of updates made so far.
         momentum: The decay of u.
         nesterov: If False, u itself is orthogonalized.
-        iterations: The rounds of the Newton-Schulz iteration that orthogonalizes. Each is three matrix products.
+        iterations: The rounds of the Newton-Schulz iteration that orthogonalizes.
         beta1: As for `AdamW`, for the params that are not matrices.
         beta2: Likewise.
         eps: Keeps the divisions finite.
@@ -94,10 +96,15 @@ def _orthogonalized(matrices: Tensor, iterations: int, eps: float) -> Tensor:
     # The Frobenius norm bounds the singular values, and the iteration diverges for those that are well above 1.
     norms = T.sqrt(T.square(matrices).sum(axis=(-2, -1), keepdims=True, acc_dtype=matrices.dtype))
     x = matrices / (norms + eps)
-    rows, columns = matrices.type.shape[-2:]
-    is_tall = rows > columns
-    for _ in range(iterations):
-        gram = x.mT @ x if is_tall else x @ x.mT  # the smaller of the two
-        factor = _B * gram + _C * (gram @ gram)
-        x = _A * x + (x @ factor if is_tall else factor @ x)
+    short, long = sorted(matrices.type.shape[-2:])
+    at_once = _MOST_AT_ONCE if long > 1.5 * short else 1  # whichever takes fewer multiplications
+    for done in range(0, iterations, at_once):
+        rounds = min(at_once, iterations - done)
+        x = x @ _factor(x.mT @ x, rounds) if x.type.shape[-1] == short else _factor(x @ x.mT, rounds) @ x
     return x
+
+
+def _factor(gram: Tensor, rounds: int) -> Tensor:
+    """What that many rounds multiply a matrix by. It follows from the Gram matrix alone, which is the smaller."""
+    factor = _A * np.eye(gram.type.shape[-1], dtype=gram.dtype) + _B * gram + _C * (gram @ gram)
+    return factor if rounds == 1 else factor @ _factor(factor @ gram @ factor, rounds - 1)
