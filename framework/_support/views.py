@@ -19,6 +19,8 @@ def shown(value: Any) -> str:
     """A function or a class by its name, and anything else by its `repr`, cut short."""
     if isinstance(value, list | tuple) and any(map(callable, value)):
         return f"[{', '.join(map(shown, value))}]"
+    if isinstance(value, dict) and len(value) <= _BRIEF.maxlist:  # reprlib would sort it, and its order may count
+        return "{" + ", ".join(f"{shown(key)}: {shown(item)}" for key, item in value.items()) + "}"
     if inspect.isroutine(value) or isinstance(value, type):
         return getattr(value, "__name__", "a function")
     return _BRIEF.repr(value)

@@ -39,6 +39,10 @@ def test_each_param_follows_its_first_match_from_the_same_gradient():
     assert history["learning_rate_2"] == pytest.approx([0.1, 0.1, 0.05])
 
 
+def test_a_trainer_shows_the_keys_in_the_order_that_they_match_in():
+    assert "optimizer={'W': SGD(0.5), '.*': SGD(0.25)}" in repr(trainer(net(), {"W": SGD(0.5), ".*": SGD(0.25)}))
+
+
 def test_an_optimizer_waits_while_its_params_are_frozen(tmp_path):
     model, body, head = net().freeze("layers.0"), SGD(0.01, momentum=0.5, average=0.5), SGD(0.01)
     run = trainer(model, {"layers.0": body, "layers.1": head}, checkpoint=tmp_path)
