@@ -43,15 +43,13 @@ def test_without_the_flag_the_error_names_it(python, tmp_path, source):
     assert "--python2" in python(*RUNNER, "main.py", status=1)
 
 
-def test_a_set_has_the_same_order_in_every_run(python, monkeypatch):
-    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+def test_a_set_has_the_same_order_in_every_run_and_an_array_is_not_none(python, monkeypatch):
+    """The second as before NumPy 1.13, which `language.py` is too new to show."""
+    monkeypatch.delenv("PYTHONHASHSEED")
     order = "print(''.join(set('abcdefghijklmnop')))"
-    assert python(*RUNNER, "--python2", "-c", order) == python("-c", order, PYTHONHASHSEED="0")
-
-
-def test_an_array_is_not_none_as_before_numpy_1_13(python):
-    source = "import numpy; x = numpy.ones(2); print x == None, x != None, None == None, 0 == None"
-    assert python(*RUNNER, "--python2", "-c", source) == "False True True False\n"
+    compared = "import numpy; x = numpy.ones(2); print x == None, x != None, None == None, 0 == None"
+    expected = python("-c", order, PYTHONHASHSEED="0") + "False True True False\n"
+    assert python(*RUNNER, "--python2", "-c", f"{order}; {compared}") == expected
 
 
 def test_a_syntax_error_shows_its_line(python, tmp_path):

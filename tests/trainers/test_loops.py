@@ -53,7 +53,7 @@ READINGS = {
 }
 
 
-@pytest.mark.parametrize("name", ["last", "sum", *if_thorough("cut short", "one before", "nested")])
+@pytest.mark.parametrize("name", ["last", *if_thorough("sum", "cut short", "one before", "nested")])
 def test_a_scan_that_stops_predicts_and_trains(name):
     body, factor, slope = READINGS[name]
     model = Of(body)
