@@ -9,6 +9,7 @@ cosine that ends with the run, so each length of run is a run of its own.
 
 import argparse
 import functools
+from collections.abc import Iterator
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -68,17 +69,27 @@ def best_rate(name: str, kind: type, steps: int) -> float:
     return rate
 
 
+def costs_by_length(name: str, kind: type, rate: float, target: float) -> Iterator[tuple[int, float]]:
+    half, lengths = STEPS[name] // 2, [int(share * STEPS[name]) for share in LENGTHS]
+    if kind is ScheduleFreeAdamW:  # one run serves for all lengths
+        run = trainer(name, kind, rate, half)
+        for run.max_steps in lengths:
+            run.run()
+            yield run.step, run.evaluate(data(name)[1])["cost"]
+    else:
+        least = half if valid_cost(name, kind, rate, half) > target else 0
+        yield from ((length, valid_cost(name, kind, rate, length)) for length in lengths if length > least)
+
+
 def report_steps(name: str) -> None:
     steps = STEPS[name]
     rate = best_rate(name, AdamW, steps)
     target = valid_cost(name, AdamW, rate, steps)
     print(f"AdamW at {rate:g}: {target:.4f} in {steps} steps")
     for kind in (Muon, ScheduleFreeAdamW):
-        rate, lengths = best_rate(name, kind, steps // 2), [int(share * steps) for share in LENGTHS]
-        if valid_cost(name, kind, rate, steps // 2) > target:
-            lengths = [length for length in lengths if length > steps // 2]
-        needed = next((length for length in lengths if valid_cost(name, kind, rate, length) <= target), None)
-        print(f"{kind.__name__} at {rate:g}: {needed or f'over {lengths[-1]}'} steps")
+        rate = best_rate(name, kind, steps // 2)
+        needed = next((length for length, cost in costs_by_length(name, kind, rate, target) if cost <= target), None)
+        print(f"{kind.__name__} at {rate:g}: {needed or f'over {LENGTHS[-1] * steps}'} steps")
 
 
 def seconds_a_step(name: str, kind: type) -> float:
