@@ -89,7 +89,8 @@ class _Call:
         for stage in stages:
             numbers += self._stage(stage[0], places) if stage[0].is_stage else self._program(stage, places)
         self.numbers += [len(numbers), *numbers]
-        self.work += rows * columns * sum(map(_work, instructions))
+        # A small product pays for a second thread later than other work, since both must read its right operand.
+        self.work += rows * columns * sum(map(_work, instructions)) // (2 if has_product else 1)
         self.most_parts = max(self.most_parts, rows // _ROWS_OF_A_PART if has_product else rows)
 
     def _place_result(
