@@ -1,5 +1,6 @@
 """What all published models share: a head that can be replaced, and the meaning of its outputs."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeAlias
 
@@ -13,7 +14,7 @@ from framework.optimizers import Adam, Optimizer
 from framework.typing import Tensor
 
 Problem: TypeAlias = Literal["single_label_classification", "multi_label_classification", "regression"]
-_BODY = r"^(?!head\.|.*\.adapter\.)"  # the paths of all params but the head's and adapters'
+_NEW = r"^head\.|\.adapter\."  # the paths of the params that fine-tuning starts afresh
 
 
 class Published(Model):
@@ -48,8 +49,12 @@ class Published(Model):
 
     def default_optimizer(self) -> Optimizer:
         """Adam at 1e-3, but at 5e-5 for the body of a loaded transformer, which would forget what it has learned."""
-        is_delicate = self._is_transformer and self.load_report is not None
-        return Adam(rate_factors={_BODY: 0.05}) if is_delicate else Adam()
+        if not self._is_transformer or self.load_report is None:
+            return Adam()
+        frozen = self.frozen_variables()
+        trained = [path for path, param in self.named_params().items() if param not in frozen]
+        has_new = any(re.search(_NEW, path) for path in trained)  # a pattern that picks no param is an error
+        return Adam(5e-5, rate_factors={_NEW: 20} if has_new else None)
 
     def _logits(self, features: Tensor) -> Tensor:
         return features if self.head is None else self.head(features)

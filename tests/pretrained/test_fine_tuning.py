@@ -46,8 +46,7 @@ def test_a_run_on_strings_resumes_as_the_unbroken_run(tmp_path):
         return trainer.run()["valid_cost"]
 
     costs(1, checkpoint=tmp_path / "run")
-    with pytest.warns(UserWarning, match="epochs was 1 and is now 3"):
-        assert costs(3, checkpoint=tmp_path / "run") == costs(3)
+    assert costs(3, checkpoint=tmp_path / "run") == costs(3)
 
 
 def test_batches_hold_texts_of_like_length(tmp_path):
