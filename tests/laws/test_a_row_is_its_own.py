@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
-from framework import Dataset, Ensemble, Layer, Sequential
+from framework import Dataset, Ensemble, Layer, Sequential, function
 from framework import layers as L
 from framework.engine import Runner
 from tests.effort import law
@@ -61,6 +61,20 @@ def test_padding_changes_no_prediction(seed):
         assume(not is_ambiguous)
         raise
     np.testing.assert_allclose(predicted, alone, rtol=2e-3, atol=2e-4, equal_nan=False)
+
+
+@law(3)
+@seeds
+def test_the_padding_that_predict_adds_changes_no_prediction(seed):
+    rng = np.random.default_rng(seed)
+    parts = [*stacks.FEATURES, *stacks.SEQUENCES * 2, *stacks.CAUSAL * 2, *stacks.BLIND * 2]
+    model = Sequential([*drawn(rng, parts, most=3), *drawn(rng, stacks.SUMMARIES, least=0, most=1)], seed=seed)
+    stacks.disturbed(model.build(np.ones((1, 7, WIDTH), "float32")), rng)
+    note(model.summary())
+    x = rng.normal(size=(2, pick(rng, 1, WIDTH, 9, 32, 33), WIDTH)).astype("float32")
+    symbolic = T.tensor(dtype="float32", shape=x.shape)
+    as_written = function([symbolic], model.trace(symbolic).output)(x)
+    np.testing.assert_allclose(model.predict(x), as_written, rtol=2e-3, atol=2e-4, equal_nan=False)
 
 
 MIXING = [

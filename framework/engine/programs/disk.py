@@ -32,6 +32,7 @@ from framework.engine.programs.program import Program
 
 _FORMAT = 3  # of a file. It is part of the name, so no release reads another's format.
 _MOST_BYTES = 500 * 2**20
+_BYTES_BETWEEN_PRUNINGS = 5 * 2**20  # on average
 _BLOCK_BYTES = 4096  # the least room that a file takes
 # These are read now, since an upgrade may replace the files while this process runs.
 _SOURCE = source_hash()
@@ -87,8 +88,10 @@ def write(path: Path, program: Program) -> None:
         return
     with contextlib.suppress(Exception):
         with replacing(path) as temporary:
-            temporary.write_bytes(_packed(path, program.to_bytes()))
-        _prune(path.parent)
+            size = temporary.write_bytes(_packed(path, program.to_bytes()))
+        # Listing a full folder takes longer than a small compilation. The name is a hash, and serves as a die.
+        if int(path.name, 16) % _BYTES_BETWEEN_PRUNINGS < size + 2 * _BLOCK_BYTES:
+            _prune(path.parent)
 
 
 def write_note(path: Path, text: str) -> None:

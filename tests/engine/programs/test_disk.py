@@ -39,6 +39,7 @@ def test_the_oldest_entries_are_pruned_although_one_has_vanished(folder, monkeyp
     (folder / "old").write_bytes(bytes(10**6))
     os.utime(folder / "old", (0, 0))
     monkeypatch.setattr(disk, "_MOST_BYTES", 10**6)
+    monkeypatch.setattr(disk, "_BYTES_BETWEEN_PRUNINGS", 1)
     scaled(np.array([2.0, 3.0]))
     assert [len(path.name) for path in folder.iterdir() if path.exists()] == [64]
 
