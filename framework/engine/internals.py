@@ -135,14 +135,18 @@ def allow_unread_values(variable: SharedVariable) -> None:
     variable.container.__class__ = DeviceContainer
 
 
-def can_hold_unread(variable: SharedVariable) -> bool:
-    """Whether all who read a shared variable go through a `DeviceContainer`."""
-    return isinstance(variable.container, DeviceContainer) and not variable.container.is_lent
+def needing_arrays(variables: Sequence[SharedVariable]) -> list[int]:
+    """The positions of those that cannot hold an `Unread`, since a reader may bypass the `DeviceContainer`."""
+    return [index for index, variable in enumerate(variables) if getattr(variable.container, "is_lent", True)]
 
 
 def storage_of(variable: SharedVariable) -> list[Any]:
     """The list whose one item is a shared variable's value. Asking for it here does not count as lending it."""
     return variable.container.__dict__["storage"]
+
+
+def storages_of(variables: Sequence[SharedVariable]) -> list[list[Any]]:
+    return [variable.container.__dict__["storage"] for variable in variables]
 
 
 def stored_values(variables: Sequence[SharedVariable]) -> list[Any]:

@@ -33,12 +33,15 @@ class Entry:
 
     def __init__(self, future: Future[Program]) -> None:
         self.future = future
+        self._program: Program | None = None
         self.last_use = next(_uses)
 
     def program(self) -> Program:
         """Wait for the program, and count this as a use."""
         self.last_use = next(_uses)
-        return self.future.result()
+        if self._program is None:  # asking a future takes a lock
+            self._program = self.future.result()
+        return self._program
 
     @property
     def has_failed(self) -> bool:

@@ -4,9 +4,10 @@ Nothing is donated, so the state from before a call survives it. That makes the 
 whether anything went wrong, and if so it is replayed in halves to find the step, keeping all that came before.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -177,14 +178,15 @@ class Loop:
             count = max(left // 2, 1) if searching else left
             before = memory.read_all(self.variables)
             state, results, finite, shapes = self._call(batches, start + done, turns[done : done + count], before)
-            checks_held = results[:, 0].all()
-            cost_is_good = not self._finite or np.isfinite(results[:, 1]).all()
+            checks, costs = results[:, :2].T.tolist()  # for a single step, NumPy's reductions would take longer
+            checks_held = all(checks)
+            cost_is_good = not self._finite or all(map(math.isfinite, costs))
             if checks_held and cost_is_good and finite:
                 memory.write(self.state, state, before)
                 outputs.append(results[:, 1:])
                 done, left = done + len(results), left - len(results)
                 if not left:
-                    return Outcome(np.concatenate(outputs), shapes)
+                    return Outcome(outputs[0] if len(outputs) == 1 else np.concatenate(outputs), shapes)
             elif count > 1:
                 left, searching = count, True
             else:
@@ -217,8 +219,12 @@ class Loop:
         return self._variants[fetching]
 
     def _arguments(self, batches: Batches, start: int, turns: np.ndarray, values: list[Any]) -> list[Any]:
-        plan = batches.plan(batches.rows[start : start + len(turns)], turns, batches.capacity(self._layout))
-        count, layout = np.array(len(turns), "int32"), self._layout
+        layout = self._layout
+        rows = batches.rows[start : start + len(turns)]
+        if layout.count == 1 and len(batches.rows) == 1 and all(type(x) is np.ndarray for x in batches.data):
+            return [*_one_step_plan(tuple(rows[0].tolist()), int(turns[0])), *values, *batches.data]
+        plan = batches.plan(rows, turns, batches.capacity(layout))
+        count = np.array(len(turns), "int32")
         if layout.count == 1:
             return [count, plan, *values, *batches.data]
         return [layout.everywhere(count), layout.everywhere(plan), *layout.variables(self.variables), *batches.data]
@@ -256,3 +262,10 @@ class Loop:
             return replace(taken, not_finite=spoilt)
         apply_updates(updated, state)
         return replace(taken, outputs=np.vstack([taken.outputs, np.concatenate([np.ravel(x) for x in outputs])]))
+
+
+@lru_cache(maxsize=16)
+def _one_step_plan(rows: tuple[int, ...], turn: int) -> list[Any]:
+    """The count and the plan for a batch that the user has given. They stay on the device, since such steps repeat."""
+    plan = Batches((), np.array([rows])).plan(np.array([rows]), np.array([turn]), capacity=1)
+    return [memory.to_device(memory.place(x)) for x in (np.array(1, "int32"), plan)]

@@ -166,15 +166,21 @@ def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Seque
     """
     with EXCHANGE:
         # Any waiting for the device comes first, so that an interruption leaves all of the old values.
-        held = [_to_hold(variable, value) for variable, value in zip(variables, values, strict=True)]
-        for index, (cell, value) in enumerate(zip(map(storage_of, variables), held, strict=True)):
-            if read_before is None or to_device(cell[0]) is read_before[index]:
+        held = [Source(value) if _is_on_device(type(value)) else value for value in values]
+        for index in internals.needing_arrays(variables):
+            if type(held[index]) is Source:
+                held[index] = np.asarray(held[index])
+        cells = internals.storages_of(variables)
+        if read_before is None:
+            for cell, value in zip(cells, held, strict=True):
+                cell[0] = value
+            return
+        for cell, value, before in zip(cells, held, read_before, strict=False):
+            old = cell[0]
+            if (old.device_array if type(old) is Source else to_device(old)) is before:
                 cell[0] = value
 
 
-def _to_hold(variable: Shared, value: Any) -> Any:
-    if isinstance(value, jax.Array):
-        value = Source(value)
-    if type(value) is Source and not internals.can_hold_unread(variable):
-        return np.asarray(value)
-    return value
+@functools.cache
+def _is_on_device(kind: type) -> bool:
+    return issubclass(kind, jax.Array)
