@@ -50,12 +50,12 @@ def measure(side: str) -> None:
 
 
 def compare() -> None:
-    import huggingface_hub
+    from huggingface_hub.constants import HF_HOME
 
     taken: dict[str, list[list[float]]] = {side: [] for side in SIDES}
     for side in [*SIDES] * ROUNDS:
         with tempfile.TemporaryDirectory() as empty:
-            environment = os.environ | {"XDG_CACHE_HOME": empty, "HF_HOME": huggingface_hub.constants.HF_HOME}
+            environment = os.environ | {"XDG_CACHE_HOME": empty, "HF_HOME": HF_HOME}
             output = subprocess.check_output([sys.executable, __file__, side], env=environment)
         taken[side].append(list(map(float, output.split())))
     print("| Side | Seconds | Mean size of a result |\n| --- | ---: | ---: |")
