@@ -6,8 +6,7 @@ Each gives exactly what PyTensor's own code gives, and runs that code for whatev
 import inspect
 from collections.abc import Sequence
 from functools import cache
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
 
 from pytensor.graph import utils
 from pytensor.tensor.elemwise import DimShuffle
@@ -18,7 +17,7 @@ Frame = tuple[str, int, str, str | None]  # a file, the number of a line, a func
 
 _MOST_FRAMES = 4096
 _plain_extract_stack = utils.simple_extract_stack
-_frames: dict[tuple[Any, str, int], Frame] = {}
+_frames: dict[tuple[int, int], tuple[Frame, CodeType]] = {}  # with the code, so that no other gets its id
 _shuffle = DimShuffle(input_ndim=0, new_order=())
 
 
@@ -38,8 +37,9 @@ def _extract_stack(f: FrameType | None = None, limit: int | None = None, skips: 
         f = f.f_back
     frames: list[Frame] = []
     while f and len(frames) < limit:
-        place = f.f_code, f.f_code.co_filename, f.f_lasti
-        frames.append(_frames.get(place) or keep(_frames, place, _plain_extract_stack(f, 1)[0], _MOST_FRAMES))
+        place = id(f.f_code), f.f_lasti
+        known = _frames.get(place) or keep(_frames, place, (_plain_extract_stack(f, 1)[0], f.f_code), _MOST_FRAMES)
+        frames.append(known[0])
         f = f.f_back
     return frames[::-1]
 

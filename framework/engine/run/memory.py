@@ -166,7 +166,7 @@ def write(variables: Sequence[Shared], values: Sequence[Any], read_before: Seque
     """
     with EXCHANGE:
         # Any waiting for the device comes first, so that an interruption leaves all of the old values.
-        held = [Source(value) if _is_on_device(type(value)) else value for value in values]
+        held = [Source(value) if _is_on_device(value.__class__) else value for value in values]
         for index in internals.needing_arrays(variables):
             if type(held[index]) is Source:
                 held[index] = np.asarray(held[index])

@@ -13,6 +13,7 @@ from framework.engine import Graph, expanded, fingerprint, float_type
 from framework.engine.graph.rewrites import order
 from framework.engine.programs import disk, store
 from framework.errors import BadIndexError, NotFiniteError
+from framework.model import forward_pass
 from framework.optimizers import SGD, Adadelta, AdaGrad, Adam, Adamax, AdamW, RMSprop
 from framework.schedules import cosine
 from framework.trainers import step
@@ -26,6 +27,7 @@ Y = np.arange(8) % 2
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(forward_pass, "gains_from_bfloat16", lambda: True)  # on any processor
     return tmp_path / "framework" / "programs"
 
 
