@@ -170,6 +170,7 @@ def _first_gates(features: Features, embedding: Embedding, style: Style) -> np.n
     ramps = np.bincount(embedding.sources, embedding.is_ramp)[embedding.sources]
     gates = np.where(embedding.is_ramp, style.ramps[:, None] / np.sqrt(ramps.clip(_FEW_RAMPS)), 1)
     gates[:, features.of_many] = style.many_categories[:, None]
+    gates[:, embedding.is_peak] = style.peaks[:, None]
     return gates
 
 
@@ -268,7 +269,7 @@ def default_model(table: Table, split: Split, hidden: tuple[int, ...], has_class
     features = Features(table)
     sample, weights = _sample(table)
     complete = Sequential([features]).predict(sample, batch_size=len(sample), compiled=False)
-    embedding = Embedding(complete, weights, features.numeric)
+    embedding = Embedding(complete, table.rows.y[: len(sample)].astype(float), weights, features.numeric)
 
     outputs = table.rows.y.shape[1]
     biases = np.zeros(outputs)

@@ -34,13 +34,44 @@ class Style(NamedTuple):
     gate_decay: Any  # Of the importances too.
     ramps: Any  # Where the gates of a feature's ramps start, as the root of the sum of their squares.
     many_categories: Any  # Where those start that belong to a column of many categories.
+    peaks: Any  # Where those of peaks start.
 
 
 # The teams take these in turn: sparse and smooth, free, and in between.
 STYLES = (
-    Style(0.035, 1.0, deep_rate=0.8, gate_rate=8, importance_rate=5, gate_decay=0.9, ramps=0.6, many_categories=0.2),
-    Style(0.06, 0.2, deep_rate=1.0, gate_rate=1.5, importance_rate=1, gate_decay=0.08, ramps=3.0, many_categories=1.0),
-    Style(0.07, 0.6, deep_rate=0.5, gate_rate=6, importance_rate=3, gate_decay=0.6, ramps=2.4, many_categories=0.4),
+    Style(
+        0.035,
+        1.0,
+        deep_rate=0.8,
+        gate_rate=8,
+        importance_rate=5,
+        gate_decay=0.9,
+        ramps=0.6,
+        many_categories=0.2,
+        peaks=0.3,
+    ),
+    Style(
+        0.06,
+        0.2,
+        deep_rate=1.0,
+        gate_rate=1.5,
+        importance_rate=1,
+        gate_decay=0.08,
+        ramps=3.0,
+        many_categories=1.0,
+        peaks=1.0,
+    ),
+    Style(
+        0.07,
+        0.6,
+        deep_rate=0.5,
+        gate_rate=6,
+        importance_rate=3,
+        gate_decay=0.6,
+        ramps=2.4,
+        many_categories=0.4,
+        peaks=0.6,
+    ),
 )
 
 

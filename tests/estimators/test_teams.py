@@ -39,7 +39,7 @@ def test_each_member_has_its_own_rate_and_decay():
 def test_the_embedding_can_make_any_curve_of_a_few_values_and_is_bounded():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.choice([0, 1, 2, 50, 51], 500), rng.normal(size=500), np.ones(500)]).astype("float32")
-    embedding = Embedding(x, np.ones(500), numeric=[0, 1])
+    embedding = Embedding(x, np.zeros((500, 1)), np.ones(500), numeric=[0, 1])
     assert np.bincount(embedding.sources, embedding.is_ramp).tolist() == [4, 32, 0]
     model = Sequential([embedding])
     embedded = model.predict(x, compiled=False)
@@ -47,6 +47,15 @@ def test_the_embedding_can_make_any_curve_of_a_few_values_and_is_bounded():
     ramps = embedded[:, embedding.is_ramp & (embedding.sources == 0)]
     np.testing.assert_allclose(ramps - ramps.min(axis=0), x[:, :1] > [0, 1, 2, 50], atol=1e-6)
     assert abs(model.predict(np.full((1, 3), 3e38, "float32"), compiled=False)).max() < 4
+
+
+def test_a_number_that_names_a_customer_gets_a_peak_for_each_and_a_smooth_one_gets_none():
+    rng = np.random.default_rng(0)
+    x = rng.integers(50, size=(1000, 2))
+    y = rng.normal(size=50)[x[:, :1]] + x[:, 1:] / 10 + rng.normal(size=(1000, 1))
+    embedding = Embedding(x.astype("float32"), y, np.ones(1000), numeric=[0, 1])
+    peaks = Sequential([embedding]).predict(x.astype("float32"), compiled=False)[:, embedding.is_peak]
+    np.testing.assert_allclose(peaks - peaks.min(axis=0), x[:, :1] == np.arange(50), atol=1e-6)
 
 
 @thorough
