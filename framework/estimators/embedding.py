@@ -12,6 +12,7 @@ from framework import Layer
 _LEAST_WIDTH, _WIDTH_STEP = 256, 128
 _LEAST_RAMPS, _MOST_RAMPS = 96, 256  # Of all features together, before the width is rounded up.
 _BINS = (32, 24, 20, 16, 12, 10, 8, 6, 5, 4, 3, 2)
+_FEW_BINS = 3
 _LEAST_PEAKS, _MOST_PEAKS = 24, 128  # Of one feature.
 _ROOM_OF_PEAKS = 0.55
 _ROWS_IN_A_PEAK = 4
@@ -62,14 +63,16 @@ class Embedding(Layer):
 
     def __init__(self, sample: np.ndarray, y: np.ndarray, weights: np.ndarray, numeric: list[int]) -> None:
         features = sample.shape[1]
-        wanted = features + np.clip(3 * len(numeric), _LEAST_RAMPS, _MOST_RAMPS)
+        wanted = features + np.clip(_FEW_BINS * len(numeric), _LEAST_RAMPS, _MOST_RAMPS)
         width = max(-(-wanted // _WIDTH_STEP) * _WIDTH_STEP, _LEAST_WIDTH)
         distributions = {feature: _Distribution(sample[:, feature], weights) for feature in numeric}
 
         scaled = [_scaled(feature, column, distributions.get(feature)) for feature, column in enumerate(sample.T)]
-        peaks = _peaks(distributions, y, room=int(_ROOM_OF_PEAKS * (width - features)))
-        ramps = _ramps(distributions, room=width - features - len(peaks))
-        zeros = [_Curves(0, 0, 0, 0, 0)] * (width - features - len(peaks) - len(ramps))
+        room = width - features
+        spare = max(room - _FEW_BINS * len(numeric), 0)
+        peaks = _peaks(distributions, y, min(int(_ROOM_OF_PEAKS * room), spare))
+        ramps = _ramps(distributions, room - len(peaks))
+        zeros = [_Curves(0, 0, 0, 0, 0)] * (room - len(peaks) - len(ramps))
         parts = np.repeat(["scaled", "ramp", "peak", "zero"], [features, len(ramps), len(peaks), len(zeros)])
         self.is_ramp, self.is_peak = parts == "ramp", parts == "peak"
         curves = scaled + ramps + peaks + zeros
