@@ -76,6 +76,14 @@ def test_many_lengths_take_one_program_and_a_mistake_keeps_its_error(monkeypatch
     np.testing.assert_allclose(results[4], model.predict(rows[4], batch_size=1), rtol=1e-4, atol=1e-6)
 
 
+def test_a_sequence_is_cut_into_halves_at_its_true_middle():
+    def halves(x):
+        return x.reshape((x.shape[0], 2, -1, 3)).max(axis=2)
+
+    model, x = Sequential([L.Lambda(halves)]).build(np.ones((1, 4, 3))), rng.normal(size=(2, 10, 3))
+    np.testing.assert_allclose(model.predict(x), halves(x), rtol=1e-6)
+
+
 def test_a_length_that_is_used_much_gets_a_program_without_padding(monkeypatch):
     monkeypatch.setattr(lengths, "_MOST_WASTED_STEPS", 40)
     model, x = Sequential([L.GlobalAveragePool()]).build(np.ones((1, 2, 3))), rng.normal(size=(1, 5, 3))

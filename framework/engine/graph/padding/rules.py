@@ -182,7 +182,7 @@ def _arange(op: ARange, node: Apply, padder: Padder) -> Copy:
 
 @rule.register(Reshape)
 def _reshape(op: Reshape, node: Apply, padder: Padder) -> Copy:
-    """The runs stay whole if as many entries follow each step as did before."""
+    """The runs stay whole if as many entries follow each step as did before, and no earlier axis cuts them."""
     x, shape = node.inputs
     before, after = sorted(padder.axes_of(x)), padder.growing(shape)
     if len(after) < len(before):
@@ -195,6 +195,8 @@ def _reshape(op: Reshape, node: Apply, padder: Padder) -> Copy:
             require(strides[0] == strides[1])
         else:
             padder.conditions.append(T.eq(*strides))
+        if new and new not in padder.growing(shape):  # -1 may stand for a part of the length, as in (batch, 2, -1)
+            padder.conditions.append(T.eq(result.shape[new] % padder.size, 0))
     return result, after
 
 
