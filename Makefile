@@ -56,8 +56,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/chart.py build/bench.json build/bench.png
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/many.py
-	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/starts.py
+	$(BIN)/python benchmarks/starts.py --only gpt --blocks 30
 	$(BIN)/python benchmarks/level_memory.py
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/online.py
