@@ -47,6 +47,7 @@ ALONE = [
     L.Bidirectional(L.RNN(2)),
     L.Embedding(9, 2),
     L.PositionEmbedding(16),
+    L.RotaryPositions(),
     fitted(L.Standardize()),
     fitted(L.MinMax()),
     fitted(L.RobustScale()),

@@ -205,7 +205,7 @@ def test_what_does_not_fit_in_memory_is_refused_with_its_size():
 
 
 def test_shapes_that_keep_changing_get_one_warning():
-    model = Sequential([Dense(2)])
+    model = Sequential([Lambda(lambda x: x.mean(axis=1))])  # which cannot be padded
     with pytest.warns(UserWarning, match=r"from \(1, 19, 4\) to \(1, 20, 4\).*mask") as caught:
         for length in range(1, 24):
             model.predict(X[None, :length])
