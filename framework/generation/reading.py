@@ -19,6 +19,7 @@ from framework.layers import (
     State,
     checked_state,
     describe,
+    is_built_in,
     layers_in,
     layers_taken_as_causal,
     needs_build,
@@ -175,7 +176,10 @@ class _LoopCache(Cache):
 
 def _pass(model: Layer, tokens: Tensor, mask: Tensor, named: dict[str, Any]) -> PassResult:
     given = named | {"mask": mask} if takes_mask(model) else named
-    result = trace_method(model, "forward", (tokens,), given, training=False, learning=False)
+    # A published model needs no size but the last. Finding the others would trace all of it, twice.
+    is_open_ended = any(needs_build(layer) or not is_built_in(type(layer)) for layer in layers_in(model).values())
+    probes = is_open_ended or isinstance(model, Sequential)
+    result = trace_method(model, "forward", (tokens,), given, training=False, learning=False, probes_all_sizes=probes)
     if result.updates:
         changed = ", ".join(str(variable) for variable, _ in result.updates)
         raise ValueError(

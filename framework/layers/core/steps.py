@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import pytensor.tensor as T
-from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 
 from framework.engine import Tensor, rows
@@ -44,11 +43,24 @@ def reach(
         if call.arguments and (is_excused(call) or call.step_by_step or (call.causal and axis == 1)):
             for output in tensors(call.output):
                 shortcuts.setdefault(output, []).append(call)
-    for node in toposort(tensors(outputs), blockers=inputs):
-        walk.visit(node)
-        for output in node.outputs:
-            for call in shortcuts.get(output, ()):
-                _take_shortcut(walk, call, output, steps, is_excused(call))
+    # From the outputs back, so that the inside of a layer is visited only if its word cannot be taken.
+    pending, asked, done = list(tensors(outputs)), set(), set(inputs)
+    while pending:
+        x = pending.pop()
+        if x in done or x.owner is None:
+            continue
+        if x not in asked:  # once only, since a layer may return a tensor that its arguments were made from
+            asked.add(x)
+            pending += [x, *(y for call in shortcuts.get(x, ()) for y in call.arguments if y not in asked)]
+            continue
+        for call in shortcuts.get(x, ()):
+            _take_shortcut(walk, call, x, steps, is_excused(call))
+        if x not in walk.facts:
+            if operands := [y for y in x.owner.inputs if y.owner and y not in done]:
+                pending += [x, *operands]
+                continue
+            walk.visit(x.owner)
+        done.add(x)
     facts = [walk.facts.get(output) for output in tensors(outputs)]
     # Steps that have moved to another axis are no longer where the mask says.
     later_steps = any(fact not in (steps, None) for fact in facts)
