@@ -204,8 +204,9 @@ def test_what_does_not_fit_in_memory_is_refused_with_its_size():
         pairs.predict(np.ones((1, 10**6), "float32"))
 
 
-def test_shapes_that_keep_changing_get_one_warning():
-    model = Sequential([Lambda(lambda x: x.mean(axis=1))])  # which cannot be padded
+def test_shapes_that_keep_changing_get_one_warning(monkeypatch):
+    monkeypatch.setattr("framework.engine.programs.shapes_seen._MOST_OF_THE_TIME", 0)  # on a machine of any speed
+    model = Sequential([Lambda(lambda x: x.sort(axis=1))])  # which cannot be padded
     with pytest.warns(UserWarning, match=r"from \(1, 19, 4\) to \(1, 20, 4\).*mask") as caught:
         for length in range(1, 24):
             model.predict(X[None, :length])

@@ -8,6 +8,7 @@ from framework.errors import SlowPathWarning
 
 # More than the sizes to which `predict` pads, with the full and short batches of training and validation.
 _MANY = 20
+_MOST_OF_THE_TIME = 0.5
 
 
 class ShapesSeen:
@@ -25,7 +26,8 @@ class ShapesSeen:
         previous, now = next(reversed(self._seen), ()), time.perf_counter()
         self._seen[tuple(shapes)] = None
         self._since, self._seconds = self._since or started, self._seconds + now - started
-        if len(self._seen) >= _MANY and self._seconds > (now - self._since) / 2 and len(previous) == len(shapes):
+        is_slow = self._seconds > _MOST_OF_THE_TIME * (now - self._since)
+        if len(self._seen) >= _MANY and is_slow and len(previous) == len(shapes):
             self._has_warned = True
             before, after = [pair for pair in zip(previous, shapes, strict=True) if pair[0] != pair[1]][-1]
             warn(
