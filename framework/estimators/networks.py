@@ -236,8 +236,11 @@ class TableModel(Model):
         return self._output(self.scores(x))
 
     def in_float64(self, x: TensorVariable) -> TensorVariable:
-        """As `forward`. In float32, the rounding of a row's products would depend on its place in the batch."""
-        return self._output(self._scores_of(self.prepared(x).astype("float64")))
+        """As `forward`, for members. In float32, NumPy rounds a row's products by its place in the batch."""
+        x = self.prepared(x).astype("float64")
+        for layer in self.network.stack:  # Calling a layer would narrow its input to float32 again.
+            x = layer.activation(x @ layer.W + layer.b[:, None])
+        return self._output(x.swapaxes(0, 1)[..., : self.outputs])
 
     def _output(self, scores: TensorVariable) -> TensorVariable:
         if self.targets is not None:
