@@ -138,8 +138,15 @@ def parsed(freq: str | int) -> tuple[Unit, int]:
 
 def named(freq: str | int, zone: str | None) -> list[Clock]:
     """The clocks that a frequency may stand for."""
-    unit, step = parsed(freq)
-    return _forms(unit, step, zone)
+    clocks = _forms(*parsed(freq), zone)
+    # A few months need not show that their dates avoid weekends.
+    return sorted(clocks, key=lambda clock: clock.roll is None) if "B" in str(freq).split("-")[0] else clocks
+
+
+def alike(fitted: Clock, zone: str | None) -> list[Clock]:
+    """The clocks with the steps of one that was fitted, for a table that may be in another zone."""
+    clocks = _forms(fitted.unit, fitted.step, zone)
+    return sorted(clocks, key=lambda clock: (clock.roll != fitted.roll, fitted.zone is not None and clock != fitted))
 
 
 def likely(times: np.ndarray, follows: np.ndarray, zone: str | None, *, are_dates: bool) -> list[Clock]:

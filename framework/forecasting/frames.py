@@ -90,10 +90,8 @@ def style_of(data: Any, table: pa.Table, columns: Columns) -> Style:
                 has_text_ids = isinstance(frame.lazy().select(name).head(1).collect().item(), str)
     time_type = types.get(columns.time.casefold())
     time_unit = "us" if pa.types.is_timestamp(table[columns.time].type) else "number"
-    zone = None
     if isinstance(time_type, narwhals.Datetime):
         time_unit = time_type.time_unit
-        zone = time_type.time_zone and time_type.time_zone.replace("UTC+", "+").replace("UTC-", "-")
     elif time_type == narwhals.Date:
         time_unit = "date"
     return Style(
@@ -102,7 +100,7 @@ def style_of(data: Any, table: pa.Table, columns: Columns) -> Style:
         has_text_ids=has_text_ids,
         time=columns.time,
         time_unit=time_unit,
-        zone=zone,
+        zone=None if time_unit == "number" else table[columns.time].type.tz,
     )
 
 

@@ -98,10 +98,12 @@ def label_of(name: str) -> str:
     return f"series {name!r:.100}" if name else "the series"
 
 
-def read_rows(data: Any, columns: Columns, kinds: dict[str, str], options: dict[str, Any]) -> Rows:
+def read_rows(
+    data: Any, columns: Columns, kinds: dict[str, str], options: dict[str, Any], *, may_lack_ids: bool = False
+) -> Rows:
     """The ids, the times and the columns of `kinds`. Two rows for one series and time are refused."""
     kinds = {columns.id: "key", columns.time: "time"} | kinds
-    table = read_columns(data, kinds, optional=[USUAL_ID], **options)
+    table = read_columns(data, kinds, optional=[columns.id if may_lack_ids else USUAL_ID], **options)
     style = style_of(data, table, columns)
     ids, series = _coded(table[columns.id]) if style.id else ([""], np.zeros(len(table), "int32"))
     times = table[columns.time].cast(pa.int64()).to_numpy()
@@ -150,11 +152,14 @@ def _coded(keys: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 
 def _candidates(rows: Rows, freq: Clock | str | int | None) -> Sequence[Clock]:
     are_dates = rows.style.time_unit != "number"
+    zone = rows.style.zone
     if freq is None:
         if not rows.follows.any():
             raise TableError("No series has two rows, so the frequency cannot be inferred. Pass freq=.")
-        return clocks.likely(rows.times, rows.follows, rows.style.zone, are_dates=are_dates)
-    candidates = [freq] if isinstance(freq, Clock) else clocks.named(freq, rows.style.zone)
+        if not are_dates:
+            _refuse_numbered_periods(rows)
+        return clocks.likely(rows.times, rows.follows, zone, are_dates=are_dates)
+    candidates = clocks.alike(freq, zone) if isinstance(freq, Clock) else clocks.named(freq, zone)
     if are_dates == (candidates[0].unit == "number"):
         held = "dates" if are_dates else "whole numbers"
         raise TableError(
@@ -162,6 +167,18 @@ def _candidates(rows: Rows, freq: Clock | str | int | None) -> Sequence[Clock]:
             "Dates take a frequency such as 'D', and numbers a step such as 1."
         )
     return candidates
+
+
+def _refuse_numbered_periods(rows: Rows) -> None:
+    """Counted as steps, 202452 and 202501 would have 48 gaps between them, and 202453 would be forecast."""
+    for period, base, most in ("week", 100, 53), ("quarter", 10, 4):
+        if 1800 * base < rows.times.min() and rows.times.max() < 2200 * base:
+            years, places = np.divmod(rows.times, base)
+            if np.ptp(years) and places.min() == 1 and most - 1 <= places.max() <= most:
+                raise TableError(
+                    f"Column {rows.style.time!r} seems to hold a year and a {period}, as in {rows.times[0]}. "
+                    "Convert it to dates, or number the steps. If they are numbered already, pass freq=1."
+                )
 
 
 def _placed(rows: Rows, candidates: Sequence[Clock]) -> tuple[Clock, np.ndarray, np.ndarray]:

@@ -47,6 +47,36 @@ def test_the_times_go_on_as_those_of_pandas(freq, zone, seasons, is_named):
     assert found.clock.seasons() == seasons
 
 
+def ahead(data, freq=None):
+    found = read_observations(data, COLUMNS, freq, {})
+    times = found.clock.times(found.ends + np.arange(1, 4), found.anchors, np.zeros(3, int))
+    return [str(time) for time in found.style.times(times).to_pylist()]
+
+
+def test_a_file_keeps_its_time_zone(tmp_path):
+    def written(start, freq):
+        frame = table(a=pd.date_range(start, periods=9, freq=freq, tz="Europe/Berlin"))
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        frame.to_parquet(tmp_path / "t.parquet")
+        return ahead(tmp_path / "t.csv")[0], ahead(tmp_path / "t.parquet")[0]
+
+    assert written("2024-06-01", "D") == ("2024-06-10 00:00:00", "2024-06-10 00:00:00+02:00")
+    assert written("2024-01-01", "MS") == ("2024-10-01 00:00:00", "2024-10-01 00:00:00+02:00")
+    assert written("2024-06-01", "h") == ("2024-06-01 09:00:00+02:00", "2024-06-01 09:00:00+02:00")
+    assert written("2024-03-31", "h") == ("2024-03-31 08:00:00+00:00", "2024-03-31 10:00:00+02:00")
+
+
+@pytest.mark.parametrize("fitted_in", [None, "Asia/Tokyo", "Europe/Berlin"])
+def test_a_newer_history_goes_by_its_own_zone(fitted_in):
+    clock = read_observations(table(a=pd.date_range("2024-01", periods=5, tz=fitted_in)), COLUMNS, None, {}).clock
+    newer = table(a=pd.date_range(end="2024-03-29", periods=5, tz="Europe/Berlin"))
+    assert ahead(newer, clock)[-1] == "2024-04-01 00:00:00+02:00"
+
+
+def test_named_business_months_avoid_weekends():
+    assert ahead(table(a=pd.date_range("2024-01", periods=5, freq="BMS")), "BMS")[0] == "2024-06-03 00:00:00"
+
+
 @pytest.mark.parametrize(
     ("cells", "step"),
     [
@@ -54,6 +84,8 @@ def test_the_times_go_on_as_those_of_pandas(freq, zone, seasons, is_named):
         ([202411, 202412, 202501], "1 month"),
         ([20241230, 20241231, 20250101], "1 day"),
         (["30.12.2024", "31.12.2024", "01.01.2025"], "1 day"),
+        ([2024123122, 2024123123, 2025010100], "3600 s"),
+        ([202412312330, 202412312345, 202501010000], "900 s"),
         ([1990, 1995, 2000], "5"),
         ([1.0, 2.0, 3.0], "1"),
     ],
@@ -72,6 +104,8 @@ def test_times_as_people_write_them(cells, step):
         (table(a=MONTHS, b=MONTHS[:3].insert(1, pd.Timestamp("2020-01-17"))), {}, "no clear frequency.*series 'b'"),
         (table(a=MONTHS[0] + pd.to_timedelta([0, 3, 11, 12, 30, 47, 52], "D")), {}, "no clear frequency.*series 'a'"),
         (table(a=[1, 2, 3, 4, 10**12]), {}, "series 'a' spans"),
+        (table(a=[202451, 202452, 202501]), {}, "a year and a week"),
+        (table(a=[20243, 20244, 20251]), {}, "a year and a quarter"),
         (table(a=MONTHS), {"freq": 1}, "holds dates"),
         (table(a=[1, 2.5, 3]), {}, "neither a date nor a whole number"),
         (table(a=MONTHS), {"target": "sold"}, "no column 'sold'"),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from datetime import timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from framework.datasets.tables.notation import Notation, notation_of
 from framework.datasets.tables.survey import survey
 from framework.datasets.tables.table import Cells, Table
 from framework.datasets.tables.values.arrays import SECONDS_A_DAY
+from framework.datasets.tables.values.times import zone_offsets
 from framework.datasets.tables.values.words import as_words
 from framework.errors import TableError
 
@@ -26,8 +28,16 @@ _OPTIONS = ("dates", "decimal", "skip", "encoding", "delimiter", "header_line", 
 _MICROSECONDS = pa.timestamp("us")
 _RESOLUTION = 10  # Microseconds. A number of days in float64 is no finer.
 _YEAR_AND_MONTH = r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])"
+_DATE = rf"{_YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])"
+_HOUR = r"([01]\d|2[0-3])"
 # Counted as numbers, 202412 and 202501 would lie 89 steps apart.
-_DATES_IN_DIGITS = {"%Y%m": rf"^{_YEAR_AND_MONTH}$", "%Y%m%d": rf"^{_YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])$"}
+_DATES_IN_DIGITS = {
+    "%Y%m": rf"^{_YEAR_AND_MONTH}$",
+    "%Y%m%d": rf"^{_DATE}$",
+    "%Y%m%d%H": rf"^{_DATE}{_HOUR}$",
+    "%Y%m%d%H%M": rf"^{_DATE}{_HOUR}[0-5]\d$",
+    "%Y%m%d%H%M%S": rf"^{_DATE}{_HOUR}[0-5]\d[0-5]\d$",
+}
 
 
 def read(source: Any, kinds: Mapping[str, str], optional: Collection[str], options: dict[str, Any]) -> pa.Table:
@@ -65,7 +75,31 @@ def _arrays(table: Table, kinds: Mapping[str, str], options: dict[str, Any]) -> 
         for name, kind in kinds.items():
             parse = {"key": _keys, "time": _times}.get(kind, _values)
             chunks[name].append(parse(columns[name], chunk[name], notation))
-    return {name: pa.chunked_array(arrays) for name, arrays in chunks.items()}
+    arrays = {name: pa.chunked_array(own) for name, own in chunks.items()}
+    for name, kind in kinds.items():
+        if kind == "time" and pa.types.is_timestamp(arrays[name].type):
+            arrays[name] = _in_their_zone(arrays[name], table, name)
+    return arrays
+
+
+def _in_their_zone(times: pa.ChunkedArray, table: Table, name: str) -> pa.ChunkedArray:
+    """Times in UTC, in the zone that the table has them in. In UTC, midnight in Berlin is on the day before."""
+    offsets = []
+    for chunk in table.chunks([name]):
+        cells = chunk[name]
+        if pa.types.is_timestamp(cells.array.type):
+            return times.cast(pa.timestamp("us", cells.array.type.tz))
+        words = as_words(cells)
+        offsets.append(zone_offsets(words.dictionary)[words.indices.to_numpy()])
+        if np.isnan(offsets[0]).all():
+            return times
+    seconds = np.nan_to_num(np.concatenate(offsets)).astype("int64")
+    on_the_wall = times.to_numpy() + seconds.astype("timedelta64[s]")
+    # Offsets do not name the zone, so they cannot say when its clocks change. Dates need no zone.
+    if (on_the_wall == on_the_wall.astype("datetime64[D]")).all():
+        return pa.chunked_array([on_the_wall])
+    offset = int(seconds[0]) if (seconds == seconds[0]).all() else 0
+    return times.cast(pa.timestamp("us", timezone(timedelta(seconds=offset))))
 
 
 def _as_kind(column: Column, kind: str, table: Table) -> Column:

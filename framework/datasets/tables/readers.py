@@ -265,7 +265,8 @@ def read_columns(table: Any, kinds: Mapping[str, str], *, optional: Collection[s
     Args:
         table: A frame, a dict of columns, or the path of a file whose name ends as its format's do.
         kinds: The columns, each with its kind. "number" gives float64, with nulls for gaps. "key" gives text, as a
-            dictionary. "time" gives microseconds in UTC, or int64 for whole numbers other than dates such as 20241231.
+            dictionary. "time" gives timestamps in the table's zone, or int64 for whole numbers other than dates such as
+            20241231. Text with several offsets from UTC gives UTC, and midnights with any offset give plain dates.
             "any" gives numbers, times or text. A gap in a key or a time is an error.
         optional: The columns that the table may lack.
         options: `dates`, `decimal` and `skip`, and what the format's own reader takes for a file's layout:

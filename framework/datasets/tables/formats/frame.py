@@ -28,7 +28,7 @@ class Frame(Table):
             columns = [(name, list(values)) for name, values in frame.items()]
             self.size = common_length({name: len(values) for name, values in columns})
         elif not is_frame(frame):
-            raise TypeError(f"from_frame takes a frame of pandas, Polars or Arrow, not a {type(frame).__name__}.")
+            raise TypeError(f"Expected a frame of pandas, Polars or Arrow, not a {type(frame).__name__}.")
         elif narwhals.dependencies.is_pandas_like_dataframe(frame):
             # As a whole, pandas would export its index too, and would fail on a column of mixed types.
             columns = [(name, series.iloc) for name, series in frame.items()]

@@ -63,6 +63,8 @@ def _any_of(patterns: list[str], ending: str = "") -> str:
 LOOKS_LIKE_DATE = _any_of([*_DATES, _SHORT_YEAR], _TIME)
 LOOKS_LIKE_DURATION = _any_of([_DURATIONS[0], _DURATIONS[2]])
 _DATE_READERS = [re.compile(pattern + _TIME, re.IGNORECASE) for pattern in [*_DATES, _DIGITS_ALONE]]
+_ENDS_IN_ZONE = r"(?i):\d\d[\d.,apm ]*(?:z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)$"
+_ZONE_READERS = [re.compile(f".*?{_ZONE}", re.IGNORECASE)]
 _DURATION_READERS = [re.compile(pattern, re.IGNORECASE) for pattern in _DURATIONS]
 
 
@@ -99,6 +101,16 @@ def order_shown_by(text: pa.Array) -> Order | None:
         if max(first, second) > 12:
             return "day first" if first > 12 else "month first"
     return None
+
+
+def zone_offsets(text: pa.Array) -> np.ndarray:
+    """How many seconds each cell says that it is ahead of UTC, or NaN where it does not say."""
+    offsets = np.full(len(text), np.nan)
+    has_zone = matches(text, _ENDS_IN_ZONE)
+    coded = text.filter(has_zone).dictionary_encode()
+    zones = [_parts(word, _ZONE_READERS) or {} for word in coded.dictionary.to_pylist()]
+    offsets[has_zone] = np.array([-_seconds(zone) for zone in zones])[coded.indices.to_numpy()]
+    return offsets
 
 
 def _iso_dates(text: pa.Array) -> Numbers | None:
