@@ -15,6 +15,7 @@ _DRIFT = 0.5  # Of the slope.
 _SEASON_DECAY = 0.85  # A cycle counts this much of the next one in the seasonal pattern.
 _GROWTH_PRIOR = 16.0  # The pattern's relative change over the window is expected to have 1 / this variance.
 _RIDGE = 2.0  # In steps' worth of evidence that a covariate has no effect.
+_LEAST_CHANGE = 1e-4  # Of a covariate. Rounding errors are far smaller.
 _TINY = 1e-12
 
 
@@ -145,6 +146,9 @@ def _seasonal_part(x: np.ndarray, observed: np.ndarray, season: int, horizon: in
 def _effect_of(known: np.ndarray, x: np.ndarray, observed: np.ndarray, seasons: Sequence[int]) -> np.ndarray:
     """What the covariates explain, by a ridge regression of the series' changes on theirs."""
     lookback = x.shape[1]
+    # Covariates are standardised over all series, so a cheap item's price hardly moves and the ridge would hide it.
+    # The horizon counts too, so that the effect of a slight change is not carried over to a large one.
+    known = known / abs(known).max(axis=1, keepdims=True).clip(_LEAST_CHANGE, 1)
     both = np.concatenate([known[:, :lookback], x[..., None]], axis=2)
     is_there = (observed[:, 1:] * observed[:, :-1])[..., None]
     changes = np.diff(both, axis=1) * is_there

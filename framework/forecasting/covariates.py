@@ -55,6 +55,12 @@ class Encoder:
         deviation = np.where(is_binary, (high - low) / 2, np.sqrt(squares / len(data)))
         return cls(names, data.schema, mean, np.where(high > low, deviation, np.inf))
 
+    @property
+    def complete(self) -> list[str]:
+        """The columns of numbers that had no gap, so that no feature would mark one."""
+        kinds = self.schema["kinds"] if self.schema else {}
+        return [name for name, kind in kinds.items() if kind["kind"] == "number" and not kind.get("flag")]
+
     def __call__(self, table: pa.Table, rows: int) -> np.ndarray:
         """(rows, features)."""
         if not self.names:

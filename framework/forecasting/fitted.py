@@ -9,7 +9,7 @@ import numpy as np
 
 from framework import Model
 from framework.errors import TableError
-from framework.forecasting import training
+from framework.forecasting import intermittent, training
 from framework.forecasting.clock import Clock
 from framework.forecasting.covariates import Covariates
 from framework.forecasting.frames import Style
@@ -114,14 +114,19 @@ class Fitted:
         features = self.covariates.known(future.values.take(rows.ravel().clip(0)), rows.size)
         return features.reshape(*rows.shape, features.shape[1]) * (rows >= 0)[..., None]
 
-    def require_rows(self, history: History, rows: np.ndarray) -> None:
-        if (rows < 0).any():
-            series, step = np.argwhere(rows < 0)[0]
-            time = history.style.shown(self.times_ahead(history)[series, step])
-            raise TableError(
-                f"future= has no row for {label_of(history.ids[series])} at {time}. "
-                f"It needs the known covariates for each of the {self.shape.horizon} steps after every series' end."
-            )
+    def require_known(self, history: History, future: Rows, rows: np.ndarray) -> None:
+        """Refuse a step with no row, and a gap among numbers that had none to learn from."""
+        lacks = {"row": rows < 0}
+        for name in self.covariates.known.complete:
+            lacks[repr(name)] = np.asarray(future.values[name].is_null())[rows]
+        for what, is_lacking in lacks.items():
+            if is_lacking.any():
+                series, step = np.argwhere(is_lacking)[0]
+                time = history.style.shown(self.times_ahead(history)[series, step])
+                raise TableError(
+                    f"future= has no {what} for {label_of(history.ids[series])} at {time}. "
+                    f"It needs the known covariates for each of the {self.shape.horizon} steps after every series' end."
+                )
 
     def quantiles(self, history: History, known: np.ndarray | None, levels: Sequence[float]) -> np.ndarray:
         """(series, horizon, levels). `known` is from `known_ahead`, if there are such covariates."""
@@ -131,7 +136,10 @@ class Fitted:
             known = np.zeros((len(series), self.shape.horizon, 0), "float32")
         windows = Windows(panel.extended(known), self.shape, self.clock)
         pieces = []
-        for fields, level, unit in training.predicted(self.model, windows, series, panel.lengths):
-            scaled = interpolated(self.calibration(fields["outputs"], fields["baseline"]), levels)
-            pieces.append(level[..., None] + unit[..., None] * scaled)
+        for scaled in training.predicted(self.model, windows, series, panel.lengths):
+            in_units = interpolated(self.calibration(scaled.fields["outputs"], scaled.fields["baseline"]), levels)
+            quantiles = scaled.level[..., None] + scaled.unit[..., None] * in_units
+            if isinstance(self.model, Network):
+                quantiles = intermittent.with_zeros(quantiles, levels, scaled, self.shape)
+            pieces.append(quantiles)
         return np.maximum(np.concatenate(pieces), panel.floors[:, None, None])

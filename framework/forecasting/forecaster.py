@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -120,7 +121,8 @@ class Forecaster:
         """Forecast the steps after the last row of each series.
 
         Args:
-            history: A long table to forecast from, with newer rows or other series. By default, that of `fit`.
+            history: A long table to forecast from, in place of that of `fit`: with newer rows too, or other series.
+                It should have the last `lookback_` steps of each.
             future: A long table with the `known` covariates for those steps. Without ids, it holds for all series.
             quantiles: Levels between 0 and 1, such as [0.1, 0.9] for an 80% interval.
             **options: As for `fit`.
@@ -244,11 +246,13 @@ class Forecaster:
         if data is not None:
             observations = read_observations(data, columns, fitted.clock, options, takes_sparse=self.freq is not None)
             history = History.of(observations, fitted.covariates, observations.ends)
+            fitted = replace(fitted, clock=observations.clock)
         known = None
         if future is not None:
-            ahead = read_rows(future, columns, dict.fromkeys(columns.known, "any"), options)
+            kinds = dict.fromkeys(columns.known, "any") | dict.fromkeys(fitted.covariates.known.complete, "number")
+            ahead = read_rows(future, columns, kinds, options, may_lack_ids=True)
             rows = fitted.rows_ahead(history, ahead)
-            fitted.require_rows(history, rows)
+            fitted.require_known(history, ahead, rows)
             known = fitted.known_ahead(ahead, rows)
         return fitted, history, fitted.quantiles(history, known, levels)
 

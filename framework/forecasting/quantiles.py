@@ -45,9 +45,18 @@ class Calibration:
 
 
 def calibrated(
-    outputs: np.ndarray, baseline: np.ndarray, y: np.ndarray, weights: np.ndarray, horizons: float, trust: float | None
+    outputs: np.ndarray,
+    baseline: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    has_two_sides: np.ndarray,
+    horizons: float,
+    trust: float | None,
 ) -> Calibration:
     """Fit a calibration to held-out windows, whose distinct targets would fill so many `horizons`.
+
+    Only a target that `has_two_sides` tells of the widths: one that is usually 0 and never less lies within any lower
+    end, and would narrow the upper ends and the intervals of all other series.
 
     `trust` is chosen too, unless it is given.
     """
@@ -64,6 +73,11 @@ def calibrated(
         doubts = horizons * np.log(np.add(costs, 1e-9)) + _PRIOR_PULL * (_TRUSTS - _PRIOR_TRUST) ** 2
         trust = float(_TRUSTS[doubts.argmin()])
 
+    tells = has_two_sides[is_there]
+    if not tells.any():
+        return Calibration(trust, (_PRIOR_WIDTH,) * len(LEVELS))
+    horizons *= tells.mean()
+    outputs, baseline, y, weights = outputs[tells], baseline[tells], y[tells], weights[tells]
     quantiles = _blended(outputs, baseline, trust)
     errors = y - quantiles[:, MEDIAN]
     distances = abs(quantiles - quantiles[:, MEDIAN, None]) + 1e-6

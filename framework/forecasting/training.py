@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from framework import Dataset, Model, Trainer
+from framework.forecasting.intermittent import is_intermittent
 from framework.forecasting.panel import runs
 from framework.forecasting.quantiles import Calibration, calibrated
 from framework.forecasting.windows import Scaled, Windows
@@ -92,9 +93,12 @@ def _calibration(model: Model, windows: Windows, held: np.ndarray, seed: int, tr
     series = np.repeat(np.arange(len(held)), held)
     steps = runs(windows.panel.lengths - held, held)
     chosen = np.random.default_rng(seed).permutation(len(series))[: max(_MOST_HELD_TARGETS // horizon, _BATCH)]
-    pieces = [scaled.fields for scaled in predicted(model, windows, series[chosen], steps[chosen])]
-    outputs, baseline, y, weights = (
+    pieces = [
+        scaled.fields | {"has_two_sides": ~is_intermittent(scaled)[:, None] * np.ones(horizon, bool)}
+        for scaled in predicted(model, windows, series[chosen], steps[chosen])
+    ]
+    outputs, baseline, y, weights, has_two_sides = (
         np.concatenate([fields[name] for fields in pieces] or [np.zeros((0, horizon))])
-        for name in ("outputs", "baseline", "y", "weights")
+        for name in ("outputs", "baseline", "y", "weights", "has_two_sides")
     )
-    return calibrated(outputs, baseline, y, weights, held.sum() / horizon, trust)
+    return calibrated(outputs, baseline, y, weights, has_two_sides, held.sum() / horizon, trust)

@@ -37,11 +37,15 @@ class Shape:
 
 
 class Scaled(NamedTuple):
-    """Some windows. A value `v` in their `fields` stands for `level + unit * v`; both have the shape (windows, 1)."""
+    """Some windows. A value `v` in their `fields` stands for `level + unit * v`; both have the shape (windows, 1).
+
+    `history` is the field "x" as the table has it, with 0 for gaps.
+    """
 
     fields: dict[str, np.ndarray]
     level: np.ndarray
     unit: np.ndarray
+    history: np.ndarray
 
 
 class Windows:
@@ -95,7 +99,8 @@ class Windows:
             days = self._clock.days(self.panel.starts[series] + steps)
             angles = 2 * np.pi * days[:, None] / self.shape.cycles
             fields["calendar"] = np.column_stack([np.sin(angles), np.cos(angles)])
-        return Scaled({name: values.astype("float32") for name, values in fields.items()}, level, unit)
+        fields = {name: values.astype("float32") for name, values in fields.items()}
+        return Scaled(fields, level, unit, raw["x"] * observed)
 
 
 def _centred(covariates: np.ndarray, observed: np.ndarray) -> np.ndarray:

@@ -70,6 +70,16 @@ def test_awkward_new_series_get_sensible_forecasts(fitted):
         np.testing.assert_allclose(result.loc[name, "forecast"], values, atol=1.2, err_msg=name)
 
 
+def test_the_median_of_mostly_zeros_is_zero_unless_their_pattern_says_otherwise(fitted):
+    series = {f"s{n}": np.random.default_rng(n).permutation([0] * 35 + list(range(4, 13))) for n in range(9)}
+    series |= {"summers": np.resize([0, 0, 9, 0], 44), "launched": np.repeat([0, 9], [36, 8])}
+    result = fitted.predict(long(series), quantiles=[0.9]).set_index("unique_id")
+    np.testing.assert_allclose(result.forecast["summers"], [0, 0, 9, 0], rtol=0.1)
+    assert (result.forecast["launched"] > 8).all()
+    chance = result.drop(["summers", "launched"])
+    assert (chance.forecast == 0).mean() > 0.9 and chance["0.9"].median() > 4
+
+
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
 def test_results_are_of_the_kind_that_was_given(fitted, convert):
     table = seasonal(2)
@@ -118,6 +128,18 @@ def test_each_kind_of_covariate_is_used():
         forecaster.predict()
     with pytest.raises(TableError, match="no row for series 's099' at 2020-10-01"):
         forecaster.predict(future=future_offers[:-1])
+
+
+def test_the_price_of_a_cheap_item_counts_beside_that_of_a_dear_one():
+    change = 0.1 * np.random.default_rng(0).normal(size=44)
+    table = long({"cheap": 100 - 200 * change, "dear": 100 - 200 * change}).rename(columns={"unique_id": "item"})
+    history, future = parted(table.assign(price=np.outer([1, 1000], 1 + change).ravel()))
+    forecaster = Forecaster(HORIZON, id="item", known="price", steps=2).fit(history)
+    np.testing.assert_allclose(forecaster.predict(future=future).forecast, future.y, atol=9)  # unheeded, 25 off
+    without_ids = future.loc[future.item == "cheap", ["ds", "price"]]
+    np.testing.assert_allclose(forecaster.predict(future=without_ids).forecast[:4], future.y[:4], atol=9)
+    with pytest.raises(TableError, match="no 'price' for series 'cheap' at 2020-01-01"):
+        forecaster.predict(future=future.assign(price=np.nan))
 
 
 def test_a_backtest_scores_its_own_forecasts_beside_seasonal_naive():
