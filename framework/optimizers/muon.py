@@ -71,6 +71,11 @@ class Muon(AdamW):
         return {"u": np.zeros_like(param.get_value(borrow=True))}
 
     def rule(self, param: Tensor, grad: Tensor, state: State, rate: Tensor, step: Tensor) -> Step:
+        if "u" in state and not isinstance(param, Shared):  # but some rows of it
+            raise ValueError(
+                "With rows_only=True, Muon cannot take a table for a matrix. Make the table an Embedding, or say "
+                "that its rows are separate vectors: add_param(shape, stacked=1)."
+            )
         shape = _matrix_shape(param) if "u" in state else None
         if shape is None:
             return super().rule(param, grad, state, rate, step)

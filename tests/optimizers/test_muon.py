@@ -86,6 +86,12 @@ def test_in_a_whole_model_tables_and_biases_get_adamw():
     np.testing.assert_array_equal(model.layers[0].W.get_value()[8], unread)
 
 
+def test_rows_only_on_a_table_that_is_taken_for_a_matrix_names_the_remedy():
+    table = Layer().add_param((4, 3))
+    with pytest.raises(ValueError, match="stacked=1"):
+        function([], updates=Muon(rows_only=True).updates([table], [pytensor.grad(table[[0, 2]].sum(), table)]))
+
+
 def test_more_stacked_axes_than_there_are_is_refused():
     with pytest.raises(ValueError, match=r"stacked=3 is more axes than the shape \(2, 3\)"):
         Layer().add_param((2, 3), stacked=3)
