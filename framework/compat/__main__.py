@@ -9,6 +9,7 @@ usage: python -m framework.compat [--python2] script.py [argument ...]
 
 import importlib.util
 import os
+import re
 import runpy
 import sys
 import warnings
@@ -16,8 +17,22 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from framework.compat.python2 import advice, loader, meaning, sources
 from framework.compat.restored import restore_names
+
+_OF_SCALARS = "overflow encountered in scalar (add|subtract|multiply)"
+
+
+class _Overflows:
+    """NumPy's log of overflows. That of a scalar is an error, even in a program that ignores all warnings."""
+
+    def write(self, line: str) -> None:
+        warning = RuntimeWarning(line.removeprefix("Warning: ").strip())
+        if re.match(_OF_SCALARS, str(warning)):
+            raise warning
+        warnings.warn(warning, stacklevel=2)
 
 
 def _run_as_main(code: CodeType | str, **names: Any) -> None:
@@ -60,7 +75,9 @@ def prepare(is_python2: bool) -> None:
     if is_python2:
         loader.install()
     else:  # NumPy 1 gave `2 * labels[0] - 1` 64 bits, and only translated code can be given them again
-        warnings.filterwarnings("error", "overflow encountered in scalar (add|subtract|multiply)", RuntimeWarning)
+        np.seterrcall(_Overflows())
+        np.seterr(over="log")
+        warnings.filterwarnings("error", _OF_SCALARS, RuntimeWarning)  # for new threads, which lose NumPy's settings
 
 
 def main(arguments: list[str]) -> None:

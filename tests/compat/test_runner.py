@@ -31,5 +31,6 @@ def test_a_missing_script_is_named(python):
 
 
 def test_a_scalar_that_numpy_1_would_have_widened_does_not_wrap_round(python):
-    source = "import numpy; print(2 * numpy.uint8(0) - 1)"
-    assert "Wrap the scalar in int()" in python("-m", "framework.compat", "-c", source, status=1)
+    source = "import numpy, warnings; warnings.filterwarnings('ignore'); numpy.exp([1e9]); 2 * numpy.uint8(0) - 1"
+    error = python("-m", "framework.compat", "-c", source, status=1)
+    assert "in scalar subtract" in error and "Wrap the scalar in int()" in error
