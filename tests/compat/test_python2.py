@@ -43,13 +43,14 @@ def test_without_the_flag_the_error_names_it(python, tmp_path, source):
     assert "--python2" in python(*RUNNER, "main.py", status=1)
 
 
-def test_a_set_has_the_same_order_in_every_run_and_an_array_is_not_none(python, monkeypatch):
-    """The second as before NumPy 1.13, which `language.py` is too new to show."""
+def test_a_set_has_one_order_an_array_is_not_none_and_a_bound_may_be_a_float(python, monkeypatch):
+    """The last two as before NumPy 1.12, which `language.py` is too new to show."""
     monkeypatch.delenv("PYTHONHASHSEED")
     order = "print(''.join(set('abcdefghijklmnop')))"
     compared = "import numpy; x = numpy.ones(2); print x == None, x != None, None == None, 0 == None"
-    expected = python("-c", order, PYTHONHASHSEED="0") + "False True True False\n"
-    assert python(*RUNNER, "--python2", "-c", f"{order}; {compared}") == expected
+    sliced = "x = numpy.arange(5); x[0.7 * 5:] *= 2; print x[round(1.2):], x[None, :2.9]"
+    expected = python("-c", order, PYTHONHASHSEED="0") + "False True True False\n[1 2 6 8] [[0 1]]\n"
+    assert python(*RUNNER, "--python2", "-c", f"{order}; {compared}; {sliced}") == expected
 
 
 def test_a_syntax_error_shows_its_line(python, tmp_path):

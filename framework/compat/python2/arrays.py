@@ -73,7 +73,30 @@ def _linspace(start: Any, stop: Any, num: Any = 50, *rest: Any, **named: Any) ->
     return np.linspace(start, stop, int(num), *rest, **named)
 
 
+class _Ufunc:
+    """A ufunc whose two operands count as they do for an operator. Its methods, such as `at`, are as they are."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc = ufunc
+
+    def __call__(self, left: Any, right: Any, *rest: Any, **named: Any) -> Any:
+        return self._ufunc(*operators.operands(left, right), *rest, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ufunc, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Ufunc, (self._ufunc,)
+
+
+def _where(condition: Any, *choices: Any) -> Any:
+    """`where(labels > 0, labels, -1)` grew out of uint8."""
+    return np.where(condition, *(operators.operands(*choices) if len(choices) == 2 else choices))
+
+
+_UFUNCS = "add subtract multiply true_divide floor_divide mod power maximum minimum left_shift"
 NAMES: dict[str, Any] = {
+    **{name: _Ufunc(getattr(np, name)) for name in _UFUNCS.split()},
     "array": _taking_ragged(np.array),
     "asarray": _taking_ragged(np.asarray),
     "asanyarray": _asanyarray,
@@ -86,4 +109,5 @@ NAMES: dict[str, Any] = {
     "save": _save,
     "savez": _saving_all(np.savez),
     "savez_compressed": _saving_all(np.savez_compressed),
+    "where": _where,
 }

@@ -108,7 +108,10 @@ _CHANGED: dict[str, dict[str, Any]] = {
     },
     "md5": {"new": _hashing("md5"), "md5": _hashing("md5")},
     "numpy": arrays.NAMES,
-    "operator": {"div": operators.divide, "idiv": operators.divide_in_place},
+    "operator": {
+        **{"add": operators.add, "sub": operators.sub, "mul": operators.mul, "pow": operators.power},
+        **{"div": operators.divide, "idiv": operators.divide_in_place},
+    },
     "os": {"fdopen": files.fdopen, "getcwdu": lambda: sys.modules["os"].getcwd()},
     "pickle": _PICKLE,
     "random": {

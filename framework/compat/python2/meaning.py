@@ -53,9 +53,17 @@ def _assign(name: str, value: ast.expr) -> ast.Assign:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
+def _parts(index: ast.expr) -> list[ast.expr]:
+    return index.elts if isinstance(index, ast.Tuple) else [index]
+
+
 def _adds_an_axis(index: ast.expr) -> bool:
-    parts = index.elts if isinstance(index, ast.Tuple) else [index]
-    return any(ast.unparse(part).rpartition(".")[2] in ("None", "newaxis") for part in parts)
+    return any(ast.unparse(part).rpartition(".")[2] in ("None", "newaxis") for part in _parts(index))
+
+
+def _has_computed_bounds(index: ast.expr) -> bool:
+    bounds = [bound for part in _parts(index) if isinstance(part, ast.Slice) for bound in ast.iter_child_nodes(part)]
+    return not all(ast.unparse(bound).lstrip("-").isdigit() for bound in bounds)
 
 
 class _Meaning(ast.NodeTransformer):
@@ -184,6 +192,8 @@ class _Meaning(ast.NodeTransformer):
         """NumPy took a list of slices for a tuple. A name is tested in place, which costs less than a call."""
         self.generic_visit(node)
         key = node.slice
+        if _has_computed_bounds(key):
+            node.value = _runtime("taking_float_bounds", node.value)
         if isinstance(node.ctx, ast.Load) and _adds_an_axis(key):
             return _runtime("indexed_as_in_theano", node.value, ast.Subscript(_helper("index"), key, ast.Load()))
         if isinstance(key, ast.Name):

@@ -57,10 +57,15 @@ def _by_value(value: Any, array: Any) -> Any:
     return value
 
 
+def operands(left: Any, right: Any) -> tuple[Any, Any]:
+    """Each with the type for which it counted beside the other."""
+    return as_operand(right, left), as_operand(left, right)
+
+
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def calculate(left: Any, right: Any) -> Any:
         if isinstance(left, _NUMPY) or isinstance(right, _NUMPY):
-            return operation(as_operand(right, left), as_operand(left, right))
+            return operation(*operands(left, right))
         return operation(left, right)
 
     return calculate
@@ -94,7 +99,8 @@ def divide_in_place(left: Any, right: Any) -> Any:
 
 def divide_arrays(left: Any, right: Any, *rest: Any, **named: Any) -> Any:
     """`numpy.divide`, which followed `/`."""
-    return (np.floor_divide if _is_whole(left) and _is_whole(right) else np.divide)(left, right, *rest, **named)
+    ufunc = np.floor_divide if _is_whole(left) and _is_whole(right) else np.divide
+    return ufunc(*operands(left, right), *rest, **named)
 
 
 def beside_none(value: Any) -> Any:

@@ -27,6 +27,31 @@ def index_of(key: Any) -> Any:
     return key
 
 
+def taking_float_bounds(owner: Any) -> Any:
+    """What to slice in the place of `owner`. NumPy cut the bound of `X[:0.8 * len(X)]` down to a whole number."""
+    return _FloatBounds(owner) if isinstance(owner, np.ndarray) else owner
+
+
+class _FloatBounds:
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array[_with_whole_bounds(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._array[_with_whole_bounds(key)] = value
+
+
+def _with_whole_bounds(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_with_whole_bounds, key))
+    if type(key) is not slice:
+        return key
+    bounds = key.start, key.stop, key.step
+    return slice(*[int(bound) if isinstance(bound, float | np.floating) else bound for bound in bounds])
+
+
 def exception(kind: Any, value: Any = None, traceback: TracebackType | None = None) -> BaseException:
     """What `raise kind, value, traceback` raised."""
     if isinstance(kind, BaseException):

@@ -5,6 +5,7 @@ import cPickle
 import gzip
 import json
 import math
+import operator
 import pickle
 import random
 import struct
@@ -94,6 +95,15 @@ def case_a_scalar_widens_beside_a_python_number():
     cost += 1.0
     labels += np.int64(1)
     assert cost.dtype == "float32" and labels.tolist() == [1, 10, 201, 201] and sum([[1], [2]], []) == [1, 2]
+
+
+def case_functions_widen_as_operators_do():
+    labels = np.array([0, 200], "uint8")
+    assert np.where(labels > 0, labels, -1).tolist() == [-1, 200] and np.where(labels)[0].tolist() == [1]
+    assert np.subtract(labels[0], 1) == -1 and np.multiply(labels, 300).tolist() == [0, 60000]
+    assert pow(labels[1], 2) == np.power(labels[1], 2) == operator.mul(labels[1], 200) == 40000 and pow(2, 5, 7) == 4
+    assert divmod(labels[1], -3) == (-67, -1) and np.maximum(np.ones(1, "float32"), np.sqrt(2)).dtype == "float32"
+    assert np.add.reduce([1, 2]) == cPickle.loads(cPickle.dumps(np.add))(1, 2) == 3
 
 
 def case_a_list_of_slices_is_an_index():
