@@ -1,5 +1,6 @@
 """`Model` and `Sequential`: layers that can build, predict, save and load."""
 
+import re
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
@@ -19,7 +20,7 @@ from framework.model import classes, fields, prediction, saving
 from framework.model.arguments import Arguments
 from framework.model.fitting import fit_layers
 from framework.model.summary import as_html, summarise
-from framework.optimizers import Adam, Optimizer
+from framework.optimizers import Adam, IfTrained, Optimizer
 from framework.weights import LoadReport
 
 
@@ -95,10 +96,21 @@ class Model(Layer):
     def default_optimizer(self) -> Optimizer:
         """What a Trainer takes if it is given no optimizer. Override it for a model that needs another.
 
+        It is Adam at 1e-3, but at 5e-5 for a pretrained transformer's body, which would forget what it has learned.
+
         >>> type(Sequential().default_optimizer()).__name__
         'Adam'
         """
-        return Adam()
+        factors: dict[Any, float] = {}
+        for path, layer in self.named_layers().items():
+            if isinstance(layer, Model) and (body := layer._pretrained_body()):
+                prefix = re.escape(f"{path}.") if path else ""
+                factors[IfTrained(f"^{prefix}{body}")] = 0.05
+        return Adam(rate_factors=factors or None)
+
+    def _pretrained_body(self) -> str | None:
+        """A pattern for the start of the paths of the params that are to be fine-tuned gently."""
+        return None
 
     @shortened
     def build(self, *example: Any, **named: Any) -> Self:  # type: ignore[override]

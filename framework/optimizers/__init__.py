@@ -10,6 +10,7 @@ from framework.optimizers.line_search import LineSearch
 from framework.optimizers.muon import Muon
 from framework.optimizers.options import Options
 from framework.optimizers.outlines import can_outline as can_outline
+from framework.optimizers.params import IfTrained as IfTrained
 from framework.optimizers.rules import SGD, Adadelta, AdaGrad, RMSprop
 from framework.optimizers.schedule_free import ScheduleFreeAdamW
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pytensor.tensor as T
 from pytensor.compile import SharedVariable
 
-from framework._support.selection import compile_pattern, select
+from framework._support.selection import compile_pattern, matching, select
 from framework.engine import Shared, Tensor
 
 Params: TypeAlias = Sequence[Shared] | Mapping[str, Shared]
@@ -60,6 +60,10 @@ def matched(named: Mapping[str, Shared], grads: Grads) -> dict[Shared, Tensor]:
     return result
 
 
+class IfTrained(str):
+    """A pattern that may pick none of an optimizer's params, since all that it matches may be frozen."""
+
+
 class PerParam:
     """A setting given as one number for all params, or as {choice of params: number}, where the last match wins."""
 
@@ -76,6 +80,8 @@ class PerParam:
         amounts: dict[Shared, float] = {}
         entries = [("", self._everywhere)] if self._everywhere is not None else self._entries
         for index, (choice, amount) in enumerate(entries):
+            if isinstance(choice, IfTrained) and not matching(named, choice, self.name):
+                continue
             chosen = select(named, choice, self.name)
             fitting = [param for param in chosen.values() if param.ndim >= self._least_axes]
             if not fitting:

@@ -1,6 +1,5 @@
 """What all published models share: a head that can be replaced, and the meaning of its outputs."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeAlias
 
@@ -10,11 +9,10 @@ import pytensor.tensor as T
 from framework._support.arguments import count
 from framework.layers import Dense
 from framework.model import Model
-from framework.optimizers import Adam, Optimizer
 from framework.typing import Tensor
 
 Problem: TypeAlias = Literal["single_label_classification", "multi_label_classification", "regression"]
-_NEW = r"^head\.|\.adapter\."  # the paths of the params that fine-tuning starts afresh
+_BODY = r"(?!head\.|.*\.adapter\.)"  # the paths of all params but those that fine-tuning starts afresh
 
 
 class Published(Model):
@@ -27,6 +25,7 @@ class Published(Model):
 
     _features: int
     _is_transformer = True
+    _is_pretrained = False  # Files keep this, and not the `load_report`.
 
     def new_head(self, classes: int | Sequence[str]) -> Self:
         """Put an untrained, unfrozen dense layer in the place of `head`.
@@ -47,14 +46,9 @@ class Published(Model):
             self.trace(T.tensor(dtype=self.dtype, shape=(None, self._features)), method="_logits")
         return self
 
-    def default_optimizer(self) -> Optimizer:
-        """Adam at 1e-3, but at 5e-5 for the body of a loaded transformer, which would forget what it has learned."""
-        if not self._is_transformer or self.load_report is None:
-            return Adam()
-        frozen = self.frozen_variables()
-        trained = [path for path, param in self.named_params().items() if param not in frozen]
-        has_new = any(re.search(_NEW, path) for path in trained)  # a pattern that picks no param is an error
-        return Adam(5e-5, rate_factors={_NEW: 20} if has_new else None)
+    def _pretrained_body(self) -> str | None:
+        has_learned = self._is_pretrained or self.load_report is not None
+        return _BODY if self._is_transformer and has_learned else None
 
     def _logits(self, features: Tensor) -> Tensor:
         return features if self.head is None else self.head(features)

@@ -1,6 +1,7 @@
 """From strings and labels to a classifier."""
 
 import numpy as np
+import pytensor
 import pytest
 
 import framework
@@ -86,4 +87,22 @@ def test_by_default_a_loaded_body_trains_more_slowly_than_what_is_new(tmp_path, 
     before = {path: model.named_params()[path].get_value() for path in rates}
     Trainer(model, Dataset(TEXTS, LABELS), cost=cross_entropy, batch_size=24, max_steps=1, progress=False).run()
     moved = {path: np.abs(model.named_params()[path].get_value() - before[path]).max() for path in rates}
+    assert moved == pytest.approx(rates, rel=0.02)
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_body_trains_slowly_after_saving_and_inside_another_model(tmp_path, is_frozen):
+    load(tiny.write(tmp_path, "distilbert")).new_head(3).save(tmp_path / "saved.safetensors")
+    model = Sequential([framework.load(tmp_path / "saved.safetensors"), Dense(2)])
+    if is_frozen:
+        model.freeze("layers.0")
+    optimizer = model.default_optimizer()
+    model.build(tiny.TOKENS)
+    rates = {"layers.0.blocks.0.hidden.W": 5e-5, "layers.0.head.W": 1e-3, "layers.1.W": 1e-3}
+    rates = {"layers.1.W": 1e-3} if is_frozen else rates
+    params = {path: model.named_params()[path] for path in rates}
+    before = {path: param.get_value() for path, param in params.items()}
+    grads = {path: param.ones_like() for path, param in params.items()}
+    pytensor.function([], updates=optimizer.updates(params, grads), mode="FAST_COMPILE")()
+    moved = {path: np.abs(param.get_value() - before[path]).max() for path, param in params.items()}
     assert moved == pytest.approx(rates, rel=0.02)
