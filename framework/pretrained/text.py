@@ -187,6 +187,11 @@ class TextModel(Published):
         first = inputs[0] if inputs else None
         if isinstance(first, str):
             raise TypeError(f"{predict.__name__} takes a list of texts. For one, write {predict.__name__}([text]).")
+        if isinstance(first, tuple) and len(first) == 2 and all(isinstance(text, str) for text in first):
+            raise TypeError(
+                f"{first!r:.80} may be one pair or two texts. For a pair, write {predict.__name__}([pair]), and for "
+                "two texts pass a list."
+            )
         if _is_empty(first) and self.tokenizer is not None:
             return self._on_any(predict, (_ANY_TEXT,), truncate, options, text_axes)[:0]
         texts = as_texts(first["x"] if isinstance(first, Dataset) and first.has_text else first)

@@ -96,6 +96,7 @@ def test_a_step_of_an_embedding_that_is_not_built_is_named(tmp_path):
     ("given", "message"),
     [
         (["aa"], "takes a list of texts"),
+        ([("aa", "bb")], "one pair or two texts"),
         ([["aa", None]], "Row 1 is None"),
         ([["aa", ("aa", "bb")]], "Row 1 is .* among rows of text that are strings"),
         ([np.array([NotImplemented, "aa"])], "Row 0 is NotImplemented"),
