@@ -10,7 +10,7 @@ import numpy as np
 from framework import Dataset
 from framework.datasets import tfidf
 from framework.errors import TableError
-from framework.estimators.rows import Rows, digests, merged
+from framework.estimators.rows import Rows, digests, inputs_recur, merged
 from framework.estimators.text import fit_projection
 
 Schema = dict[str, Any]
@@ -50,7 +50,7 @@ def read_frame(frame: Any, y: np.ndarray, weights: np.ndarray, text_targets: sli
         x = data["x"]
 
     places = places_of(schema)
-    ids = _columns_of_ids(x, weights, schema)
+    ids = _columns_of_ids(x, y, weights, schema)
     if ids:
         x = x.copy()
     for name in ids:
@@ -79,7 +79,7 @@ def places_of(schema: Schema) -> dict[str, slice]:
     return places
 
 
-def _columns_of_ids(x: np.ndarray, weights: np.ndarray, schema: Schema) -> tuple[str, ...]:
+def _columns_of_ids(x: np.ndarray, y: np.ndarray, weights: np.ndarray, schema: Schema) -> tuple[str, ...]:
     """The columns in which no two rows have one value: categories, and whole numbers that are named as ids.
 
     A network would learn them by heart, or learn the order in which the table was sorted.
@@ -92,7 +92,7 @@ def _columns_of_ids(x: np.ndarray, weights: np.ndarray, schema: Schema) -> tuple
         return ()
     kept = np.flatnonzero(weights)
     distinct = kept[np.unique(digests(x)[kept], return_index=True)[1]]
-    if weights.sum() >= 2 * len(distinct):  # Whole rows come again and again, and so do their values.
+    if weights.sum() >= 2 * len(distinct) and inputs_recur(merged(x, y, weights)):  # Then so do their values.
         return ()
 
     def holds_ids(name: str) -> bool:

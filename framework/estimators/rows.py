@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-_FEW_DISTINCT = 256
+_VERY_FEW, _FEW_DISTINCT = 20, 256  # Distinct inputs.
+_TARGETS_PER_INPUT = 1.5  # With so many different ones on average, the inputs were truly seen more than once.
 _DIGESTED_VALUES = 1 << 20  # At a time.
 
 
@@ -68,14 +69,37 @@ def fold_weights(rows: Rows, folds: int, rng: np.random.Generator) -> np.ndarray
     Equal inputs stay in one fold, or a repeated row would be scored by a network that has learned it.
     """
     count = rows.groups.max() + 1
-    if count <= _FEW_DISTINCT and rows.weights.sum() >= 2 * count:
-        # A few inputs that come again and again are the cells of a cross table, and every fold needs its share of each.
-        return _dealt(rows.weights, folds)
+    if count <= _FEW_DISTINCT and inputs_recur(rows):
+        return _dealt(rows.weights, folds)  # Every fold needs its share of each cell of a cross table.
     firsts = np.unique(rows.groups, return_index=True)[1]
     in_order = np.lexsort([rng.random(count), *rows.y[firsts].T])
     rounds = rng.permuted(np.tile(np.arange(folds), (-(-count // folds), 1)), axis=1)
     fold_of_group = rounds.ravel()[np.argsort(in_order)]
     return rows.weights[:, None] * (fold_of_group[rows.groups, None] == np.arange(folds))
+
+
+def inputs_recur(rows: Rows) -> bool:
+    """Whether the inputs come again and again, as the cells of a cross table do, so that new rows will have them too.
+
+    Large weights alone do not show it: the rows of a survey each stand for thousands, and the next row is still new.
+    """
+    count = rows.groups.max() + 1
+    if rows.weights.sum() < 2 * count:
+        return False
+    if count <= _VERY_FEW or len(rows.y) >= _TARGETS_PER_INPUT * count:
+        return True
+    return bool(count <= _FEW_DISTINCT and _log_combinations(rows.x) <= np.log(2 * count))
+
+
+def _log_combinations(x: Any) -> float:
+    """About the logarithm of how many rows the columns' values could make: the sum of the columns' entropies.
+
+    Zeros are left out, so that the one-hot columns of a category count as one column.
+    """
+    entries = sparse.coo_array(x)
+    pairs = _hashed(entries.data, _mixed(entries.col.astype("uint64") + 1))
+    shares = np.unique(pairs[pairs != 0], return_counts=True)[1] / x.shape[0]
+    return float(-shares @ np.log(shares))
 
 
 def _dealt(weights: np.ndarray, folds: int) -> np.ndarray:

@@ -29,7 +29,7 @@ def fit_projection(tfidf: sparse.csr_array, rows: Rows, seed: int) -> tuple[np.n
     def held_out_scores(held: np.ndarray, penalty: float) -> np.ndarray:
         return tfidf @ solve((rows.weights - held).clip(0), penalty).T
 
-    folds = fold_weights(rows, _FOLDS, np.random.default_rng(seed)).T
+    folds = fold_weights(rows._replace(x=tfidf), _FOLDS, np.random.default_rng(seed)).T
     errors = [folds[0] @ np.square(held_out_scores(folds[0], penalty) - y).sum(axis=1) for penalty in _PENALTIES]
     penalty = _PENALTIES[np.argmin(errors)]
     scores = sum((held / rows.weights)[:, None] * held_out_scores(held, penalty) for held in folds)

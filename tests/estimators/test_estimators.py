@@ -183,6 +183,15 @@ def test_a_limit_on_the_time_ends_a_fit_with_a_trained_model(monkeypatch, capsys
     assert capsys.readouterr() == ("", "")
 
 
+def test_large_weights_put_no_row_in_two_folds_unless_it_is_a_cell_of_a_cross_table():
+    def most_folds_of_a_row(x):
+        rows = merged(x, np.arange(60.0)[:, None], np.full(60, 100.0))
+        return np.count_nonzero(fold_weights(rows, 4, np.random.default_rng(0)), axis=1).max()
+
+    assert most_folds_of_a_row(np.random.default_rng(0).integers(30, size=(60, 3)).astype(float)) == 1
+    assert most_folds_of_a_row(np.column_stack([np.eye(30).repeat(2, axis=0), np.resize([1, 2], 60)])) == 4
+
+
 def test_equal_inputs_stay_in_one_fold_and_folds_have_classes_alike():
     x, y = np.arange(400.0).repeat(3)[:, None], np.arange(400).repeat(3) < 40
     rows = merged(x, np.column_stack([y, ~y]), np.ones(1200))

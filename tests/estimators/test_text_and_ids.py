@@ -76,7 +76,7 @@ def test_text_joins_other_columns_and_its_weights_are_repeats():
 def test_ids_do_no_harm_even_in_a_table_that_is_sorted_by_its_target():
     y = np.sort(np.random.default_rng(0).normal(size=90))
     frame = pd.DataFrame({"size": y + np.resize([-1, 0, 1], 90), "Order ID": range(90), "code": WORDS[:90]})
-    net = NetRegressor(**SMALL, learning_rate=0.05).fit(frame, y)
+    net = NetRegressor(**SMALL, learning_rate=0.05).fit(frame, y, sample_weight=3)
     assert net.column_kinds_ == {"size": "number", "Order ID": "id", "code": "id"}
     assert np.array_equal(net.predict(frame.assign(**{"Order ID": 5000, "code": "new"})), net.predict(frame))
     assert net.score(frame, y) > 0.4
