@@ -140,7 +140,7 @@ NAMES: dict[str, Any] = {
     "buffer": lambda data, start=0, size=None: text.ByteString(memoryview(text.as_bytes(data)))[start:][:size],
     "chr": lambda code: text.as_text(bytes([code])),
     "cmp": operators.cmp,
-    "divmod": lambda left, right: divmod(*operators.operands(left, right)),
+    "divmod": operators.divide_with_remainder,
     "execfile": _execfile,
     "file": _File,
     "filter": _filter,

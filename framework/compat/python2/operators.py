@@ -73,6 +73,7 @@ def _arithmetic(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
 
 add, sub, mul, power = map(_arithmetic, (operator.add, operator.sub, operator.mul, operator.pow))
 true_divide, floor_divide, mod = map(_arithmetic, (operator.truediv, operator.floordiv, operator.mod))
+divide_with_remainder = _arithmetic(divmod)
 lshift, rshift = map(_arithmetic, (operator.lshift, operator.rshift))
 and_, or_, xor = map(_arithmetic, (operator.and_, operator.or_, operator.xor))
 
