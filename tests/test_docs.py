@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.pretrained import tiny
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,9 +23,15 @@ def program(page):
     return "\n".join(lines)
 
 
+def put_tiny_model(folder):
+    folder.parent.mkdir()
+    tiny.with_words(tiny.write(folder, "llama"), tokenizer_config={"chat_template": "{{ messages[0].content }}"})
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page).strip()], ids=lambda page: page.name)
 def test_examples_run(page, run_script, tmp_path):
     shutil.copy(ROOT / "examples/data/penguins-raw.csv", tmp_path)  # as the tutorial asks
+    put_tiny_model(tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct")  # a folder of that name spares the download
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(program(page), encoding="utf-8")
     assert "Traceback" not in run_script(script)  # the pages make their own assertions
@@ -46,6 +54,6 @@ def test_the_reference_lists_exactly_the_public_names():
     )
     assert len(sections) > 10
     for module, text in zip(sections[1::2], sections[2::2], strict=True):
-        cells = re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
-        listed = {name for cell in cells for name in re.findall(r"`(\w+)[`(]", cell)}
+        entries = re.findall(r"^- (`[^:\n]*)", text, re.MULTILINE)
+        listed = {name for entry in entries for name in re.findall(r"`(\w+)`", entry)}
         assert listed == set(importlib.import_module(module).__all__), module

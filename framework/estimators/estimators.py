@@ -38,18 +38,21 @@ _ARGUMENTS = """Args:
     members: How many networks are trained side by side. Every four are a team with settings of its own, of which each
         holds out a fold. The teams count by how well they do on those.
     hidden: The widths of each one's hidden layers.
-    epochs: The most passes over the data, by default 16, or 48 with `model`. Each member keeps its best.
+    epochs: The most passes over the data, by default 16, or 48 with `model`. Each member keeps its best. A table
+        of under eight batches is repeated in each pass.
     batch_size: By default from 256 to 1,024, by the number of rows, or a quarter of that with `model`.
-    learning_rate: The highest rate. By default each team has its own for Muon, and `model` has 0.003 for AdamW.
+    learning_rate: The highest rate, which is reached after a warm-up and then falls as a cosine. By default each
+        team has its own for Muon, and `model` has 0.003 for AdamW.
     weight_decay: By default each team has its own, and `model` has 0.1.
     categorical: The names of a frame's columns that are categories although they hold numbers, such as postcodes.
     text: The names of a frame's columns of free text. Columns of sentences are found without it.
     max_categories: A column with more categories keeps only its commonest, and the rest count as one.
     model: A `Model` to train a copy of, in place of the members. It gets a matrix of scaled features, and gives a
         logit for each class or a value for each standardised target.
-    max_seconds: A limit on the time of `fit`, to which the training is shortened.
-    progress: Whether to show a progress bar. By default, long fits do.
-    random_state: A whole number makes a fit repeat exactly."""
+    max_seconds: A limit on the time of `fit`, to which the training is shortened. Reading and compiling count, but
+        are not cut short, and 100 steps are always taken. Such a fit does not repeat exactly.
+    progress: Whether to show a progress bar. By default, fits of two million rows in all their epochs do.
+    random_state: A whole number makes a fit repeat exactly on the same machine, whatever the order of the rows."""
 
 
 def _with_arguments(kind: type) -> Any:
@@ -328,6 +331,7 @@ class NetClassifier(ClassifierMixin, _Net):
 
     Args: ...
         class_weight: A factor on the weights of each class's rows, by label. "balanced" gives all classes one weight.
+            A row with several labels gets the mean of theirs.
 
     >>> import pandas as pd
     >>> fruit = pd.DataFrame({"colour": ["red", "green"] * 10, "grams": [180.0, None] * 10})

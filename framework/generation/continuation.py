@@ -52,11 +52,12 @@ def generate(
         end: A token, or several, after which a row is finished and only repeats it. The loop stops when all are.
         seed: Makes the draws repeatable. By default they differ from call to call.
         mask: For padded prompts: their shape, with 0 for padding, which may lie on either side.
-        inputs: Further arguments of `forward` by name. An array has a row for each prompt.
+        inputs: Further arguments of `forward` by name, such as a decoder's source. An array has a row for each prompt.
+            What depends on them alone is computed once.
         cache: Whether to use a `Cache` if the model can. If not, each step reads the whole text again.
         scores: Whether to return the log-probability of each new token too. It is the model's own, whatever the other
             settings are, and 0 after a row's end.
-        stream: Whether to return an iterator, which gives the new tokens as they are written.
+        stream: Whether to return an iterator, which gives the new tokens as they are written: one, then four at a time.
 
     Returns:
         Each prompt followed by `steps` tokens, as an array; or as a list of arrays, if their lengths differ. With
