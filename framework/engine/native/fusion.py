@@ -27,6 +27,8 @@ from framework.engine.types import Value
 _MOST_ENTRIES = 1 << 19
 # With none of these, XLA does as well, and can fuse the nodes with their neighbours.
 _WORTH_A_CALL = ("product", "row_maximum")
+# XLA's time to compile a call grows with the cube of the number of arrays that it writes in place.
+_MOST_UPDATES_IN_A_CALL = 32
 
 
 def traced_step(
@@ -198,8 +200,9 @@ class _Schedule:
         # Only the task that reads an old value can write over it.
         task_of = {term: index for index, group in enumerate(groups) for term in group}
         replaced = {term: old for term, old in replaced.items() if task_of.get(old) == task_of[term]}
-        if groups:
-            self._call([[term for term in group if term in roots] for group in groups], replaced)
+        results = [[term for term in group if term in roots] for group in groups]
+        for start in range(0, len(results), _MOST_UPDATES_IN_A_CALL):
+            self._call(results[start : start + _MOST_UPDATES_IN_A_CALL], replaced)
 
 
 def _is_small(term: Term) -> bool:
