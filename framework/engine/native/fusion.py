@@ -25,6 +25,7 @@ from framework.engine.types import Value
 # Of an array that is not part of an update. In larger ones, starting XLA's kernels costs next to nothing, and a task
 # would keep more of them for the gradient.
 _MOST_ENTRIES = 1 << 19
+_MOST_KEPT_ENTRIES = 1 << 16  # of a weight gradient's operands, which cost nothing to keep until the update
 # With none of these, XLA does as well, and can fuse the nodes with their neighbours.
 _WORTH_A_CALL = ("product", "row_maximum")
 # XLA's time to compile a call grows with the cube of the number of arrays that it writes in place.
@@ -105,7 +106,8 @@ class _Schedule:
             lazy = translate(node.op, node, values)
         except MustWaitError as error:
             return error.args
-        if lazy is not None and (index in self._final or _is_small(lazy.result)):
+        may_wait = _may_wait_for_update if index in self._final else _is_small
+        if lazy is not None and may_wait(lazy.result):
             values.lazy[node.outputs[0]] = lazy
             self._variables[lazy.result].append(node.outputs[0])
             self._settle([lazy.result])
@@ -203,6 +205,11 @@ class _Schedule:
         results = [[term for term in group if term in roots] for group in groups]
         for start in range(0, len(results), _MOST_UPDATES_IN_A_CALL):
             self._call(results[start : start + _MOST_UPDATES_IN_A_CALL], replaced)
+
+
+def _may_wait_for_update(term: Term) -> bool:
+    """Not so a product whose operands would take more memory until then than its result."""
+    return term.name != "product" or sum(x.size for x in term.arrays) <= max(prod(term.extent), _MOST_KEPT_ENTRIES)
 
 
 def _is_small(term: Term) -> bool:
