@@ -53,6 +53,9 @@ class Model(Layer):
     cost_weights: Any = MappingProxyType({})
     """The importance of each named cost in the sum: a number or a shared scalar, 1 by default."""
 
+    pretrained_params: str | None = None
+    """A pattern for the start of the paths of params that have learned much already. See `default_optimizer`."""
+
     load_report: LoadReport | None = None
     """What the last `load` took and skipped."""
 
@@ -96,21 +99,17 @@ class Model(Layer):
     def default_optimizer(self) -> Optimizer:
         """What a Trainer takes if it is given no optimizer. Override it for a model that needs another.
 
-        It is Adam at 1e-3, but at 5e-5 for a pretrained transformer's body, which would forget what it has learned.
+        It is Adam at 1e-3, but at 5e-5 for `pretrained_params`, such as a loaded transformer's body.
 
         >>> type(Sequential().default_optimizer()).__name__
         'Adam'
         """
         factors: dict[Any, float] = {}
         for path, layer in self.named_layers().items():
-            if isinstance(layer, Model) and (body := layer._pretrained_body()):
+            if isinstance(layer, Model) and layer.pretrained_params is not None:
                 prefix = re.escape(f"{path}.") if path else ""
-                factors[IfTrained(f"^{prefix}{body}")] = 0.05
+                factors[IfTrained(f"^{prefix}{layer.pretrained_params}")] = 0.05
         return Adam(rate_factors=factors or None)
-
-    def _pretrained_body(self) -> str | None:
-        """A pattern for the start of the paths of the params that are to be fine-tuned gently."""
-        return None
 
     @shortened
     def build(self, *example: Any, **named: Any) -> Self:  # type: ignore[override]

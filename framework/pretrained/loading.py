@@ -45,5 +45,5 @@ def load(
     tensors = Tensors(files.weights(config.transformers_weights), files.name, precision)
     config.fill(model, tensors)
     model.load_report = tensors.finish(model)
-    model._is_pretrained = True
+    model.pretrained_params = model.delicate_params
     return model

@@ -1,7 +1,7 @@
 """What all published models share: a head that can be replaced, and the meaning of its outputs."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pytensor.tensor as T
@@ -12,7 +12,6 @@ from framework.model import Model
 from framework.typing import Tensor
 
 Problem: TypeAlias = Literal["single_label_classification", "multi_label_classification", "regression"]
-_BODY = r"(?!head\.|.*\.adapter\.)"  # the paths of all params but those that fine-tuning starts afresh
 
 
 class Published(Model):
@@ -23,9 +22,10 @@ class Published(Model):
     problem: Problem | None = None
     """What the head was trained for, if its files say."""
 
+    delicate_params: ClassVar[str | None] = r"(?!head\.|.*\.adapter\.)"
+    """What `load` makes the `pretrained_params`. In a transformer, all but those that fine-tuning starts afresh."""
+
     _features: int
-    _is_transformer = True
-    _is_pretrained = False  # Files keep this, and not the `load_report`.
 
     def new_head(self, classes: int | Sequence[str]) -> Self:
         """Put an untrained, unfrozen dense layer in the place of `head`.
@@ -45,10 +45,6 @@ class Published(Model):
         if self.head is not None:
             self.trace(T.tensor(dtype=self.dtype, shape=(None, self._features)), method="_logits")
         return self
-
-    def _pretrained_body(self) -> str | None:
-        has_learned = self._is_pretrained or self.load_report is not None
-        return _BODY if self._is_transformer and has_learned else None
 
     def _logits(self, features: Tensor) -> Tensor:
         return features if self.head is None else self.head(features)

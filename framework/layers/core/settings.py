@@ -16,7 +16,7 @@ from framework.layers.core.variables import Tie
 # Stands for a value that JSON cannot describe, such as a function of the user's.
 OPAQUE = {"opaque": True}
 # What a model holds about its training and its data. None of it is part of its maths.
-_NO_SETTINGS = frozenset({"seed", "dtype", "schema", "cost_weights", "load_report", *PER_PASS})
+_NO_SETTINGS = frozenset({"seed", "dtype", "schema", "cost_weights", "pretrained_params", "load_report", *PER_PASS})
 
 
 def is_built_in(kind: Any) -> bool:

@@ -130,7 +130,7 @@ class ResNet(Published):
     (8, 3)
     """
 
-    _is_transformer = False
+    delicate_params = None
 
     def __init__(
         self,
