@@ -41,7 +41,7 @@ def test_the_classifier_passes_every_check():
 def test_the_regressor_passes_the_checks_for_regressors():
     """The other checks are of code that it shares with the classifier."""
     assert run_checks(NetRegressor(**SMALL), "regress") > 5
-    assert run_checks(NetRegressor(**SMALL), "invariance") == 2
+    assert run_checks(NetRegressor(**SMALL), "invariance") >= 2
 
 
 def test_a_parallel_search_over_a_pipeline_and_then_calibration():

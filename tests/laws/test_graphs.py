@@ -4,6 +4,7 @@ A graph's values and gradients are those of its Ops' own Python code, with no re
 also has each loop unrolled, and no block recomputed.
 """
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from pytensor.tensor.special import log_softmax, softmax
 
 from framework import function
 from framework.engine import Block, Graph, attend, before_grad, float_type, max_pool, recomputing, recur
+from framework.errors import SlowPathWarning
 from framework.layers import activations
 from tests.effort import if_thorough, law
 from tests.engine.reference import as_written, assert_same
@@ -285,9 +287,13 @@ def check(links, dtype, seed, has_nan):
         y = builder.chain(x, links)
         by_hand = with_gradients(y)
         by_trainer = with_gradients(*before_grad(recomputing([y], builder.blocks)))
+        with warnings.catch_warnings():
+            if "until" in str(links):  # whose gradient runs in NumPy if it is taken by hand
+                warnings.simplefilter("ignore", SlowPathWarning)
+            by_function = function([], by_hand)()
         routes = {
             "predict": function([], [y])(),
-            "function": function([], by_hand)(),
+            "function": by_function,
             "trainer": function([], by_trainer)(),
             "host": Graph([], by_hand).on_host([]),
         }
@@ -319,7 +325,6 @@ def test_loops_and_recomputed_blocks(before, middle, after, dtype, seed, has_nan
     check([*before, middle, *after], dtype, seed, has_nan)
 
 
-@pytest.mark.filterwarnings("ignore::framework.errors.SlowPathWarning")  # a gradient taken by hand runs in NumPy
 @pytest.mark.parametrize("case", [("sums", 2), *if_thorough(("last", 1), ("first", 5), ("extremes", 3))])
 def test_a_scan_that_stops(case):
     check([("until", [(next(iter(LINKS)),)], *case)], "float64", 0, has_nan=False)
