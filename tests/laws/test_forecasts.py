@@ -74,7 +74,7 @@ def test_nothing_after_an_origin_reaches_its_forecast(seed, refit):
     cutoff = DAYS[-7] if refit else DAYS[-10]
     is_later = history.ds > cutoff
     changed = history.assign(
-        y=history.y.mask(is_later, 1e6),
+        y=history.y.mask(is_later & history.y.notna(), 1e6),  # a backtest has no row for a gap
         visits=history.visits.mask(is_later, np.nan),
         sky=history.sky.mask(is_later, "hail"),
         price=history.price.mask(history.ds > cutoff + pd.Timedelta(days=3), -1e6),
