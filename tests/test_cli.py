@@ -100,6 +100,14 @@ def test_a_trained_model_predicts_and_its_run_shows_its_curves():
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("target", ["unit_price", ["unit_price", "sold"]])
+def test_a_target_is_not_shown_among_the_columns_that_a_model_takes(target):
+    Path("small.csv").write_text("unit,sold,unit_price\n1,3,2.5\n2,5,4.5\n")
+    Sequential([layers.Dense(1)]).build(Dataset.from_csv("small.csv", target)).save("net")
+    _, columns, facts, _ = run("show net").split("\n\n")
+    assert "unit " in columns and "unit_price" not in columns and "unit_price" in facts
+
+
 def test_whole_numbers_are_not_guessed_to_be_classes_or_amounts():
     Path("small.csv").write_text("a,y\n-2,0\n3,1\n")
     Sequential([layers.Dense(1, W=2.0)]).build(Dataset.from_csv("small.csv", "y")).save("net")

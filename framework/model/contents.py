@@ -62,8 +62,9 @@ def _layers(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
 def _columns(schema: dict[str, Any]) -> list[str]:
     sections = []
     if table := table_schema(schema):
-        sections.append(
-            text_table([("Column", "Read as"), *((name, str(one["kind"])) for name, one in table["kinds"].items())])
-        )
+        target = table["target"]
+        targets = [target] if isinstance(target, str) else target or []
+        kinds = [(name, str(one["kind"])) for name, one in table["kinds"].items() if name not in targets]
+        sections.append(text_table([("Column", "Read as"), *kinds]))
     facts = [f"{key.title()}: {shown(schema[key])}" for key in ("target", "classes") if schema.get(key)]
     return [*sections, "\n".join(facts)] if facts else sections
