@@ -130,7 +130,8 @@ class Resumption:
         if notes:
             say(f"Since it was saved: {'; '.join(notes)}.")
         if has_ended(state, plan):
-            say(f"No step is left to take. To train on, raise epochs or max_steps. {_NEW_FOLDER}")
+            why = "The run has stopped early." if state.stop else "To train on, raise epochs or max_steps."
+            say(f"No step is left to take. {why} {_NEW_FOLDER}")
         elif not plan.train.resumes_exactly:
             say("The training data gives other batches at each reading, and so it will from here on.")
 

@@ -153,7 +153,15 @@ def test_a_finished_run_is_left_as_it_was(tmp_path, capsys):
     done = outcome(trainer(tmp_path))
     saved = files(tmp_path)
     assert outcome(trainer(tmp_path)) == done and files(tmp_path) == saved
-    assert "No step is left" in capsys.readouterr().err
+    assert "No step is left to take. To train on, raise epochs" in capsys.readouterr().err
+
+
+def test_more_epochs_are_not_advised_for_a_run_that_stopped_early(tmp_path, capsys):
+    for epochs in (5, 9):
+        history = trainer(tmp_path, epochs=epochs, callbacks=[EarlyStopping(patience=1, min_delta=10)]).run()
+        assert len(history.steps) == 2
+    said = capsys.readouterr().err
+    assert "The run has stopped early" in said and "raise epochs" not in said
 
 
 @pytest.mark.parametrize("folder", ["run", None])
