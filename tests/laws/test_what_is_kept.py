@@ -55,11 +55,15 @@ def test_the_model_and_its_files_give_the_figure_that_the_run_reports(case):
                 assert watcher.best == (max if figure == "r2" else min)(history[case.monitor])
         assert scored(folder / "run") == final == trainer.evaluate(case.data(0 if part == "train" else 1))
 
-        model.export_onnx(folder / "model.onnx")
-        session = onnxruntime.InferenceSession(folder / "model.onnx")
-        expected = final["mse" if (case.model, figure) == ("two costs", "cost") else figure]
-        for predict in (model.predict, lambda x: session.run(None, {"x": x})[0]):
-            assert figure_of(predict, case) == pytest.approx(expected, rel=1e-4, abs=1e-5)
+        expected = pytest.approx(final["mse" if (case.model, figure) == ("two costs", "cost") else figure], 1e-4, 1e-5)
+        assert figure_of(model.predict, case) == expected
+        if case.model == "looped":
+            with pytest.raises(NotImplementedError, match="stops with `until`"):
+                model.export_onnx(folder / "model.onnx")
+        else:
+            model.export_onnx(folder / "model.onnx")
+            session = onnxruntime.InferenceSession(folder / "model.onnx")
+            assert figure_of(lambda x: session.run(None, {"x": x})[0], case) == expected
 
 
 # The same law against an independent loop, for the options whose arithmetic decides which weights are scored.
