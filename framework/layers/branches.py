@@ -174,7 +174,7 @@ def guarded(name: str, inputs: Sequence[Tensor], mask: Tensor, y: Any) -> Any:
     """`y`, which was made from `inputs` without the mask. It fails on padding that could reach a real step."""
     active = passes.current.get()
     calls = [] if active is None else active.calls_so_far()
-    reaches = [reach(inputs, y, calls, axis=axis) for axis in range(1, mask.ndim)]
+    reaches = [reach(inputs, y, calls, axis=axis, length=mask.type.shape[axis]) for axis in range(1, mask.ndim)]
     if not any(found.earlier_steps for found in reaches):
         return y
     is_causal = not any(found.later_steps for found in reaches)

@@ -1,6 +1,8 @@
-"""The sizes that static shapes give, and recovering those that they have lost, by tracing at two batch sizes."""
+"""The sizes that static shapes give, and recovering those that they have lost, by tracing at a few batch sizes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -15,7 +17,9 @@ from pytensor.tensor.type_other import NoneConst
 from framework.engine.graph.tracing import Trace, is_static
 from framework.engine.types import Shared, Tensor, Value
 
-BATCH = 24
+# Sizes with many divisors, for graphs that fold the batch axis.
+BATCH, _OTHER_BATCH = 24, 36
+_LONG = 720  # A few strides cut both of those down to one length, which would then pass for known.
 
 
 def sizes_and_known(shape: Sequence[int | Tensor]) -> tuple[list[Tensor], tuple[int | None, ...]]:
@@ -57,16 +61,19 @@ class ShapeProbe:
     """Remembers what it has traced, so that asking at every layer of a network takes linear time."""
 
     def __init__(self) -> None:
-        # Sizes with many divisors, for graphs that fold the batch axis.
-        self._known: dict[int, dict[Variable, Any]] = {BATCH: {}, 36: {}}
+        self._known: dict[int, dict[Variable, Any]] = defaultdict(dict)
+        self._has_open_length = False  # whether an input has an unknown size besides the batch's
 
     def shape(self, variable: Tensor) -> tuple[int | None, ...]:
         """The sizes of `variable` that do not depend on any unknown size of the inputs."""
         try:
-            first, second = (self.traced(variable, size).shape for size in self._known)
+            shapes = [self.traced(variable, size).shape for size in (BATCH, _OTHER_BATCH)]
         except Exception:  # a real fault in the graph is reported when it is compiled, with the real sizes
             return tuple(variable.type.shape)
-        return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+        if self._has_open_length and _common(shapes)[1:] != variable.type.shape[1:]:
+            with suppress(Exception):  # a model may have a longest length
+                shapes.append(self.traced(variable, _LONG).shape)
+        return _common(shapes)
 
     def traced(self, variable: Tensor, size: int = BATCH) -> Any:
         """Where each unknown size is `size`: the variable's value if shapes decide it, else its shape and dtype."""
@@ -77,6 +84,7 @@ class ShapeProbe:
             if root.owner is None and root not in known:
                 is_open = isinstance(root, Shared) and None in root.type.shape
                 sizes = root.get_value(borrow=True).shape if is_open else root.type.shape
+                self._has_open_length |= None in sizes[1:]
                 known[root] = jax.ShapeDtypeStruct([size if n is None else n for n in sizes], root.type.dtype)
         given = {v: known[v] for v in needed if v in known}
         abstract = [v for v, value in given.items() if isinstance(value, jax.ShapeDtypeStruct)]
@@ -92,3 +100,7 @@ class ShapeProbe:
             with jax.enable_x64(True):
                 jax.eval_shape(body, *(given[v] for v in abstract))
         return variable.data if isinstance(variable, Constant) else known[variable]
+
+
+def _common(shapes: Sequence[Sequence[int]]) -> tuple[int | None, ...]:
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))

@@ -29,15 +29,16 @@ def reach(
     calls: Sequence[Call],
     *,
     axis: int = 1,
+    length: int | None = None,
     is_excused: Callable[[Call], bool] = lambda call: False,
 ) -> Reach:
     """Follow the steps, which lie along `axis`, from `inputs` to a nest of `outputs`.
 
     Among the `calls` on the way, a layer that says how it treats steps is taken at its word, and one that `is_excused`
-    counts as acting step by step.
+    counts as acting step by step. `length` is the number of steps, for inputs whose type has lost it.
     """
     steps = rows.Rows(axis)
-    walk = rows.Walk(dict.fromkeys(inputs, steps), inputs[0].type.shape[axis])
+    walk = rows.Walk(dict.fromkeys(inputs, steps), inputs[0].type.shape[axis] or length)
     shortcuts: dict[Tensor, list[Call]] = {}
     for call in calls:
         if call.arguments and (is_excused(call) or call.step_by_step or (call.causal and axis == 1)):

@@ -119,3 +119,24 @@ def test_an_array_that_is_drawn_once_or_from_a_fixed_seed_is_taken():
 
     found = Own(maths).predict(X)
     np.testing.assert_allclose(found, X + kept[0] + np.random.default_rng(1).normal(), atol=1e-5)
+
+
+def test_a_length_that_strides_cut_down_is_not_taken_for_known():
+    """Both of the usual trial lengths come to 1 here."""
+    model = Sequential([L.Conv1D(2, 1, stride=8), L.Conv1D(2, 1, stride=8), L.GlobalAveragePool()])
+    batches = [{"x": np.ones((2, length, 3), "float32"), "y": np.ones((2, 2), "float32")} for length in (30, 200)]
+    data = Dataset.from_stream(lambda: batches, varying=["x"])
+    Trainer(model, data, cost=mse, epochs=1, progress=False).run()
+    np.testing.assert_allclose(*(model.predict(batch["x"]) for batch in batches), atol=1e-6)
+
+
+def test_a_product_on_each_step_is_taken_with_padding_after_a_layer_that_lost_the_length():
+    class Product(L.Layer):
+        def forward(self, x):
+            return T.dot(x, np.ones((3, 2), "float32"))
+
+    model = Sequential([L.Maxout(3), Product(), L.GlobalAveragePool()])
+    trainer = Trainer(model, Dataset({"x": X, "mask": MASK, "y": np.zeros((2, 2))}), cost=mse)
+    cost = trainer.evaluate(trainer.train)["cost"]
+    alone = [model.predict(X[:1], mask=None), model.predict(X[1:, :1], mask=None)]
+    assert cost == pytest.approx(np.square(alone).mean(), rel=1e-4)
