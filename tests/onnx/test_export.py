@@ -93,6 +93,13 @@ def test_the_sequence_axis_is_free_only_where_the_model_allows(layers, length, p
     assert shapes(path)[0] == {"x": ["batch", length, 2]}
 
 
+def test_windows_between_two_transposes_survive_the_runtimes_optimiser(path):
+    x = np.random.default_rng(0).normal(size=(2, 12, 3)).astype("float32")
+    model = Sequential([L.ConvTranspose1D(1, 3, stride=2), L.AveragePool1D(3), L.Bidirectional(L.GRU(3))])
+    model.export_onnx(path, x)
+    np.testing.assert_allclose(onnxruntime.InferenceSession(path).run(None, {"x": x})[0], model.predict(x), atol=1e-5)
+
+
 def test_a_length_of_one_is_refused_if_the_model_treats_it_apart(path):
     Sequential([L.Lambda(lambda x: x.squeeze())]).export_onnx(path, np.ones((2, 6, 2)))
     assert serve(path, x=np.ones((2, 2, 2), "float32"))[0].shape == (2, 2, 2)

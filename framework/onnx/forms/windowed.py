@@ -21,6 +21,7 @@ class _Axis:
 
     def __init__(self, sliding: Sliding, axis: int, size: Value, extent: int) -> None:
         self.position = axis + 1  # among the axes of (batch, *spatial, channels)
+        self.ndim = len(sliding.stride) + 2  # the number of those
         self.size = size
         self.extent = extent
         self.stride = sliding.stride[axis]
@@ -70,10 +71,12 @@ def _spatial_sizes(node: Apply, translation: Translation, x: Value) -> list[Valu
     return [translation.size(node.inputs[0], x, axis) for axis in range(1, node.inputs[0].ndim - 1)]
 
 
-def _picked(x: Value, places: Sequence[Value], axis: int) -> list[Value]:
+def _picked(x: Value, places: Sequence[Value], along: _Axis) -> list[Value]:
     """`x` at each of these vectors of places along an axis, with zeros for those that are out of range."""
-    builder, size = x.builder, x.size(axis)
-    extended = builder.op("Pad", x, [0, 1], builder.constant(0, x.dtype), [axis])
+    builder, axis, size = x.builder, along.position, x.size(along.position)
+    # Margins for every axis: ONNX Runtime cannot move a transpose through a Pad that names its axes.
+    margins = [0] * along.ndim + [int(other == axis) for other in range(along.ndim)]
+    extended = builder.op("Pad", x, margins, builder.constant(0, x.dtype))
     return [extended.take(builder.where((place < 0) | (place > size), size, place), axis) for place in places]
 
 
@@ -94,7 +97,7 @@ def _sum_pool(op: SumPool, node: Apply, translation: Translation, x: Value) -> V
     x = x.widened()
     for axis in _axes(op.sliding, sizes, op.size):
         taps = axis.taps()
-        x = reduce(operator.add, _picked(x, taps, axis.position))
+        x = reduce(operator.add, _picked(x, taps, axis))
         if op.mode != "none":
             # What counts in the mean is the input, or the input with its padding, but never an overhang beyond that.
             first, end = (-axis.before, axis.size + axis.after) if op.mode == "padded" else (0, axis.size)
@@ -111,7 +114,7 @@ def _spread(op: Spread, node: Apply, translation: Translation, y: Value, *sizes:
         raise NoForm("it is the gradient of a pooling")
     for axis in _axes(op.sliding, sizes, op.size):
         windows = translation.builder.arange(axis.checked(axis.size)) // axis.stride
-        (y,) = _picked(y.widened(), [windows], axis.position)
+        (y,) = _picked(y.widened(), [windows], axis)
     return y
 
 
@@ -141,7 +144,7 @@ def _transposed_convolution(
     # The margins are cut off, and the entries that no window reaches are zeros.
     for axis in axes:
         places = translation.builder.arange(axis.checked(axis.size)) + axis.before
-        (x,) = _picked(x, [places], axis.position)
+        (x,) = _picked(x, [places], axis)
     return x
 
 
@@ -163,7 +166,7 @@ def _tap_by_tap(
     entries = [x.widened()]
     for axis in axes:
         places = places_of(axis)
-        entries = list(itertools.chain.from_iterable(_picked(part, places, axis.position) for part in entries))
+        entries = list(itertools.chain.from_iterable(_picked(part, places, axis) for part in entries))
     matrices = kernel.widened().reshape(builder.vector([len(entries), kernel.size(-2), groups, -1]))
     leading = entries[0].shape(0, -1)
     in_groups = builder.concatenate([leading, builder.vector([groups, x.size(-1) // groups])])
