@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from types import CodeType, FrameType
 
+import pytensor
 from pytensor.graph import utils
 from pytensor.tensor.elemwise import DimShuffle
 
@@ -49,5 +50,7 @@ def _is_skipped(file: str, skips: tuple[str, ...]) -> bool:
     return "tests" not in file and any(part in file for part in skips)
 
 
-utils.simple_extract_stack = _extract_stack
-DimShuffle.load_c_code = _load_c_code
+# Only in the release whose code these mirror, which is the last for Python 3.11.
+if pytensor.__version__.startswith("3.0."):
+    utils.simple_extract_stack = _extract_stack
+    DimShuffle.load_c_code = _load_c_code

@@ -1,10 +1,11 @@
 import pytensor.tensor as T
 import pytest
 from pytensor.graph import utils
-from pytensor.link.c.op import ExternalCOp
 from pytensor.tensor.elemwise import DimShuffle
 
 from framework.engine.graph import quick_nodes
+
+pytestmark = pytest.mark.skipif(utils.simple_extract_stack is not quick_nodes._extract_stack, reason="a later PyTensor")
 
 
 def test_a_variable_has_the_lines_that_pytensor_would_note(monkeypatch):
@@ -15,7 +16,6 @@ def test_a_variable_has_the_lines_that_pytensor_would_note(monkeypatch):
     assert traces[0] == traces[1] == traces[2] and "T.vector().sum()" in traces[0][0][-1][3]
 
 
-@pytest.mark.skipif(not issubclass(DimShuffle, ExternalCOp), reason="it reads no file")
 def test_a_dimshuffle_is_the_one_that_pytensor_would_make(monkeypatch):
     quick = DimShuffle(input_ndim=2, new_order=(1, "x", 0))
     monkeypatch.delattr(DimShuffle, "load_c_code")

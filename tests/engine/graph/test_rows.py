@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytensor.compile import Mode
-from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
 
 from framework.engine.graph.rows import stay_apart
+from framework.engine.internals import conditionals
 
 W = np.sin(np.arange(16.0)).reshape(4, 4)
 # Each takes (n, 4, 4) to the same.
@@ -46,7 +46,7 @@ APART = {
     "by its own width": lambda x: x.reshape((x.shape[0], x.size // x.shape[0])).reshape((-1, *x.shape[1:])),
     "diagonal": lambda x: x + T.diagonal(x, axis1=1, axis2=2)[:, None],
     "binned": lambda x: x + T.searchsorted(np.arange(3.0), x),
-    "chosen": lambda x: ifelse(T.constant(1), x, 2 * x),
+    "chosen": lambda x: conditionals.ifelse(T.constant(1), x, 2 * x),
     "scanned": lambda x: scanned(lambda item, h: T.tanh(item + h @ W), x.swapaxes(0, 1)).swapaxes(0, 1),
 }
 MIXED = {

@@ -12,7 +12,6 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
-from pytensor.ifelse import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import (
@@ -37,6 +36,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from framework.engine.graph.rows.walk import Fact, MayMix, Rows, Sizes, Walk, require, rule
+from framework.engine.internals import IfElse
 
 
 def rows_of(fact: Fact) -> Rows:
