@@ -78,7 +78,7 @@ MIXED = {
 
 
 def scanned(step, sequence):
-    return pytensor.scan(step, sequence, T.zeros_like(sequence[0]), return_updates=False, mode=Mode("py", None))
+    return pytensor.scan(step, sequence, T.zeros_like(sequence[0]), return_updates=False)
 
 
 def batch():

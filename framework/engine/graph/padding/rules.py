@@ -21,6 +21,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from framework.engine.graph import rows
 from framework.engine.graph.padding.padder import Copy, Padder, require, rule
+from framework.engine.internals import inner_graph
 from framework.engine.types import Tensor
 
 
@@ -142,7 +143,7 @@ def _product(op: Any, node: Apply, padder: Padder) -> Any:
 
 @rule.register(OpFromGraph)
 def _inner_graph(op: OpFromGraph, node: Apply, padder: Padder) -> list[Copy]:
-    results = rows.rules.inlined(op.inner_inputs, op.inner_outputs, node.inputs)
+    results = rows.rules.inlined(*inner_graph(op), node.inputs)
     padder.follow(results)
     return [(padder.copy_of(result), padder.axes_of(result)) for result in results]
 

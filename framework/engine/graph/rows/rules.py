@@ -36,7 +36,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from framework.engine.graph.rows.walk import Fact, MayMix, Rows, Sizes, Walk, require, rule
-from framework.engine.internals import IfElse
+from framework.engine.internals import IfElse, inner_graph
 
 
 def rows_of(fact: Fact) -> Rows:
@@ -326,7 +326,7 @@ def inlined(inputs: Sequence[Variable], outputs: Sequence[Variable], values: Seq
 
 @rule.register(OpFromGraph)
 def _inner_graph(op: OpFromGraph, node: Apply, facts: list[Fact], walk: Walk) -> list[Fact]:
-    results = inlined(op.inner_inputs, op.inner_outputs, node.inputs)
+    results = inlined(*inner_graph(op), node.inputs)
     found = walk.follow(results)
     require(all(isinstance(fact, Rows | Sizes | None) for fact in found))
     if not walk.ordered.isdisjoint(results):
@@ -357,7 +357,7 @@ def _scan(op: Scan, node: Apply, facts: list[Fact], walk: Walk) -> list[Fact]:
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     past = [buffer[0] for buffer, own in zip(buffers, taps, strict=True) for _ in own]
     values = [*(sequence[0] for sequence in sequences), *past, *op.outer_non_seqs(node.inputs)]
-    results = one_step(op.inner_inputs, op.inner_outputs, values, walk)
+    results = one_step(*inner_graph(op), values, walk)
     if info.as_while:
         require(results.pop() is None)
     stacks = [with_leading_axis(fact) for fact in results]

@@ -30,6 +30,7 @@ from framework.engine.graph.rows.rules import constant, inlined, rows_of
 from framework.engine.graph.rows.walk import Fact, MayMix, Mixed, Rows, Sizes, Walk, require
 from framework.engine.graph.shapes import ShapeProbe, broadcast_to
 from framework.engine.graph.tracing import perform
+from framework.engine.internals import inner_graph
 from framework.engine.types import Tensor
 
 
@@ -190,7 +191,7 @@ class Weighting:
     def _weigh(self, node: Apply) -> None:
         """Find the weighted form of a node at which rows or steps meet."""
         if isinstance(node.op, OpFromGraph):  # such as a softmax over steps
-            results = inlined(node.op.inner_inputs, node.op.inner_outputs, node.inputs)
+            results = inlined(*inner_graph(node.op), node.inputs)
             for output, result, new in zip(node.outputs, results, self.rewritten(results), strict=True):
                 self._replace(output, new)
                 self._settle(output, self._facts(result))
