@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.tensor import subtensor
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.tensor.type import discrete_dtypes
@@ -13,8 +14,12 @@ from framework.engine import Tensor
 __all__ = [
     *("argtopk", "batched_dot", "batched_tensordot", "choose", "dot", "extract_constant", "flatten", "log", "mean"),
     *("repeat", "reshape", "split", "stack", "tile", "topk", "topk_and_argtopk", "unravel_index"),
-    "div_proxy",
+    *("AdvancedIncSubtensor1", "AdvancedSubtensor1", "div_proxy"),
 ]
+
+# After 3.0, PyTensor has no Ops of their own for the first axis.
+AdvancedSubtensor1 = getattr(subtensor, "AdvancedSubtensor1", AdvancedSubtensor)
+AdvancedIncSubtensor1 = getattr(subtensor, "AdvancedIncSubtensor1", subtensor.AdvancedIncSubtensor)
 
 
 def log(x: Any) -> Tensor:

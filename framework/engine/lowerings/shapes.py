@@ -1,5 +1,6 @@
 """Ops that read, make or change shapes."""
 
+from math import prod
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.graph.basic import Apply
 from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from framework.engine import internals
@@ -45,6 +47,17 @@ def _identity(op: Any, node: Apply, trace: Trace, x: Value) -> Value:
 @lower.register(Reshape)
 def _reshape(op: Reshape, node: Apply, trace: Trace, x: Value, shape: Value) -> Value:
     return x.reshape(static(shape).tolist())
+
+
+@lower.register(JoinDims)
+def _join_dims(op: JoinDims, node: Apply, trace: Trace, x: Value) -> Value:
+    start, stop = op.start_axis, op.start_axis + op.n_axes
+    return x.reshape(*x.shape[:start], prod(x.shape[start:stop]), *x.shape[stop:])
+
+
+@lower.register(SplitDims)
+def _split_dims(op: SplitDims, node: Apply, trace: Trace, x: Value, sizes: Value) -> Value:
+    return x.reshape(*x.shape[: op.axis], *static(sizes).tolist(), *x.shape[op.axis + 1 :])
 
 
 @lower.register(DimShuffle)

@@ -46,6 +46,7 @@ APART = {
     "by its own width": lambda x: x.reshape((x.shape[0], x.size // x.shape[0])).reshape((-1, *x.shape[1:])),
     "diagonal": lambda x: x + T.diagonal(x, axis1=1, axis2=2)[:, None],
     "binned": lambda x: x + T.searchsorted(np.arange(3.0), x),
+    "joined axes": lambda x: T.join_dims(x[:, None], 1, 2),
     "chosen": lambda x: conditionals.ifelse(T.constant(1), x, 2 * x),
     "scanned": lambda x: scanned(lambda item, h: T.tanh(item + h @ W), x.swapaxes(0, 1)).swapaxes(0, 1),
 }

@@ -141,7 +141,13 @@ def shapes_and_indices():
     yield from (T.inc_subtensor(x[rows], 1, ignore_duplicates=ignore) for ignore in (False, True))
     yield from (noise(300)[byte], T.inc_subtensor(noise(300)[byte], 1), T.inc_subtensor((x > 0)[rows], x[0] > 0))
     yield from (T.take(x, rows * 3, axis=1, mode=mode) for mode in ("clip", "wrap"))
-    for y in (x.reshape((2, -1)).T, T.concatenate([x, x[:, :2]], -1), T.repeat(x, [1, 0, 2, 1], axis=0), T.diag(x[0])):
+    for y in (
+        T.split_dims(T.join_dims(x, 0, 2), (2, x.shape[0] * x.shape[1] // 2), 0),
+        x.reshape((2, -1)).T,
+        T.concatenate([x, x[:, :2]], -1),
+        T.repeat(x, [1, 0, 2, 1], axis=0),
+        T.diag(x[0]),
+    ):
         yield from with_gradient(y, x)
     yield from (T.tile(x, (2, 1)), T.roll(x, -2, 1), T.tril(x, 1), T.broadcast_to(x, (2, 4, 5)), T.zeros_like(x))
     yield from (T.eye(x.shape[0], 6, -1) * x[0, 0], T.arange(1, x.shape[0], 0.5), T.stack([x[0, 0], byte[0]]))

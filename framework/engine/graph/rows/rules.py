@@ -32,6 +32,7 @@ from pytensor.tensor.extra_ops import CumOp, Repeat, SearchsortedOp
 from pytensor.tensor.fft import IRFFTOp, RFFTOp
 from pytensor.tensor.math import Argmax, Dot, Prod
 from pytensor.tensor.pad import Pad
+from pytensor.tensor.reshape import JoinDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
@@ -293,6 +294,13 @@ def _reshape(op: Reshape, node: Apply, facts: list[Fact], walk: Walk) -> Fact:
     repeats, left_over = divmod(runs, prod(after.shape[:axis]) or 1)
     require(after.shape and repeats and not left_over and after.shape[axis] % (repeats * walk.rows) == 0)
     return Rows(axis, repeats)
+
+
+@rule.register(JoinDims)
+def _join_dims(op: JoinDims, node: Apply, facts: list[Fact], walk: Walk) -> list[Fact]:
+    (x,) = node.inputs
+    sizes = tuple(x.shape)
+    return walk.follow([x.reshape((*sizes[: op.start_axis], -1, *sizes[op.start_axis + op.n_axes :]))])
 
 
 def _keeps_rows_in_front(reshape: Apply, sizes: Fact) -> bool:
