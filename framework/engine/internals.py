@@ -21,7 +21,7 @@ from pytensor.gradient import GradClip
 from pytensor.graph.basic import Apply, Variable
 from pytensor.link.basic import Container
 from pytensor.scan.basic import scan
-from pytensor.tensor import subtensor
+from pytensor.tensor import special, subtensor
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
@@ -37,6 +37,7 @@ except ModuleNotFoundError:
     conditionals = importlib.import_module("pytensor.ifelse")
 IfElse: Any = conditionals.IfElse
 LazyIfElse: Any = getattr(conditionals, "LazyIfElse", None)
+LogSumExp: Any = getattr(special, "LogSumExp", None)  # an Op only after 3.0
 
 
 def _indexing_ops(name: str) -> tuple[type, ...]:

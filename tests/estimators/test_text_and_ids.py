@@ -39,6 +39,7 @@ def classifier():
     return NetClassifier(epochs=6, random_state=0).fit(TRAIN, TONE > 0)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # for an alpha that earlier releases lack
 def test_sentences_are_learned_as_well_as_by_tfidf_and_logistic_regression(classifier):
     peer = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(C=10)).fit(TRAIN["review"], TONE > 0)
     expected = roc_auc_score(NEW_TONE > 0, peer.predict_proba(NEW["review"])[:, 1])

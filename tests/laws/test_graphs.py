@@ -130,7 +130,9 @@ STABILISED = {
 class Stairs(S.UnaryScalarOp):
     """Rounds down, and passes the gradient straight through."""
 
-    output_types_preference = staticmethod(S.same_out)
+    def output_types(self, types):
+        return list(types)
+
     impl, on_tensors = staticmethod(np.floor), staticmethod(T.floor)
 
     def pullback(self, inputs, outputs, cotangents):

@@ -105,7 +105,7 @@ def rewritten_integers():
     for dtype in ("uint8", "int8", "int64"):
         x = integers(dtype)
         yield from (x**2.0, x**-2.0, x**5.0, x ** np.int64(2), x * -1.0, 0.0 - x, 1.0 + x + x, 2.0 * x * x)
-        yield from (T.log(1.0 + T.exp(x[:5])), 1 - T.sigmoid(x[:4]), T.exp(x[:5]) * T.exp(x[:5]), T.logsumexp(x[:5]))
+        yield from (T.log(1.0 + T.exp(x[:5])), 1 - T.sigmoid(x[:4]), T.exp(x[:5]) * T.exp(x[:5]))
         yield (x * 0.5).sum()
 
 
@@ -302,6 +302,13 @@ def test_what_is_not_verified_runs_in_python(monkeypatch):
     monkeypatch.setattr(foreign, "_announced", set())
     with pytest.warns(SlowPathWarning):
         assert not differences(list(in_python()))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+def test_logsumexp_of_integers_does_not_wrap_round(dtype):
+    values = np.array([0, 1, 5, 3], dtype)
+    found = function([], T.logsumexp(given(values, dtype)))()
+    assert found == pytest.approx(np.log(np.exp(values.astype(float)).sum()), rel=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -22,6 +22,7 @@ from framework.engine.graph.rewrites.rewriter import Replacement, Rewriter, appl
 from framework.engine.graph.rewrites.zeros import is_gradient
 from framework.engine.graph.tracing import lower
 from framework.engine.host.kernels import perform
+from framework.engine.internals import LogSumExp
 from framework.engine.types import Tensor
 
 _HIGHEST_POWER = 8
@@ -183,6 +184,8 @@ def inline_graph(node: Apply, rewriter: Rewriter) -> Replacement:
     """
     if isinstance(node.op, Pad) or lower.dispatch(type(node.op)) is not lower.dispatch(OpFromGraph):
         return None
+    if type(node.op) is LogSumExp and not is_float(node.inputs[0]):  # whose x - max(x) would wrap round
+        node = T.logsumexp(node.inputs[0].astype(node.outputs[0].dtype), node.op.axis).owner
     inputs, outputs = node.op.inner_inputs, node.op.inner_outputs
     if not any(isinstance(inner.op, Scan) for inner in toposort(outputs)):
         return copied(outputs, dict(zip(inputs, node.inputs, strict=True)))
