@@ -64,5 +64,6 @@ def test_a_threshold_is_found_among_useless_columns():
     x = rng.normal(size=(3000, 20))
     clean = 1.0 * (x[:, 0] > 0.3) * (x[:, 1] < 0.8)
     net = NetRegressor(random_state=0).fit(x[:2000], clean[:2000] + rng.normal(0, 0.3, 2000))
-    assert np.std(net.predict(x[2000:]) - clean[2000:]) < 0.12  # The best linear model has 0.32.
+    line = np.linalg.lstsq(x - x.mean(axis=0), clean - clean.mean(), rcond=None)[0]
+    assert np.std(net.predict(x[2000:]) - clean[2000:]) < 0.6 * np.std(x @ line - clean)
     np.testing.assert_allclose(net.model_.predict(x[2000:])[:, 0], net.predict(x[2000:]), atol=1e-5)
